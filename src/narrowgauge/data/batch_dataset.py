@@ -1,0 +1,66 @@
+"""`dataset=batches`: `.batch` files that another tool, or another project, wrote."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from narrowgauge.data.batch_file import NO_LABEL, BatchFile
+from narrowgauge.data.batch_stream import batch_paths, open_batch_files
+from narrowgauge.data.dataset import Dataset, Sample, SampleSet, whole_labels
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.files import existing, read_text
+from narrowgauge.settings import Location, Split
+
+
+def _tensor(file: BatchFile, row: int) -> np.ndarray:
+    return np.array(file.tensors()[row])
+
+
+@dataclass(frozen=True)
+class Batches(Dataset):
+    """Each split is a folder of numbered files, one file, or a text list of files."""
+
+    calibration: Location | None = None
+    evaluation: Location | None = None
+    prefix: str = "batch"
+    suffix: str = ".batch"
+
+    def _paths(self, split: Split) -> list[Path]:
+        path = existing(getattr(self, split), f"dataset.{split}")
+        if path.is_dir():
+            return batch_paths([path], self.prefix, self.suffix)
+        if path.suffix.lower() != ".txt":
+            return [path]
+        names = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+        if not names:
+            raise NarrowgaugeError(f"{path} lists no files. Write one .batch file a line.")
+        return [existing(path.parent / name, str(path)) for name in names]
+
+    def local_files(self, split: Split) -> Iterator[Path]:
+        yield from self._paths(split)
+        yield Path(getattr(self, split))
+
+    def read(self, split: Split, fetched: Path) -> SampleSet:
+        samples: list[Sample] = []
+        for file in open_batch_files(self._paths(split)):
+            stored = file.labels()
+            labels = None
+            if stored is not None and (stored != NO_LABEL).any():
+                labels = whole_labels(stored, file.path)
+            if samples and (labels is None) != (samples[0].label is None):
+                raise NarrowgaugeError(
+                    f"{file.path} has {'labels' if labels else 'no labels'}, unlike the files "
+                    "before it. It may be cut short; write it again."
+                )
+            samples += [
+                Sample(
+                    f"{file.path.name}#{row}",
+                    partial(_tensor, file, row),
+                    labels[row] if labels else None,
+                )
+                for row in range(file.count)
+            ]
+        return SampleSet(samples)

@@ -1,0 +1,148 @@
+"""`dataset=images`: each split is a list, a folder, or an archive of either."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from annotated_types import Gt
+
+from narrowgauge.data.archives import DEFAULT_LIMIT_GB, is_archive, unpack
+from narrowgauge.data.classes import (
+    IMAGENET_CLASSES,
+    SYNSET_FILES,
+    are_numbers,
+    are_synsets,
+    label_lookup,
+    read_classes,
+)
+from narrowgauge.data.dataset import Dataset, SampleSet
+from narrowgauge.data.folders import walk
+from narrowgauge.data.image_list import names_an_image, read_image_list
+from narrowgauge.data.image_tree import class_folders, read_image_tree, unwrapped
+from narrowgauge.data.images import is_image_name
+from narrowgauge.download import check_download, download
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.files import existing, read_versioned_json, write_json
+from narrowgauge.settings import SPLITS, Location, Split, is_url
+
+_CLASSES_FILE, _CLASSES_VERSION = "classes.json", 1
+_UNPACKED = "unpacked"
+_OTHER_DATASETS = {".npy": "arrays", ".batch": "batches"}
+
+
+def _packed_list(folder: Path) -> Path | None:
+    """The list inside an archive, which the user has no way to point at."""
+    lists = [
+        path
+        for path in walk(folder, depth=1)
+        if path.suffix.lower() in (".txt", ".csv", ".tsv") and names_an_image(path)
+    ]
+    if len(lists) > 1:
+        raise NarrowgaugeError(
+            f"The archive holds several lists ({', '.join(path.name for path in lists)}). Unpack "
+            "it and give the path of one."
+        )
+    return lists[0] if lists else None
+
+
+@dataclass(frozen=True)
+class Images(Dataset):
+    calibration: Location | None = None
+    evaluation: Location | None = None
+    classes: Location | None = None
+    calibration_checksum: str | None = None
+    evaluation_checksum: str | None = None
+    calibration_mirrors: tuple[str, ...] = ()
+    evaluation_mirrors: tuple[str, ...] = ()
+    archive_limit_gb: Annotated[float, Gt(0)] = DEFAULT_LIMIT_GB
+
+    def __post_init__(self) -> None:
+        for split in SPLITS:
+            if remote := self._remote(split):
+                check_download(*remote)
+
+    def _remote(self, split: Split) -> tuple[list[str], str | None, str] | None:
+        location, key = getattr(self, split), f"{split}_checksum"
+        if location is None or not is_url(location):
+            return None
+        return [location, *getattr(self, f"{split}_mirrors")], getattr(self, key), f"dataset.{key}"
+
+    def _local(self, split: Split) -> Path:
+        path = existing(getattr(self, split), f"dataset.{split}")
+        if other := _OTHER_DATASETS.get(path.suffix.lower()):
+            raise NarrowgaugeError(f"dataset.{split}: for {path.name}, use dataset={other}.")
+        return path
+
+    def _is_packed(self, split: Split) -> bool:
+        return self._remote(split) is not None or is_archive(self._local(split))
+
+    def _given_classes(self) -> list[str]:
+        return read_classes(existing(self.classes, "dataset.classes")) if self.classes else []
+
+    def _list_or_tree(self, split: Split, fetched: Path) -> Path:
+        path = fetched / _UNPACKED if self._is_packed(split) else self._local(split)
+        if self._is_packed(split) and (packed_list := _packed_list(path)):
+            return packed_list
+        return unwrapped(path, self._given_classes()) if path.is_dir() else path
+
+    def local_files(self, split: Split) -> Iterator[Path]:
+        if self.classes:
+            yield existing(self.classes, "dataset.classes")
+        if self._remote(split):
+            return
+        path = self._local(split)
+        yield path
+        if path.is_dir():
+            yield from (item for item in walk(path) if is_image_name(item.name) or item.is_dir())
+            root = unwrapped(path, self._given_classes())
+            if not self.classes and are_synsets(class_folders(root)):
+                yield from _synset_files(root)
+        elif not is_archive(path):
+            for sample in read_image_list(path, self._given_classes()):
+                assert isinstance(sample.source, Path)
+                yield sample.source
+
+    def fetch(self, folder: Path) -> None:
+        for split in SPLITS:
+            if self._is_packed(split):
+                remote = self._remote(split)
+                archive = download(*remote) if remote else self._local(split)
+                (folder / split / _UNPACKED).mkdir()
+                unpack(archive, folder / split / _UNPACKED, self.archive_limit_gb)
+        # Classes are settled here, where both splits are in view, so that both label alike.
+        sources = {split: self._list_or_tree(split, folder / split) for split in SPLITS}
+        given = self._given_classes()
+        found, guessed = (given, False) if given else _tree_classes(list(sources.values()))
+        for split, source in sources.items():
+            is_tree = source.is_dir() and bool(class_folders(source))
+            content = {"classes": found if is_tree else given, "guessed": guessed and is_tree}
+            write_json(
+                folder / split / _CLASSES_FILE, {"format_version": _CLASSES_VERSION, **content}
+            )
+
+    def read(self, split: Split, fetched: Path) -> SampleSet:
+        stored = read_versioned_json(fetched / _CLASSES_FILE, _CLASSES_VERSION)
+        source = self._list_or_tree(split, fetched)
+        read = read_image_tree if source.is_dir() else read_image_list
+        return SampleSet(read(source, stored["classes"]), stored["classes"], stored["guessed"])
+
+
+def _synset_files(root: Path) -> list[Path]:
+    return [folder / name for folder in (root, root.parent) for name in SYNSET_FILES]
+
+
+def _tree_classes(sources: list[Path]) -> tuple[list[str], bool]:
+    """The classes that the trees' folder names imply, and whether their order is a guess."""
+    trees = [source for source in sources if source.is_dir()]
+    names = sorted({name for tree in trees for name in class_folders(tree)})
+    if are_numbers(names):
+        return [], False
+    if not are_synsets(names):
+        return names, True
+    for path in (path for tree in trees for path in _synset_files(tree) if path.is_file()):
+        classes = read_classes(path)
+        if {name.casefold() for name in names} <= label_lookup(classes).keys():
+            return classes, False
+    # ImageNet's order is the sorted order of all its synsets.
+    return names, len(names) != IMAGENET_CLASSES

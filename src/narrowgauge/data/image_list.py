@@ -1,0 +1,109 @@
+"""Lists of images, one `path,label` or `path` a line, as editors and spreadsheets save them."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from narrowgauge.data.batch_file import MAX_LABEL
+from narrowgauge.data.classes import label_lookup
+from narrowgauge.data.dataset import Sample
+from narrowgauge.data.images import SUFFIXES, is_image_name
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.files import read_text
+
+MAX_LINE = 4096
+_SEPARATORS = ",;\t \N{NO-BREAK SPACE}"
+_SEPARATOR = f"[{_SEPARATORS}]+"
+_SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(SUFFIXES))
+# Paths hold spaces and commas unquoted, so a line is split by what ends the path, and not by one
+# delimiter: a closing quote, else an image suffix, else the number that ends the line.
+_QUOTED = re.compile(f'"(?P<path>(?:[^"]|"")*)"(?:{_SEPARATOR}(?P<label>.*))?')
+_AFTER_SUFFIX = re.compile(f"(?P<path>.*(?:{_SUFFIX})){_SEPARATOR}(?P<label>.*)", re.IGNORECASE)
+_BEFORE_NUMBER = re.compile(f'(?P<path>.*[^{_SEPARATORS}]){_SEPARATOR}(?P<label>"?[-+]?[0-9.]+"?)')
+_WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,9})(?:\.0*)?")
+_HEADER_WORD = re.compile(
+    r"(?<![a-z])(file(name|path)?|path|image|img|name|label|class)s?(?![a-z])", re.IGNORECASE
+)
+
+
+def _split(line: str) -> tuple[str, str | None]:
+    if match := _QUOTED.fullmatch(line):
+        return match["path"].replace('""', '"'), match["label"]
+    if not is_image_name(line) and (
+        match := _AFTER_SUFFIX.fullmatch(line) or _BEFORE_NUMBER.fullmatch(line)
+    ):
+        return match["path"], match["label"]
+    return line, None
+
+
+def _locate(folder: Path, name: str) -> Path:
+    written = folder / name
+    if written.is_file():
+        return written
+    # Lists travel between Windows, macOS and Linux. TensorRT's SSD lists leave out `.ppm`.
+    portable = name.replace("\\", "/")
+    spellings = [portable, *(unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))]
+    candidates = [folder / (text + suffix) for text in spellings for suffix in ("", ".ppm")]
+    fallback = candidates[0 if written.suffix else 1]
+    return next((path for path in candidates if path.is_file()), fallback)
+
+
+def _is_header(name: str, label: str | None, image: Path) -> bool:
+    looks_like_a_sample = label is not None and _WHOLE_NUMBER.fullmatch(label)
+    return not (looks_like_a_sample or is_image_name(name) or image.is_file()) and bool(
+        _HEADER_WORD.search(name)
+    )
+
+
+def _label(text: str, by_name: dict[str, int], place: str) -> int:
+    match = _WHOLE_NUMBER.fullmatch(text)
+    if match and int(match[1]) <= MAX_LABEL:
+        return int(match[1])
+    if text.casefold() in by_name:
+        return by_name[text.casefold()]
+    raise NarrowgaugeError(
+        f"{place}: {text!r} is not a label. A line is `path,label` or `path`, where a label is a "
+        f"whole number from 0 to {MAX_LABEL:,} or a name from the file that dataset.classes names."
+    )
+
+
+def names_an_image(path: Path) -> bool:
+    """Whether a text file is a list, by one of its first lines naming an image that exists."""
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n", 8)[:8]
+    names = (_split(line.strip(_SEPARATORS))[0] for line in lines if len(line) < 256)
+    images = (_locate(path.parent, name) for name in names if name.isprintable())
+    return any(is_image_name(image.name) and image.is_file() for image in images)
+
+
+def read_image_list(path: Path, classes: Sequence[str] = ()) -> list[Sample]:
+    """Paths are relative to the list. Either every line has a label, or none has."""
+    by_name = label_lookup(classes)
+    samples: list[Sample] = []
+    for number, raw in enumerate(read_text(path).split("\n"), 1):
+        line, place = raw.strip(_SEPARATORS), f"{path}, line {number}"
+        if len(line) > MAX_LINE or "\0" in line:
+            raise NarrowgaugeError(
+                f"{place} holds binary data or over {MAX_LINE:,} characters. A list is UTF-8 text "
+                "with one image a line."
+            )
+        if not line.strip(f'"{_SEPARATORS}') or line.startswith(("# ", "sep=")):
+            continue
+        name, text = _split(line)
+        text = (text or "").strip('"').strip() or None
+        try:
+            image = _locate(path.parent, name)
+        except OSError as error:
+            raise NarrowgaugeError(f"{place}: {error.strerror}. Correct the path.") from error
+        if not samples and _is_header(name, text, image):
+            continue
+        label = None if text is None else _label(text, by_name, place)
+        if samples and (label is None) != (samples[0].label is None):
+            raise NarrowgaugeError(
+                f"{place} has {'no' if label is None else 'a'} label, unlike {samples[0].place} "
+                f"({samples[0].name!r}). Give every line a label, or none."
+            )
+        samples.append(Sample(name, image, label, place))
+    if not samples:
+        raise NarrowgaugeError(f"{path} lists no images. Write one `path,label` a line.")
+    return samples

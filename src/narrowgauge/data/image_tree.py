@@ -1,0 +1,67 @@
+"""Folders of images: plain, or one folder per class."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from narrowgauge.data.classes import are_numbers, are_synsets, label_lookup
+from narrowgauge.data.dataset import Sample
+from narrowgauge.data.folders import children, walk
+from narrowgauge.data.images import is_image_name
+from narrowgauge.errors import NarrowgaugeError
+
+
+def _is_image(path: Path) -> bool:
+    return is_image_name(path.name) and not path.is_dir()
+
+
+def unwrapped(folder: Path, classes: Sequence[str] = ()) -> Path:
+    """Step into the lone folders that archives and downloads wrap their content in."""
+    while True:
+        inside = [path for path in children(folder) if path.is_dir() or _is_image(path)]
+        if len(inside) != 1 or not inside[0].is_dir():
+            return folder
+        name = inside[0].name
+        if name.casefold() in label_lookup(classes) or are_synsets([name]):
+            return folder
+        folder = inside[0]
+
+
+def class_folders(root: Path) -> list[str]:
+    """The names of a tree's class folders, empty ones too. A plain folder has none."""
+    inside = children(root)
+    folders = [path for path in inside if path.is_dir()]
+    loose = next(filter(_is_image, inside), None)
+    if loose is None:
+        return [folder.name for folder in folders]
+    if nested := next(
+        (path for folder in folders for path in walk(folder) if _is_image(path)), None
+    ):
+        raise NarrowgaugeError(
+            f"{root} holds both loose images ({loose.name}) and folders of images "
+            f"({nested.relative_to(root).parts[0]}). Put every image in a class folder, or none."
+        )
+    return []
+
+
+def read_image_tree(root: Path, classes: Sequence[str]) -> list[Sample]:
+    """Class folders are named from `classes`, or by their label."""
+    names, by_name = class_folders(root), label_lookup(classes)
+    exact = {name: label for label, name in enumerate(classes)}
+    labels: dict[str, int] = {}
+    for name in names:
+        if name.casefold() in by_name:
+            labels[name] = exact.get(name, by_name[name.casefold()])
+        elif are_numbers(names):
+            labels[name] = int(name)
+        else:
+            raise NarrowgaugeError(
+                f"{root}: the folder {name!r} is not a class. Add it to the file that "
+                "dataset.classes names, or move it."
+            )
+    samples = []
+    for path in filter(_is_image, walk(root)):
+        relative = path.relative_to(root)
+        samples.append(Sample(relative.as_posix(), path, labels.get(relative.parts[0]), str(root)))
+    if not samples:
+        raise NarrowgaugeError(f"{root} holds no images. Check the path.")
+    return samples

@@ -1,0 +1,77 @@
+"""Image files of every usual kind, as 8-bit greyscale or RGB."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from narrowgauge.errors import NarrowgaugeError
+
+_EXTENSIONS = "jpg jpeg jpe jfif png bmp ppm pgm pbm pnm tif tiff webp gif tga avif"
+SUFFIXES = frozenset(f".{name}" for name in _EXTENSIONS.split())
+# Below the size at which Pillow starts to warn.
+MAX_PIXELS = 80_000_000
+# Recognised by content. Formats that Pillow hands to another program are left out.
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF", "TGA")
+_ORIENTATION_TAG = 0x0112
+
+
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def check_size(width: int, height: int, what: str = "the image is") -> None:
+    if width * height > MAX_PIXELS:
+        raise NarrowgaugeError(
+            f"{what} {width}x{height}, past the limit of {MAX_PIXELS:,} pixels; shrink or crop it"
+        )
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    if image.mode in ("L", "RGB"):
+        return image
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips these at 255, which turns them white.
+        values = np.asarray(image)
+        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
+            raise NarrowgaugeError("its pixels are floats or 32-bit; save it with 8 or 16 bits")
+        return Image.fromarray(((values.astype(np.uint32) + 128) // 257).astype(np.uint8))
+    if image.mode == "P":
+        image = image.convert("RGBA")  # a palette with transparency warns on the direct route
+    return image.convert("RGB")
+
+
+def _check_promise(image: Image.Image, path: Path) -> None:
+    """Uncompressed pixels must be in the file before memory is set aside for them."""
+    uncompressed = image.format == "PPM" or image.info.get("compression") in (0, "raw")
+    least = image.width * image.height // (1 if image.mode not in ("1", "P", "L") else 8)
+    if uncompressed and path.stat().st_size < least:
+        raise NarrowgaugeError(
+            f"its header promises {image.width}x{image.height} pixels, more than the file holds"
+        )
+
+
+def load_image(path: Path, *, upright: bool = True, least_side: int | None = None) -> Image.Image:
+    """Decode a file. A JPEG may be decoded at a reduced size, down to `least_side` pixels.
+
+    An error's message is the reason alone, for the caller to put beside the file's name.
+    """
+    try:
+        with path.open("rb") as file:
+            image = Image.open(file, formats=_FORMATS)
+            check_size(*image.size)
+            _check_promise(image, path)
+            if least_side is not None:
+                image.draft(None, (least_side, least_side))
+            image.load()
+            if upright and image.getexif().get(_ORIENTATION_TAG, 1) != 1:
+                ImageOps.exif_transpose(image, in_place=True)
+        return _to_eight_bits(image)
+    except FileNotFoundError as error:
+        raise NarrowgaugeError(f"there is no file {path}") from error
+    except UnidentifiedImageError as error:
+        raise NarrowgaugeError("it is not an image in a format that we read") from error
+    except Image.DecompressionBombError as error:
+        raise NarrowgaugeError(f"it is past the limit of {MAX_PIXELS:,} pixels") from error
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError) as error:
+        raise NarrowgaugeError(str(error)) from error

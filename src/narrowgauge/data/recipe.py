@@ -1,0 +1,153 @@
+"""A preprocessing recipe: channels, then geometry, then values, then layout."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from annotated_types import Gt, Interval
+from PIL import Image
+
+from narrowgauge.data.images import check_size
+from narrowgauge.data.resize import Interpolation, resize
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.model_input import InputRequest, ModelInput, in_layout, shape_text
+from narrowgauge.settings import Count, Layout
+
+PerChannel = float | tuple[float] | tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A byte `x` becomes `(x / scale - mean) / std`, with `mean` and `std` in RGB order."""
+
+    resize: Literal["none", "stretch", "centre_crop", "letterbox"] = "none"
+    size: Count | tuple[Count, Count] | None = None
+    interpolation: Interpolation = "pillow_bilinear"
+    crop_fraction: Annotated[float, Interval(gt=0, le=1)] = 1.0
+    crop_rounding: Literal["nearest", "down"] = "nearest"
+    pad: Annotated[int, Interval(ge=0, le=255)] = 128
+    scale: Annotated[float, Gt(0)] = 255.0
+    mean: PerChannel = 0.0
+    std: PerChannel = 1.0
+    channels: Literal["auto", "rgb", "bgr", "grey"] = "auto"
+    layout: Literal["auto", "chw", "hwc"] = "auto"
+    exif_orientation: bool = True
+    reduced_jpeg: bool = False
+
+    def __post_init__(self) -> None:
+        if not np.all(self.std):
+            raise NarrowgaugeError(f"preprocess.std is {self.std}; no value in it may be 0.")
+
+    def request(self) -> InputRequest:
+        height, width = self.size if isinstance(self.size, tuple) else (self.size, self.size)
+        channels = {"auto": None, "grey": 1, "rgb": 3, "bgr": 3}[self.channels]
+        return InputRequest(channels, height, width, None if self.layout == "auto" else self.layout)
+
+    def check(self, target: ModelInput) -> None:
+        """Refuse a model that the recipe cannot make images for."""
+        colours = max(np.size(self.mean), np.size(self.std))
+        if target.channels not in (1, 3) or colours > target.channels:
+            made = in_layout(target.layout, colours, target.height, target.width)
+            raise NarrowgaugeError(
+                f"The recipe makes {shape_text(made)} and the model takes "
+                f"{shape_text(target.shape)}. Give preprocess.mean and preprocess.std one value "
+                "for a greyscale model; for other than 1 or 3 channels, use dataset=arrays."
+            )
+        keeps_bytes = self.scale == 1 and not np.any(self.mean) and np.all(np.equal(self.std, 1))
+        if target.dtype == "uint8" and not keeps_bytes:
+            raise NarrowgaugeError(
+                "The model takes uint8, so it scales its own input. Set preprocess.scale=1, "
+                "preprocess.mean=0 and preprocess.std=1."
+            )
+
+    def least_side(self, target: ModelInput) -> int | None:
+        """How small a JPEG may be decoded, whichever way up it turns out to be."""
+        if not self.reduced_jpeg or self.resize == "none":
+            return None
+        return math.ceil(max(target.height, target.width) / self.crop_fraction)
+
+    def pixels(self, image: Image.Image, target: ModelInput) -> np.ndarray:
+        """The HWC pixels at the model's size. A greyscale image keeps its one channel."""
+        if target.channels == 1 and image.mode != "L":
+            image = image.convert("L")
+        size = (target.width, target.height)
+        if self.resize == "none":
+            pixels = np.asarray(image)
+        elif self.resize == "stretch":
+            pixels = resize(image, size, self.interpolation, (0, 0, *size))
+        elif self.resize == "centre_crop":
+            pixels = self._centre_crop(image, *size)
+        else:
+            pixels = self._letterbox(image, *size)
+        return np.atleast_3d(pixels)
+
+    def _centre_crop(self, image: Image.Image, width: int, height: int) -> np.ndarray:
+        # The nudge makes a typed fraction such as 224/232 = 0.9655172414 give 232.
+        cover_width, cover_height = (
+            int(side / self.crop_fraction + 1e-6) for side in (width, height)
+        )
+        if cover_width * image.height >= cover_height * image.width:
+            size = (cover_width, cover_width * image.height // image.width)
+        else:
+            size = (cover_height * image.width // image.height, cover_height)
+        check_size(*size, what="the image would be resized to")
+        to_whole = round if self.crop_rounding == "nearest" else math.floor
+        left, top = to_whole((size[0] - width) / 2), to_whole((size[1] - height) / 2)
+        return resize(image, size, self.interpolation, (left, top, left + width, top + height))
+
+    def _letterbox(self, image: Image.Image, width: int, height: int) -> np.ndarray:
+        left, top, *inner_size = letterbox_area(image.size, (width, height))
+        size = (inner_size[0], inner_size[1])
+        inner = resize(image, size, self.interpolation, (0, 0, *size))
+        canvas = np.full((height, width, *inner.shape[2:]), self.pad, inner.dtype)
+        canvas[top : top + size[1], left : left + size[0]] = inner
+        return canvas
+
+    def _per_channel(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
+        mean, std = (
+            np.broadcast_to(np.asarray(values, np.float32).reshape(-1, 1, 1), (channels, 1, 1))
+            for values in (self.mean, self.std)
+        )
+        return mean, std
+
+    def tensor(self, pixels: np.ndarray, target: ModelInput) -> np.ndarray:
+        """The float32 tensor, in the model's layout, of HWC pixels."""
+        planes = np.empty((target.channels, *pixels.shape[:2]), np.float32)
+        planes[:] = pixels.transpose(2, 0, 1)
+        mean, std = self._per_channel(target.channels)
+        planes /= np.float32(self.scale)
+        planes -= mean
+        planes /= std
+        if target.dtype == "uint8":
+            np.rint(planes, out=planes)
+        if self.channels == "bgr":
+            planes = planes[::-1]
+        return np.ascontiguousarray(planes if target.layout == "chw" else planes.transpose(1, 2, 0))
+
+    def undo(self, tensor: np.ndarray, layout: Layout) -> np.ndarray:
+        """The HWC bytes, in RGB order, that a tensor was made from."""
+        planes = tensor if layout == "chw" else tensor.transpose(2, 0, 1)
+        if self.channels == "bgr":
+            planes = planes[::-1]
+        mean, std = self._per_channel(len(planes))
+        values = np.clip(np.rint((planes * std + mean) * self.scale), 0, 255)
+        return np.asarray(values, np.uint8).transpose(1, 2, 0)
+
+
+def letterbox_area(image: tuple[int, int], canvas: tuple[int, int]) -> tuple[int, int, int, int]:
+    """The left, top, width and height of an image, scaled to fit and centred on a canvas."""
+    ratio = min(canvas[0] / image[0], canvas[1] / image[1])
+    width, height = (max(1, round(side * ratio)) for side in image)
+    return (canvas[0] - width) // 2, (canvas[1] - height) // 2, width, height
+
+
+def pack_pixels(pixels: np.ndarray) -> np.ndarray:
+    """TCBNN's raw form of uint8 (..., 3) pixels: one uint32 each, with the bytes R, G, B, 0."""
+    if pixels.dtype != np.uint8 or pixels.shape[-1:] != (3,):
+        raise NarrowgaugeError(
+            f"Packing takes uint8 pixels of shape (..., 3), not {pixels.dtype} of {pixels.shape}."
+        )
+    padded = np.zeros((*pixels.shape[:-1], 4), np.uint8)
+    padded[..., :3] = pixels
+    return padded.view("<u4")[..., 0]

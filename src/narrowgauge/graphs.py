@@ -1,0 +1,129 @@
+"""Reading, writing and editing ONNX graphs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnx_ir.passes.common
+from google.protobuf.message import DecodeError
+
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.files import write_bytes
+
+# Protobuf's limit on one message.
+MAX_BYTES = 2**31 - 1
+
+
+def load_graph(path: Path) -> ir.Model:
+    """Weights in external data files are not read until they are used."""
+    try:
+        model = ir.load(path, format="protobuf")
+    except (DecodeError, ir.serde.SerdeError) as error:
+        raise NarrowgaugeError(
+            f"{path} is not an ONNX model, or is cut short ({error}). Export it again; if it is "
+            "kept in Git LFS, run `git lfs pull`."
+        ) from error
+    if not model.graph.outputs:
+        raise NarrowgaugeError(f"{path} holds no ONNX graph with outputs. Export it again.")
+    return model
+
+
+def graph_bytes(model: ir.Model) -> bytes:
+    return bytes(ir.to_proto(model).SerializeToString(deterministic=True))
+
+
+def save_graph(model: ir.Model, path: Path) -> None:
+    write_bytes(path, graph_bytes(model))
+
+
+def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                yield value.const_value
+        for node in graph:
+            for attribute in node.attributes.values():
+                if attribute.type == ir.AttributeType.TENSOR:
+                    yield attribute.as_tensor()
+
+
+def name_of(item: ir.Value | ir.Node) -> str:
+    assert item.name is not None
+    return item.name
+
+
+def constant(value: ir.Value | None) -> np.ndarray | None:
+    return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def dimensions(value: ir.Value) -> list[int | None]:
+    """The shape, with `None` for what is dynamic."""
+    return [size if isinstance(size, int) and size > 0 else None for size in value.shape or ()]
+
+
+def activations(graph: ir.Graph) -> list[ir.Value]:
+    """The tensors that depend on the input's values, and not only on its shape, in order."""
+    found = dict.fromkeys(graph.inputs)
+    for node in graph:
+        inner = ir.traversal.RecursiveGraphIterator([node])  # type: ignore[arg-type]
+        reads_data = any(value in found for each in inner for value in each.inputs)
+        if reads_data and node.op_type not in ("Shape", "Size"):
+            found.update(dict.fromkeys(value for value in node.outputs if value.name))
+    return list(found)
+
+
+class Editor:
+    """Adds constants and nodes under fresh names. `finish` puts the graph back in order."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.graph = model.graph
+        self._taken = set(ir.convenience.create_value_mapping(self.graph))
+        self._taken.update(node.name or "" for node in self.graph)
+
+    def fresh(self, name: str) -> str:
+        candidate, count = name, 1
+        while candidate in self._taken:
+            count += 1
+            candidate = f"{name}_{count}"
+        self._taken.add(candidate)
+        return candidate
+
+    def constant(self, name: str, array: np.ndarray) -> ir.Value:
+        tensor = ir.tensor(np.array(array, order="C"), name=self.fresh(name))
+        value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
+        self.graph.register_initializer(value)
+        return value
+
+    def node(
+        self,
+        op_type: str,
+        name: str,
+        inputs: Sequence[ir.Value],
+        dtype: ir.DataType | None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> ir.Value:
+        """Add a node whose one output has the shape of its first input."""
+        output = ir.val(self.fresh(name), dtype, inputs[0].shape)
+        self.graph.append(
+            ir.node(op_type, inputs, attributes, outputs=[output], name=self.fresh(f"{name}_node"))
+        )
+        return output
+
+    def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        name = f"{value.name}_{dtype.name.lower()}"
+        return self.node("Cast", name, [value], dtype, {"to": int(dtype)})
+
+    def replace_output(self, old: ir.Value, new: ir.Value) -> None:
+        """Make `new` the graph's output in place of `old`, under the same name."""
+        name, old.name = old.name, self.fresh(f"{old.name}_inner")
+        new.name = name
+        for index, output in enumerate(self.graph.outputs):
+            if output is old:
+                self.graph.outputs[index] = new
+
+    def finish(self) -> None:
+        self.graph.sort()
+        onnx_ir.passes.common.RemoveUnusedNodesPass()(self.model)

@@ -1,0 +1,36 @@
+"""The classes that `_target_` names in `conf/`, and the bases for classes of a user's own.
+
+Projects store these names, so they stay put when the code behind them moves.
+"""
+
+from narrowgauge.lazy import lazy_names
+
+_MODULES = {
+    "Dataset": "data.dataset",
+    "Sample": "data.dataset",
+    "SampleSet": "data.dataset",
+    "Mnist": "data.mnist",
+    "FashionMnist": "data.mnist",
+    "Cifar10": "data.cifar",
+    "Cifar100": "data.cifar",
+    "Images": "data.image_dataset",
+    "Arrays": "data.arrays",
+    "Batches": "data.batch_dataset",
+    "Recipe": "data.recipe",
+    "ModelSource": "models.source",
+    "Example": "models.onnx_file",
+    "OnnxFile": "models.onnx_file",
+    "RangeMethod": "quantize.ranges",
+    "Max": "quantize.ranges",
+    "Percentile": "quantize.ranges",
+    "Mse": "quantize.ranges",
+    "Entropy": "quantize.ranges",
+    "Auto": "quantize.auto",
+    "Backend": "backends.backend",
+    "AutoBackend": "backends.auto",
+    "OnnxRuntime": "backends.backend",
+    "TensorRT": "backends.tensorrt",
+    "Location": "settings",
+}
+__all__ = list(_MODULES)
+__getattr__ = lazy_names(_MODULES)
