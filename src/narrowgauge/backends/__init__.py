@@ -1,0 +1,1 @@
+"""The runtimes that build engines and run graphs."""

@@ -1,0 +1,103 @@
+"""Running a graph on the CPU with the arithmetic that its types describe."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.graphs import Editor, dimensions, graph_bytes, name_of
+from narrowgauge.parallel import usable_cores
+
+RUNTIME = f"onnxruntime {onnxruntime.__version__} (CPU)"
+HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
+
+
+def _spell_out_rounding(model: ir.Model) -> None:
+    """Compute each FP16 node in FP32, and round its result to 16 bits with a Cast.
+
+    Left alone, ONNX Runtime's CPU provider widens FP16 nodes itself and drops the casts between
+    them, so that nothing inside the graph is rounded. It keeps the casts that the graph spells out.
+    """
+    editor = Editor(model)
+    for node in list(model.graph):
+        halves = [(i, v) for i, v in enumerate(node.inputs) if v is not None and v.dtype == HALF]
+        if not halves or node.op_type == "Cast":
+            continue
+        for index, value in halves:
+            node.replace_input_with(index, editor.cast(value, SINGLE))
+        for output in (value for value in node.outputs if value.dtype == HALF):
+            readers = list(output.uses())
+            output.type = ir.TensorType(SINGLE)
+            rounded = editor.cast(output, HALF)
+            for reader, index in readers:
+                reader.replace_input_with(index, rounded)
+            if output.is_graph_output():
+                editor.replace_output(output, rounded)
+    editor.finish()
+
+
+class Session:
+    """Takes float32 batches of any size. `outputs` may name any tensors in place of the graph's."""
+
+    def __init__(self, model: ir.Model, outputs: Sequence[str] | None = None) -> None:
+        model = model.clone()
+        if outputs is not None:
+            values = ir.convenience.create_value_mapping(model.graph)
+            model.graph.outputs.clear()
+            model.graph.outputs.extend(values[name] for name in outputs)
+        if any(value.dtype == HALF for node in model.graph for value in node.outputs):
+            _spell_out_rounding(model)
+        value = next(value for value in model.graph.inputs if value.const_value is None)
+        assert value.dtype is not None
+        self._input, self._dtype = name_of(value), value.dtype.numpy()
+        self._outputs = [name_of(output) for output in model.graph.outputs]
+        self.fixed_batch = dimensions(value)[0]
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = usable_cores()
+        # The fused integer kernels saturate on processors without VNNI; plain Q/DQ does not.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(
+                graph_bytes(model), options, ["CPUExecutionProvider"]
+            )
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+            raise NarrowgaugeError(
+                f"ONNX Runtime cannot load the model: {error}\nCheck the export, or upgrade "
+                "onnxruntime."
+            ) from error
+
+    def run_once(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+        """One pass. A batch smaller than the model's fixed one is repeated to fill it."""
+        if self.fixed_batch and len(batch) != self.fixed_batch:
+            batch = np.resize(batch, (self.fixed_batch, *batch.shape[1:]))
+        feed = {self._input: np.ascontiguousarray(batch, self._dtype)}
+        try:
+            return dict(zip(self._outputs, self._session.run(None, feed), strict=True))
+        except Exception as error:
+            raise NarrowgaugeError(
+                f"ONNX Runtime cannot run the model on a batch of shape {batch.shape}: {error}\n"
+                "Check that the recipe's size is one that the model takes."
+            ) from error
+
+    def run(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+        """The outputs for exactly these samples, whatever the model's own batch size."""
+        step = self.fixed_batch or len(batch)
+        if step == len(batch):
+            return self.run_once(batch)
+        passes = [
+            self.run_once(batch[start : start + step]) for start in range(0, len(batch), step)
+        ]
+        for name, output in passes[0].items():
+            if output.shape[:1] != (step,):
+                raise NarrowgaugeError(
+                    f"The output {name!r} has the shape {output.shape} for a batch of {step}. "
+                    "Export the model with the batch as the first dimension of its outputs."
+                )
+        return {
+            name: np.concatenate([outputs[name] for outputs in passes])[: len(batch)]
+            for name in self._outputs
+        }

@@ -1,0 +1,71 @@
+"""A classifier's accuracy, and its distance from the FP32 reference."""
+
+import numpy as np
+
+from narrowgauge.evaluation.intervals import drop_interval
+
+# Stands in for a probability that underflowed to zero, whose logarithm would be infinite.
+LEAST_PROBABILITY = 1e-12
+_ROWS_AT_ONCE = 1024
+
+
+def are_probabilities(scores: np.ndarray) -> bool:
+    return bool(scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
+
+
+def log_probabilities(scores: np.ndarray, *, probabilities: bool) -> np.ndarray:
+    logits = scores.astype(np.float64)
+    if probabilities:
+        logits = np.log(np.maximum(logits, LEAST_PROBABILITY))
+    logits -= logits.max(axis=1, keepdims=True)
+    return np.asarray(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
+
+
+def kl_divergence(reference: np.ndarray, scores: np.ndarray) -> float:
+    """The mean KL(reference || scores) in nats. Both hold logits, or both probabilities."""
+    probabilities, total = are_probabilities(reference), 0.0
+    for start in range(0, len(reference), _ROWS_AT_ONCE):
+        p, q = (
+            log_probabilities(each[start : start + _ROWS_AT_ONCE], probabilities=probabilities)
+            for each in (reference, scores)
+        )
+        total += float((np.exp(p) * (p - q)).sum())
+    return max(0.0, total / len(reference))
+
+
+def ranks(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each target's place among its scores, from 0. Ties go to the lower index, as in argmax."""
+    width = scores.shape[1]
+    known = (targets >= 0) & (targets < width)
+    own = np.take_along_axis(scores, np.where(known, targets, 0)[:, None], axis=1)
+    ahead = (scores > own) | ((scores == own) & (np.arange(width) < targets[:, None]))
+    return np.where(known, ahead.sum(axis=1), np.iinfo(np.int64).max)
+
+
+def _percent(share: float) -> float:
+    return round(100 * float(share), 4) + 0.0
+
+
+def classification_metrics(
+    reference: np.ndarray, scores: np.ndarray, targets: np.ndarray | None
+) -> dict[str, float]:
+    """`targets` holds the output index that is right for each sample, where labels exist."""
+    metrics = {}
+    if targets is not None:
+        places = ranks(scores, targets)
+        right, was_right = places == 0, ranks(reference, targets) == 0
+        lost, gained = int((was_right & ~right).sum()), int((right & ~was_right).sum())
+        # The reference differs from itself by exactly nothing, on any samples.
+        low, high = (0, 0) if scores is reference else drop_interval(lost, gained, len(scores))
+        metrics = {
+            "top1": _percent(right.mean()),
+            "top5": _percent((places < 5).mean()),
+            "drop": _percent((lost - gained) / len(scores)),
+            "drop_low": _percent(low),
+            "drop_high": _percent(high),
+        }
+    return {
+        **metrics,
+        "agreement": _percent((scores.argmax(axis=1) == reference.argmax(axis=1)).mean()),
+        "kl": float(f"{kl_divergence(reference, scores):.4g}"),
+    }

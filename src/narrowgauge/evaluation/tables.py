@@ -1,0 +1,61 @@
+"""The tables that people and `dvc plots` read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from narrowgauge.evaluation.predictions import Predictions
+
+# Each column's heading and number format on a terminal.
+_COLUMNS = {
+    "top1": ("top-1 %", ".2f"),
+    "top5": ("top-5 %", ".2f"),
+    "drop": ("drop", ".2f"),
+    "agreement": ("agreement %", ".2f"),
+    "kl": ("KL", ".2g"),
+    "graph_mb": ("graph MB", ".2f"),
+    "engine_mb": ("engine MB", ".2f"),
+}
+
+
+def accuracy_table(
+    summary: Mapping[str, Mapping[str, Any]], engine_bytes: Mapping[str, int | None]
+) -> pd.DataFrame:
+    table = pd.DataFrame.from_dict(dict(summary), orient="index").rename_axis("precision")
+    table["graph_mb"] = table["graph_bytes"] / 1e6
+    table["engine_mb"] = pd.Series(engine_bytes, dtype=float) / 1e6
+    return table.reindex(columns=[*_COLUMNS, "samples", "runtime"])
+
+
+def table_text(table: pd.DataFrame) -> str:
+    shown = pd.DataFrame(
+        {
+            heading: table[column].map(f"{{:{style}}}".format)
+            for column, (heading, style) in _COLUMNS.items()
+            if table[column].notna().all()
+        }
+    )
+    runtimes = ", ".join(table["runtime"].unique())
+    footer = f"{table['samples'].iloc[0]:,} samples, run by {runtimes}."
+    return f"{shown.reset_index().to_string(index=False)}\n\n{footer}"
+
+
+def class_table(
+    predictions: Mapping[str, Predictions], classes: np.ndarray, offset: int
+) -> pd.DataFrame:
+    """For each precision and class, the percentage of its samples that were put in that class."""
+    rows = pd.concat(
+        pd.DataFrame(
+            {
+                "precision": precision,
+                "runtime": each.runtime,
+                "class": classes,
+                "recall": 100.0 * (each.scores.argmax(axis=1) - offset == classes),
+            }
+        )
+        for precision, each in predictions.items()
+    )
+    grouped = rows.groupby(["precision", "class", "runtime"])
+    return grouped.agg(recall=("recall", "mean"), samples=("recall", "size")).round(4)

@@ -1,0 +1,1 @@
+"""Importers, and the normalised FP32 graph that they produce."""

@@ -1,0 +1,88 @@
+"""`model=onnx` and the example: models that are ONNX files already."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from narrowgauge.download import check_download, download, verify
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.files import existing
+from narrowgauge.graphs import MAX_BYTES, load_graph, stored_tensors
+from narrowgauge.models.source import ModelSource
+from narrowgauge.settings import EXAMPLE_FOLDER, Location, is_url
+
+_DOWNLOADED = "model.onnx"
+
+
+def _external_files(model: ir.Model, path: Path) -> list[Path]:
+    locations = {
+        str(tensor.location)
+        for tensor in stored_tensors(model)
+        if isinstance(tensor, ir.ExternalTensor)
+    }
+    for location in locations:
+        if not (path.parent / location).is_file():
+            raise NarrowgaugeError(
+                f"{path} keeps its weights in {location}, which is not beside it. Put the two "
+                "files in one local folder."
+            )
+    return [path.parent / location for location in sorted(locations)]
+
+
+def read_onnx(path: Path) -> ir.Model:
+    model = load_graph(path)
+    external = _external_files(model, path)
+    size = sum(tensor.nbytes for tensor in stored_tensors(model))
+    if size > MAX_BYTES:
+        raise NarrowgaugeError(
+            f"{path} has {size / 1e9:.1f} GB of weights, past the limit of 2 GiB. Use a smaller "
+            "model."
+        )
+    try:
+        return ir.external_data.load_to_model(model)
+    except (ValueError, OSError) as error:
+        raise NarrowgaugeError(
+            f"{path}: the weights in {', '.join(map(str, external))} cannot be read ({error}). "
+            "Export the model again."
+        ) from error
+
+
+@dataclass(frozen=True)
+class OnnxFile(ModelSource):
+    path: Location
+    checksum: str | None = None
+    mirrors: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if is_url(self.path):
+            check_download([self.path, *self.mirrors], self.checksum, "model.checksum")
+
+    def local_files(self) -> Iterator[Path]:
+        if not is_url(self.path):
+            path = existing(self.path, "model.path")
+            yield path
+            yield from _external_files(load_graph(path), path)
+
+    def fetch(self, folder: Path) -> None:
+        if is_url(self.path):
+            cached = download([self.path, *self.mirrors], self.checksum, "model.checksum")
+            shutil.copyfile(cached, folder / _DOWNLOADED)
+        elif self.checksum:
+            verify(Path(self.path), self.checksum, "model.checksum")
+
+    def load(self, fetched: Path) -> ir.Model:
+        return read_onnx(fetched / _DOWNLOADED if is_url(self.path) else Path(self.path))
+
+
+@dataclass(frozen=True)
+class Example(ModelSource):
+    """The small Fashion-MNIST classifier that ships in the package."""
+
+    def local_files(self) -> Iterator[Path]:
+        yield EXAMPLE_FOLDER / "fashion_cnn.onnx"
+
+    def load(self, fetched: Path) -> ir.Model:
+        return read_onnx(next(self.local_files()))

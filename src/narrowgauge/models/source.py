@@ -1,0 +1,22 @@
+"""What every kind of model provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+
+import onnx_ir as ir
+
+
+class ModelSource(ABC):
+    """Subclasses are dataclasses whose fields are their settings."""
+
+    @abstractmethod
+    def local_files(self) -> Iterable[Path]:
+        """Every local file that the model is read from."""
+
+    def fetch(self, folder: Path) -> None:  # noqa: B027 - local files need no fetching
+        """Download into the empty `folder`."""
+
+    @abstractmethod
+    def load(self, fetched: Path) -> ir.Model:
+        """The model as an ONNX graph, with its weights in memory."""

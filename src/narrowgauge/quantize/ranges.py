@@ -1,0 +1,121 @@
+"""The plain calibration methods: each chooses the magnitude that maps to 127."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from annotated_types import Interval
+
+from narrowgauge.quantize.statistics import TensorStatistics
+
+LEVELS = 127
+
+
+class RangeMethod(ABC):
+    """Subclasses are dataclasses whose fields are their settings."""
+
+    @abstractmethod
+    def threshold(self, tensor: TensorStatistics) -> float:
+        """The magnitude at which to clip a tensor that is not all zeros."""
+
+
+@dataclass(frozen=True)
+class Max(RangeMethod):
+    def threshold(self, tensor: TensorStatistics) -> float:
+        return tensor.peak
+
+
+@dataclass(frozen=True)
+class Percentile(RangeMethod):
+    percentile: Annotated[float, Interval(gt=0, le=100)] = 99.99
+
+    def threshold(self, tensor: TensorStatistics) -> float:
+        running = np.cumsum(tensor.counts)
+        index = min(
+            int(np.searchsorted(running, running[-1] * self.percentile / 100)), len(running) - 1
+        )
+        # In a very sparse tensor the percentile is zero, which would erase all that it holds.
+        return float(tensor.edges()[1][index]) if tensor.bins[index] else tensor.peak
+
+
+def _mass_below(tensor: TensorStatistics, magnitudes: np.ndarray) -> np.ndarray:
+    """How many non-zero values lie below each magnitude, taking them as even within a bin."""
+    lower, upper = tensor.edges()
+    counts = np.where(tensor.bins > 0, tensor.counts, 0)
+    index = np.maximum(np.searchsorted(lower, magnitudes, side="right") - 1, 0)
+    width = np.maximum(upper - lower, np.finfo(float).tiny ** 0.5)[index]
+    share = np.clip((magnitudes - lower[index]) / width, 0, 1)
+    return np.asarray((np.cumsum(counts) - counts)[index] + share * counts[index])
+
+
+@dataclass(frozen=True)
+class Mse(RangeMethod):
+    """The threshold with the least squared error, from rounding and clipping together."""
+
+    def threshold(self, tensor: TensorStatistics) -> float:
+        lower, upper = tensor.edges()
+        # Smaller values round to zero under every candidate, so they cannot affect the choice.
+        relevant = upper > tensor.peak / 2**16
+        centres, counts = ((lower + upper) / 2)[relevant], tensor.counts[relevant]
+        candidates = tensor.peak * np.geomspace(1, 2**-8, 321)
+        # With running sums, each candidate costs its 128 cells and not all the bins.
+        weight, first, second = (
+            np.concatenate([[0], np.cumsum(counts * centres**power)]) for power in range(3)
+        )
+        grid = candidates[:, None] / LEVELS * np.arange(LEVELS + 1)
+        inner = np.searchsorted(centres, (grid[:, :-1] + grid[:, 1:]) / 2)
+        cuts = np.pad(inner, ((0, 0), (1, 1)), constant_values=(0, len(centres)))
+        errors = (
+            np.diff(second[cuts])
+            - 2 * grid * np.diff(first[cuts])
+            + grid**2 * np.diff(weight[cuts])
+        )
+        return float(candidates[errors.sum(axis=1).argmin()])
+
+
+@dataclass(frozen=True)
+class Entropy(RangeMethod):
+    """TensorRT's method: the least KL divergence of 128 levels from a 2,048-bin histogram.
+
+    Exact zeros are left out. Every scale represents them, and after a ReLU their spike would
+    otherwise decide the result.
+    """
+
+    def threshold(self, tensor: TensorStatistics) -> float:
+        bins = 2048
+        below = _mass_below(tensor, np.linspace(0, tensor.peak, bins + 1))
+        below[-1] = tensor.counts[tensor.bins > 0].sum()
+        return tensor.peak * least_divergent_length(np.diff(below), LEVELS + 1) / bins
+
+
+def least_divergent_length(histogram: np.ndarray, levels: int) -> int:
+    """How many leading bins to keep, so that `levels` levels lose the least information.
+
+    P is the kept bins, with the clipped mass added to the last. Q merges the kept bins, without
+    that mass, into equal levels, and spreads each level evenly over the bins that P occupies.
+    """
+
+    def running(values: np.ndarray) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(values)])
+
+    def x_log_y(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.asarray(x * np.log(np.where(x > 0, y, 1)))
+
+    mass, occupied = running(histogram), running(histogram > 0)
+    lengths = np.arange(levels, len(histogram) + 1)
+    cuts = -(-lengths[:, None] * np.arange(levels + 1) // levels)
+    kept, last = mass[lengths], histogram[lengths - 1]
+    clipped = mass[-1] - kept
+    q_mass, spread = np.diff(mass[cuts]), np.diff(occupied[cuts])
+    p_mass = q_mass.copy()
+    p_mass[:, -1] += clipped
+    spread[:, -1] += (last == 0) & (clipped > 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p_log_p = running(x_log_y(histogram, histogram))[lengths - 1]
+        p_log_p += x_log_y(last + clipped, last + clipped)
+        p_log_q = x_log_y(p_mass, q_mass / spread).sum(axis=1)
+        divergence = (p_log_p - p_log_q) / mass[-1] + np.log(kept / mass[-1])
+    # Keeping a single occupied level looks lossless and clips all else onto it.
+    divergence[np.isnan(divergence) | ((q_mass > 0).sum(axis=1) < 2)] = np.inf
+    return int(lengths[::-1][np.round(divergence, 12)[::-1].argmin()])

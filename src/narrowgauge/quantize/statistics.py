@@ -1,0 +1,67 @@
+"""What calibration stores of each activation. No range method owns it.
+
+Magnitudes are binned on the float's own bits: the exponent and the top of the mantissa. That
+needs no first pass for the range, is finer than 0.2% at every magnitude, and adds up to the same
+counts in any order.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from narrowgauge.array_files import load_arrays, save_arrays
+
+FORMAT_VERSION = 1
+DROPPED_BITS = 14
+BINS = 1 << (31 - DROPPED_BITS)
+
+
+def _lower_edges(bins: np.ndarray) -> np.ndarray:
+    return (bins.astype(np.uint32) << DROPPED_BITS).view(np.float32).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class TensorStatistics:
+    minimum: float
+    maximum: float
+    bins: np.ndarray  # those that are not empty, ascending; bin 0 holds the zeros
+    counts: np.ndarray
+
+    @property
+    def peak(self) -> float:
+        return max(-self.minimum, self.maximum)
+
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper magnitude of each bin."""
+        return _lower_edges(self.bins), np.minimum(_lower_edges(self.bins + 1), self.peak)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    samples: int
+    tensors: dict[str, TensorStatistics]
+
+    def save(self, path: Path) -> None:
+        tensors = self.tensors.values()
+        arrays = {
+            "ranges": np.array([(each.minimum, each.maximum) for each in tensors]),
+            "lengths": np.array([len(each.bins) for each in tensors], np.int64),
+            "bins": np.concatenate([each.bins for each in tensors]).astype(np.int32),
+            "counts": np.concatenate([each.counts for each in tensors]),
+        }
+        header = {"samples": self.samples, "names": list(self.tensors)}
+        save_arrays(path, FORMAT_VERSION, header, arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "Statistics":
+        header, arrays = load_arrays(path, FORMAT_VERSION)
+        ends = np.cumsum(arrays["lengths"])[:-1]
+        bins, counts = np.split(arrays["bins"], ends), np.split(arrays["counts"], ends)
+        tensors = {
+            name: TensorStatistics(low, high, bins[index], counts[index])
+            for index, (name, (low, high)) in enumerate(
+                zip(header["names"], arrays["ranges"].tolist(), strict=True)
+            )
+        }
+        return cls(header["samples"], tensors)
