@@ -1,0 +1,125 @@
+# `configure` writes one file per stage into artifacts/config, with that stage's settings and the
+# fingerprints of the data, code and libraries behind it. A stage reruns when its file changes.
+stages:
+  configure:
+    cmd: python stages/configure.py
+    always_changed: true
+    params:
+      - params.yaml:
+    outs:
+      - artifacts/config
+
+  fetch_dataset:
+    cmd: python stages/fetch_dataset.py
+    deps:
+      - artifacts/config/fetch_dataset.json
+    outs:
+      - artifacts/dataset
+
+  fetch_model:
+    cmd: python stages/fetch_model.py
+    deps:
+      - artifacts/config/fetch_model.json
+    outs:
+      - artifacts/model
+
+  import_model:
+    cmd: python stages/import_model.py
+    deps:
+      - artifacts/config/import_model.json
+      - artifacts/model
+    outs:
+      - artifacts/onnx/fp32.onnx
+      - artifacts/input.json
+
+  decode:
+    foreach: [calibration, evaluation]
+    do:
+      cmd: python stages/decode.py ${item}
+      deps:
+        - artifacts/config/decode_${item}.json
+        - artifacts/dataset/${item}
+        - artifacts/input.json
+      outs:
+        - artifacts/batches/${item}
+
+  calibrate:
+    cmd: python stages/calibrate.py
+    deps:
+      - artifacts/config/calibrate.json
+      - artifacts/onnx/fp32.onnx
+      - artifacts/batches/calibration
+    outs:
+      - artifacts/statistics.npz
+
+  quantize:
+    cmd: python stages/quantize.py
+    deps:
+      - artifacts/config/quantize.json
+      - artifacts/onnx/fp32.onnx
+      - artifacts/statistics.npz
+    outs:
+      - artifacts/onnx/int8.onnx
+
+  convert:
+    cmd: python stages/convert.py
+    deps:
+      - artifacts/config/convert.json
+      - artifacts/onnx/fp32.onnx
+      - artifacts/statistics.npz
+    outs:
+      - artifacts/onnx/fp16.onnx
+
+  build:
+    foreach: ${precisions}
+    do:
+      cmd: python stages/build.py ${item}
+      deps:
+        - artifacts/config/build.json
+        - artifacts/onnx/${item}.onnx
+      outs:
+        - artifacts/engines/${item}
+
+  evaluate:
+    foreach: ${precisions}
+    do:
+      cmd: python stages/evaluate.py ${item}
+      deps:
+        - artifacts/config/evaluate.json
+        - artifacts/onnx/${item}.onnx
+        - artifacts/batches/evaluation
+      outs:
+        - artifacts/predictions/${item}.npz
+
+  report:
+    cmd: python stages/report.py
+    deps:
+      - artifacts/config/report.json
+      - artifacts/batches/calibration/manifest.json
+      - artifacts/batches/evaluation/manifest.json
+      - artifacts/onnx
+      - artifacts/engines
+      - artifacts/predictions
+    outs:
+      - report
+      - metrics/table.csv:
+          cache: false
+      - metrics/classes.csv:
+          cache: false
+    metrics:
+      - metrics/summary.json:
+          cache: false
+
+plots:
+  - kl:
+      template: bar_horizontal
+      title: KL divergence from FP32
+      x: kl
+      y:
+        metrics/table.csv: precision
+  - classes:
+      template: bar_horizontal
+      title: Recall of each class
+      x: recall
+      y:
+        metrics/classes.csv: class

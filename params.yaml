@@ -1,0 +1,10 @@
+# `use` picks files in conf/, and any other key overrides what they say. Paths start from here.
+use:
+  dataset: fashion_mnist
+  model: example
+  preprocess: auto
+  calibration: auto
+  backend: auto
+precisions: [fp32, fp16, int8]
+calibration:
+  samples: 512

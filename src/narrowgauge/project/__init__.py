@@ -1,0 +1,1 @@
+"""Everything that knows of Hydra, DVC or the layout of a project."""

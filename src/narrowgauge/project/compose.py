@@ -1,0 +1,192 @@
+"""`conf/` composed by Hydra, with `params.yaml` laid over it, checked against the schemas."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from narrowgauge import targets
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.files import existing, read_text
+from narrowgauge.project.schema import (
+    TARGET,
+    Settings,
+    field_names,
+    instantiate,
+    target_class,
+    unknown,
+    validate,
+)
+from narrowgauge.project.sections import GROUPS, SHARED_KEYS
+from narrowgauge.settings import PRECISIONS
+
+PROJECT_FORMAT = 1
+_TOP_KEYS = ("use", "precisions", *SHARED_KEYS)
+
+
+@dataclass(frozen=True)
+class Section:
+    shared: Any  # the section's dataclass in `sections`
+    target: Any  # the object that `_target_` names
+    settings: Settings  # what makes that object, with paths as the user wrote them
+
+
+@dataclass(frozen=True)
+class Configuration:
+    choices: dict[str, str]
+    precisions: list[str]
+    sections: dict[str, Section]
+
+
+def read_params(path: Path) -> Settings:
+    text = read_text(existing(path, "The project's settings"))
+    try:
+        # OmegaConf's loader, since PyYAML's own reads 1e-5 as text and allows a key twice.
+        params = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise NarrowgaugeError(
+            f"{path}, line {line}: {error.problem}. Indent with spaces, and put single quotes "
+            "around values with special characters."
+        ) from error
+    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
+        raise NarrowgaugeError(f"{path}: {error}\nWrite `key: value` lines.") from error
+    if not isinstance(params, dict):
+        raise NarrowgaugeError(f"{path} holds a list. Write `key: value` lines.")
+    return {str(key): value for key, value in params.items()}
+
+
+def _mapping(value: object, key: str) -> Settings:
+    if value is not None and not isinstance(value, dict):
+        raise NarrowgaugeError(f"{key} is {value!r}, and must hold `key: value` pairs.")
+    return {str(name): item for name, item in (value or {}).items()}
+
+
+def _picks_and_overrides(params: Mapping[str, Any]) -> tuple[Settings, Settings]:
+    picks = _mapping(params.get("use"), "use")
+    overrides: Settings = {}
+    for key, value in params.items():
+        if key not in _TOP_KEYS:
+            raise NarrowgaugeError(unknown("a section", key, _TOP_KEYS))
+        if key in GROUPS and isinstance(value, str):
+            picks[key] = value  # as `dvc exp run -S calibration=max` writes it
+        elif key in SHARED_KEYS:
+            overrides[key] = _mapping(value, key)
+    for group in picks:
+        if group not in GROUPS:
+            raise NarrowgaugeError(unknown("a group", group, GROUPS, "use."))
+    return picks, overrides
+
+
+def _options(conf: Path, group: str) -> list[str]:
+    return sorted(path.stem for path in (conf / group).glob("*.yaml"))
+
+
+def _hydra(conf: Path, picks: Mapping[str, Any]) -> Settings:
+    for group, name in picks.items():
+        if name not in _options(conf, group):
+            choices = _options(conf, group) + (["auto"] if group == "preprocess" else [])
+            raise NarrowgaugeError(unknown(f"a file in conf/{group}/", name, choices, f"{group}="))
+    try:
+        with hydra.initialize_config_dir(str(conf.absolute()), version_base="1.3"):
+            overrides = [f"{group}='{name}'" for group, name in picks.items()]
+            composed = OmegaConf.to_container(hydra.compose("config", overrides))
+    except (HydraException, yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
+        raise NarrowgaugeError(f"{conf} cannot be composed: {error}") from error
+    return _mapping(composed, str(conf))
+
+
+def choose_files(conf: Path, params: Mapping[str, Any]) -> tuple[Settings, Settings]:
+    """Return the files that `params` picks, and what they hold together."""
+    picks, overrides = _picks_and_overrides(params)
+    if picks.get("preprocess", "auto") != "auto":
+        return picks, _hydra(conf, picks)
+    picks.pop("preprocess", None)
+    composed = _hydra(conf, picks)
+    defaults = [
+        {**composed.get(group, {}), **overrides.get(group, {})}.get("default_preprocess")
+        for group in ("model", "dataset")
+    ]
+    if not any(defaults):
+        raise NarrowgaugeError(
+            "The model does not say how its images are prepared, so choose a recipe with "
+            "preprocess=NAME (`use.preprocess` in params.yaml). Valid choices: "
+            f"{', '.join(_options(conf, 'preprocess'))}."
+        )
+    picks["preprocess"] = next(filter(None, defaults))
+    return picks, _hydra(conf, picks)
+
+
+def _merged(composed: Settings, overrides: Settings) -> Settings:
+    try:
+        merged = OmegaConf.merge(composed, overrides)
+        return _mapping(OmegaConf.to_container(merged, resolve=True, throw_on_missing=True), "conf")
+    except MissingMandatoryValue as error:
+        raise NarrowgaugeError(f"{error.full_key} is not set, and is required.") from error
+    except (OmegaConfBaseException, TypeError) as error:
+        reason = str(error).splitlines()[0]
+        raise NarrowgaugeError(f"{getattr(error, 'full_key', '')}: {reason}") from error
+
+
+def _check_keys(name: str, settings: Settings) -> None:
+    known = field_names(SHARED_KEYS[name])
+    if name in GROUPS:
+        schema = target_class(name, settings)
+        if not issubclass(schema, getattr(targets, GROUPS[name])):
+            raise NarrowgaugeError(
+                f"{name}.{TARGET}: {schema.__name__} must derive from "
+                f"narrowgauge.targets.{GROUPS[name]}."
+            )
+        known += field_names(schema)
+    for key in settings:
+        if key not in known and (key != TARGET or name not in GROUPS):
+            raise NarrowgaugeError(unknown("a setting here", key, known or ["none"], f"{name}."))
+
+
+def _section(name: str, settings: Settings, root: Path) -> Section:
+    shared_keys = field_names(SHARED_KEYS[name])
+    shared: Any = validate(
+        SHARED_KEYS[name], name, {k: settings[k] for k in settings if k in shared_keys}
+    )
+    own = {key: value for key, value in settings.items() if key not in asdict(shared)}
+    return Section(shared, instantiate(name, own, root) if name in GROUPS else None, own)
+
+
+def _precisions(value: object) -> list[str]:
+    if not isinstance(value, list):
+        raise NarrowgaugeError(f"precisions is {value!r}, and must be a list such as [fp32, int8].")
+    for precision in value:
+        if precision not in PRECISIONS:
+            raise NarrowgaugeError(f"precisions: {unknown('a precision', precision, PRECISIONS)}")
+    if "fp32" not in value or len(set(value)) < len(value):
+        raise NarrowgaugeError(
+            f"precisions is {value}. Name each once, and include fp32, which is the reference."
+        )
+    return [precision for precision in PRECISIONS if precision in value]
+
+
+def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
+    """Relative paths in the settings start from `root`."""
+    choices, composed = choose_files(conf, params)
+    if (version := composed.pop("format_version", None)) != PROJECT_FORMAT:
+        raise NarrowgaugeError(
+            f"{conf / 'config.yaml'} has format version {version}, and this narrowgauge reads "
+            f"version {PROJECT_FORMAT}. Upgrade narrowgauge."
+        )
+    overrides = _picks_and_overrides(params)[1]
+    # Keys come first: a misspelt one is the better explanation of a required one that is missing.
+    for name in composed:
+        if name not in SHARED_KEYS:
+            raise NarrowgaugeError(f"{conf}: {unknown('a section', name, SHARED_KEYS)}")
+    for name in SHARED_KEYS:
+        _check_keys(name, {**_mapping(composed.get(name), name), **overrides.get(name, {})})
+    merged = _merged(composed, overrides)
+    sections = {name: _section(name, merged.get(name, {}), root) for name in SHARED_KEYS}
+    return Configuration(choices, _precisions(params.get("precisions")), sections)

@@ -1,0 +1,33 @@
+"""Where things lie in a project. `dvc.yaml` names the same paths."""
+
+import os
+from pathlib import Path
+
+CONF = Path("conf")
+PARAMS = Path("params.yaml")
+MEMO = Path(".narrowgauge/configure.json")
+
+CONFIG = Path("artifacts/config")
+DATASET = Path("artifacts/dataset")
+MODEL = Path("artifacts/model")
+MODEL_INPUT = Path("artifacts/input.json")
+BATCHES = Path("artifacts/batches")
+STATISTICS = Path("artifacts/statistics.npz")
+ENGINES = Path("artifacts/engines")
+METRICS = Path("metrics")
+REPORT = Path("report")
+
+
+def graph(precision: str) -> Path:
+    return Path(f"artifacts/onnx/{precision}.onnx")
+
+
+def predictions(precision: str) -> Path:
+    return Path(f"artifacts/predictions/{precision}.npz")
+
+
+def user_root() -> Path:
+    """What the user's relative paths start from: the real project, also in an experiment's copy."""
+    root = Path(os.environ.get("DVC_ROOT", "."))
+    is_copy = root.resolve() != Path.cwd().resolve() and (root / PARAMS).is_file()
+    return root if is_copy else Path()

@@ -1,0 +1,69 @@
+"""The configuration, cut into one file per stage, of all that it depends on and no more."""
+
+import logging
+from dataclasses import asdict
+
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.project import paths
+from narrowgauge.project.compose import Configuration, compose, read_params
+from narrowgauge.project.fingerprints import code_fingerprint, files_fingerprint
+from narrowgauge.project.memo import Memo
+from narrowgauge.project.runner import stage_module
+from narrowgauge.project.schema import Settings
+from narrowgauge.settings import SPLITS
+
+log = logging.getLogger(__name__)
+
+
+def _stage_files(configuration: Configuration, memo: Memo) -> dict[str, Settings]:
+    dataset, model, recipe, method, backend, decode = (
+        configuration.sections[name]
+        for name in ("dataset", "model", "preprocess", "calibration", "backend", "decode")
+    )
+
+    def stage(name: str, *sections: str, **values: object) -> Settings:
+        used = {section: configuration.sections[section] for section in sections}
+        classes = [type(section.target) for section in used.values()]
+        code = code_fingerprint(stage_module(name), classes, memo)
+        return {**{key: section.settings for key, section in used.items()}, **values, "code": code}
+
+    data = {split: files_fingerprint(dataset.target.local_files(split), memo) for split in SPLITS}
+    weights = files_fingerprint(model.target.local_files(), memo)
+    builder = backend.target.describe()
+    log.info("recipe: %s; builder: %s", configuration.choices["preprocess"], builder)
+    files = {
+        "fetch_dataset": stage("fetch_dataset", "dataset", data=data),
+        "fetch_model": stage("fetch_model", "model", data=weights),
+        "import_model": stage("import_model", "model", request=asdict(recipe.target.request())),
+        "calibrate": stage("calibrate"),
+        "quantize": stage("quantize", "calibration"),
+        "convert": stage("convert"),
+        "build": stage("build", "backend", builder=builder),
+        "evaluate": stage("evaluate", output=model.shared.output),
+        "report": stage(
+            "report", precisions=configuration.precisions, label_offset=model.shared.label_offset
+        ),
+    }
+    for split, other in zip(SPLITS, reversed(SPLITS), strict=True):
+        files[f"decode_{split}"] = stage(
+            "decode",
+            "dataset",
+            "preprocess",
+            dataset={k: v for k, v in dataset.settings.items() if not k.startswith(other)},
+            draw=asdict(method.shared) if split == "calibration" else None,
+            skip_unreadable=dataset.shared.skip_unreadable,
+            **asdict(decode.shared),
+        )
+    return files
+
+
+def plan(memo: Memo) -> dict[str, Settings]:
+    """Resolve the project in the current folder. `memo` records all that the result rests on."""
+    memo.watch([paths.PARAMS, paths.CONF, *paths.CONF.rglob("*")])
+    code_fingerprint(stage_module("configure"), [], memo)
+    params = read_params(paths.PARAMS)
+    try:
+        configuration = compose(paths.CONF, params, paths.user_root())
+    except NarrowgaugeError as error:
+        raise NarrowgaugeError(f"{paths.PARAMS}: {error}") from error
+    return _stage_files(configuration, memo)

@@ -1,0 +1,53 @@
+"""The sections of the configuration, and the keys that each has whichever file is chosen."""
+
+from dataclasses import dataclass
+
+from narrowgauge.settings import Count, Index
+
+
+@dataclass(frozen=True)
+class DatasetKeys:
+    skip_unreadable: bool = False
+    default_preprocess: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelKeys:
+    output: str | None = None
+    label_offset: int = 0
+    default_preprocess: str | None = None
+
+
+@dataclass(frozen=True)
+class CalibrationKeys:
+    samples: Count = 512
+    seed: Index = 0
+
+
+@dataclass(frozen=True)
+class DecodeKeys:
+    samples_per_file: Count | None = None
+    workers: Count | None = None
+
+
+@dataclass(frozen=True)
+class NoKeys:
+    pass
+
+
+SHARED_KEYS: dict[str, type] = {
+    "dataset": DatasetKeys,
+    "model": ModelKeys,
+    "preprocess": NoKeys,
+    "calibration": CalibrationKeys,
+    "backend": NoKeys,
+    "decode": DecodeKeys,
+}
+# The sections that have a folder in conf/, and the base class of each one's `_target_`.
+GROUPS = {
+    "dataset": "Dataset",
+    "model": "ModelSource",
+    "preprocess": "Recipe",
+    "calibration": "RangeMethod",
+    "backend": "Backend",
+}

@@ -1,0 +1,5 @@
+import sys
+
+from narrowgauge import run_stage
+
+run_stage("build", *sys.argv[1:])
