@@ -50,10 +50,9 @@ def _locate(folder: Path, name: str) -> Path:
 
 
 def _is_header(name: str, label: str | None, image: Path) -> bool:
-    looks_like_a_sample = label is not None and _WHOLE_NUMBER.fullmatch(label)
-    return not (looks_like_a_sample or is_image_name(name) or image.is_file()) and bool(
-        _HEADER_WORD.search(name)
-    )
+    has_number = label is not None and _WHOLE_NUMBER.fullmatch(label)
+    looks_like_a_sample = has_number or re.search(r"[0-9/\\.]", name) or image.is_file()
+    return not looks_like_a_sample and _HEADER_WORD.search(name) is not None
 
 
 def _label(text: str, by_name: dict[str, int], place: str) -> int:

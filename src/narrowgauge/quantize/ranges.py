@@ -10,6 +10,8 @@ from annotated_types import Interval
 from narrowgauge.quantize.statistics import TensorStatistics
 
 LEVELS = 127
+# KL ignores how far a value moves, so on a histogram of a few spikes it would clip most of them.
+MOST_CLIPPED = 0.1
 
 
 class RangeMethod(ABC):
@@ -116,6 +118,5 @@ def least_divergent_length(histogram: np.ndarray, levels: int) -> int:
         p_log_p += x_log_y(last + clipped, last + clipped)
         p_log_q = x_log_y(p_mass, q_mass / spread).sum(axis=1)
         divergence = (p_log_p - p_log_q) / mass[-1] + np.log(kept / mass[-1])
-    # Keeping a single occupied level looks lossless and clips all else onto it.
-    divergence[np.isnan(divergence) | ((q_mass > 0).sum(axis=1) < 2)] = np.inf
+    divergence[np.isnan(divergence) | (clipped > MOST_CLIPPED * mass[-1])] = np.inf
     return int(lengths[::-1][np.round(divergence, 12)[::-1].argmin()])

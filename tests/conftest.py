@@ -1,0 +1,69 @@
+import http.server
+import os
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """Stages run this interpreter, and nothing is read from or left in the user's home."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+        patch.setenv("NARROWGAUGE_CACHE", str(home / "downloads"))
+        patch.setenv("DVC_SITE_CACHE_DIR", str(home / "dvc"))
+        patch.setenv("GIT_CONFIG_GLOBAL", str(home / "gitconfig"))
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.delenv("DVC_ROOT", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("NARROWGAUGE_TEST_DATA")
+    if not folder:
+        pytest.skip("needs third-party models and images; set NARROWGAUGE_TEST_DATA to them")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A loopback server of `server.files`, whose values are bytes or an HTTP status."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            httpd.requests.append(self.path)
+            content = httpd.files.get(self.path, 404)
+            if isinstance(content, int):
+                self.send_error(content)
+                return
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        def log_message(self, *arguments):
+            pass
+
+    monkeypatch.setenv("NARROWGAUGE_CACHE", str(tmp_path / "downloads"))
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        httpd.files, httpd.requests = {}, []
+        httpd.url = f"http://127.0.0.1:{httpd.server_port}"
+        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+        yield httpd
+        httpd.shutdown()

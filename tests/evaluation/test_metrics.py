@@ -1,0 +1,94 @@
+import math
+
+import numpy as np
+import pytest
+from helpers import noise, refused
+
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.checks import label_warnings, require_settled_labels
+from narrowgauge.evaluation.intervals import drop_interval
+from narrowgauge.evaluation.metrics import classification_metrics, kl_divergence
+from narrowgauge.evaluation.predictions import predict
+
+
+def test_metrics_worked_out_by_hand():
+    reference = np.tile(np.float32([6, 5, 4, 3, 2, 1]), (4, 1))
+    scores = reference.copy()
+    scores[0] = scores[0, ::-1]
+    metrics = classification_metrics(reference, scores, np.array([0, 0, 4, 9]))
+    expected = {"top1": 25, "top5": 50, "drop": 25, "agreement": 75}
+    assert {key: metrics[key] for key in expected} == expected
+    assert metrics["drop_low"] < 0 < 25 < metrics["drop_high"]
+
+
+def test_ties_are_not_counted_as_right():
+    flat = np.zeros((10, 10), np.float32)
+    metrics = classification_metrics(flat, flat, np.arange(10))
+    assert (metrics["top1"], metrics["top5"]) == (10, 50)
+
+
+def test_without_labels_there_is_no_accuracy():
+    assert set(classification_metrics(noise(3, 4), noise(3, 4), None)) == {"agreement", "kl"}
+
+
+def test_kl_is_the_same_from_logits_and_from_probabilities():
+    p, q = np.float32([[0.5, 0.5]]), np.float32([[0.9, 0.1]])
+    expected = 0.5 * math.log(0.5 / 0.9) + 0.5 * math.log(0.5 / 0.1)
+    assert kl_divergence(p, q) == pytest.approx(expected)
+    assert kl_divergence(np.log(p) + 700, np.log(q) - 3) == pytest.approx(expected)
+    assert math.isfinite(kl_divergence(p, np.float32([[1, 0]])))
+
+
+def test_with_no_flips_the_interval_is_the_closed_form():
+    limit = 1.959964**2 / (100 + 1.959964**2)
+    assert drop_interval(0, 0, 100) == pytest.approx((-limit, limit))
+
+
+@pytest.mark.parametrize(("lost", "gained"), [(0.05, 0.03), (0.004, 0.001), (0.002, 0), (0, 0)])
+def test_the_interval_covers(lost, gained):
+    draws = np.random.default_rng(0).multinomial(500, [lost, gained, 1 - lost - gained], 1000)
+    intervals = [drop_interval(int(a), int(b), 500) for a, b, _ in draws]
+    covered = np.mean([low <= lost - gained <= high for low, high in intervals])
+    assert 0.93 <= covered <= (0.97 if gained > 0.01 else 1)
+
+
+def test_outputs_are_chosen_by_name_and_never_guessed():
+    def model(batch):
+        return {"features": -batch, "scores": batch[:, :, None, None]}
+
+    batches, names = [noise(2, 4), noise(1, 4, seed=1)], ["a", "b", "c"]
+    assert np.array_equal(predict(model, batches, names, output="scores"), np.concatenate(batches))
+    with refused("model.output", "features, scores"):
+        predict(model, batches, names)
+    with refused("3 samples", "manifest 2"):
+        predict(model, batches, names[:2], output="scores")
+    batches[1][0, 0] = np.nan
+    with refused("NaN", "first being c"):
+        predict(model, batches, names, output="scores")
+
+
+LABELS = np.arange(200) % 10
+
+
+@pytest.mark.parametrize(
+    ("predicted", "labels", "outputs", "expected"),
+    [
+        (LABELS, LABELS, 10, []),
+        (LABELS % 2, LABELS % 2, 2, []),
+        (LABELS * 0, LABELS, 10, ["preprocess.scale"]),
+        ((LABELS + 5) % 10, LABELS, 10, ["another order"]),
+        (LABELS + 1, LABELS, 11, ["model.label_offset=1"]),
+        (LABELS, LABELS + 1, 10, ["beyond the model's 10 outputs", "model.label_offset=-1"]),
+    ],
+)
+def test_warnings_name_the_likely_cause(predicted, labels, outputs, expected):
+    warnings = label_warnings(np.eye(outputs)[predicted], labels, offset=0)
+    assert len(warnings) == len(expected)
+    assert all(part in warning for part, warning in zip(expected, warnings, strict=True))
+
+
+def test_folder_order_is_trusted_only_when_every_class_has_a_folder():
+    manifest = Manifest([], "chw", None, [], [], [], ["ant", "cat"], True, [])
+    require_settled_labels(manifest, outputs=3, offset=1)
+    with refused("2 class folders", "3 outputs", "dataset.classes"):
+        require_settled_labels(manifest, outputs=3, offset=0)

@@ -1,0 +1,148 @@
+"""Small inputs, and references that share no code with the product."""
+
+import hashlib
+import re
+import struct
+import subprocess
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnx_ir as ir
+import pytest
+from PIL import Image
+
+from narrowgauge import NarrowgaugeError
+from narrowgauge.model_input import InputRequest
+from narrowgauge.models.normalise import normalise
+from narrowgauge.quantize.observe import observe
+
+needs_rtx = pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs the rtx extra")
+
+
+@contextmanager
+def refused(*parts):
+    """Expect our own error, with each of `parts` in its message."""
+    with pytest.raises(NarrowgaugeError) as caught:
+        yield
+    for part in parts:
+        assert str(part) in str(caught.value)
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def pixels(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def save_image(path, array):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(array).save(path)
+    return path
+
+
+def sha256(content):
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def idx_bytes(array):
+    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+def batch_bytes(tensors, labels=None):
+    tail = b"" if labels is None else np.asarray(labels, "<f4").tobytes()
+    return struct.pack("<4i", *tensors.shape) + tensors.astype("<f4").tobytes() + tail
+
+
+def read_as_tensorrt_does(folder):
+    """Read batch0, batch1, ... from the format's description, as strictly as the C++ reader."""
+    values, labels, first, number = [], [], None, 0
+    while (path := folder / f"batch{number}.batch").exists():
+        with path.open("rb") as file:
+            n, c, h, w = dims = struct.unpack("<iiii", file.read(16))
+            first = first or dims
+            assert min(dims) > 0
+            assert dims == first
+            values += struct.unpack(f"<{n * c * h * w}f", file.read(4 * n * c * h * w))
+            labels += struct.unpack(f"<{n}f", file.read(4 * n))
+            assert file.read() == b""
+        number += 1
+    return np.array(values, np.float32).reshape(-1, *first[1:]), labels
+
+
+def onnx_proto(text, opset=17, **weights):
+    header = f'<ir_version: 8, opset_import: ["": {opset}, "vendor": 1]>'
+    proto = onnx.parser.parse_model(header + text)
+    if "vendor." not in text:
+        del proto.opset_import[1]
+    proto.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()
+    )
+    return proto
+
+
+def imported(text, opset=17, **weights):
+    return normalise(ir.from_proto(onnx_proto(text, opset, **weights)), InputRequest())[0]
+
+
+def observed(model, samples):
+    return observe(model, samples, [f"sample{row}" for row in range(len(samples))])
+
+
+RESIDUAL = """residual (float[N,3,8,8] x) => (float[N,6] y) {
+    [stem] a = Conv<pads=[1,1,1,1]>(x, w1, b1)
+    block_input = Relu(a)
+    [body] c = Conv<pads=[1,1,1,1]>(block_input, w2, b2)
+    [skip] d = Add(c, block_input)
+    e = Relu(d)
+    f = GlobalAveragePool(e)
+    g = Flatten(f)
+    [head] y = Gemm<transB=1>(g, w3, b3)
+}"""
+
+
+def residual_weights(seed=0):
+    shapes = {
+        "w1": (8, 3, 3, 3),
+        "w2": (8, 8, 3, 3),
+        "w3": (6, 8),
+        "b1": (8,),
+        "b2": (8,),
+        "b3": (6,),
+    }
+    return {
+        name: noise(*shape, seed=seed + index) * np.float32(0.3)
+        for index, (name, shape) in enumerate(shapes.items())
+    }
+
+
+def layer_input_types(log):
+    """From TensorRT's build log, the input type of each convolution and matrix product."""
+    return re.findall(
+        r"^Name: .*?LayerType: (?:correlation|deconv|gemm),.*?Datatype: (\w+)",
+        log.read_text(),
+        re.MULTILINE,
+    )
+
+
+def run(*command, cwd=None, status=0):
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert "Traceback" not in done.stdout, done.stdout
+    assert done.returncode == status, done.stdout
+    return done.stdout
+
+
+def stages_run(output):
+    """The stages that DVC ran or restored, other than the one that always runs."""
+    names = re.findall(r"Running stage '(\S+)'|Stage '(\S+)' is cached", output)
+    return {ran or restored for ran, restored in names} - {"configure"}

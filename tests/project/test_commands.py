@@ -1,0 +1,99 @@
+import gzip
+
+import numpy as np
+import onnx
+import pytest
+from helpers import RESIDUAL, batch_bytes, idx_bytes, onnx_proto, pixels, residual_weights, run
+from PIL import Image
+from typer.testing import CliRunner
+
+from narrowgauge.cli import app
+from narrowgauge.data.dataset import Sample, SampleSet
+from narrowgauge.data.decode import decode
+from narrowgauge.data.recipe import Recipe
+from narrowgauge.model_input import ModelInput
+from narrowgauge.project.compose import read_params
+
+
+def narrowgauge(*arguments, status=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def test_init_makes_typed_paths_start_from_the_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx_proto(RESIDUAL, **residual_weights()), "my model.onnx")
+    narrowgauge("init", "work/one", "model=onnx", "model.path=my model.onnx")
+    assert read_params(tmp_path / "work/one/params.yaml")["model"] == {
+        "path": "../../my model.onnx"
+    }
+    assert run("git", "status", "--porcelain", cwd="work/one") == ""
+
+
+def test_init_commits_without_a_git_identity(tmp_path, monkeypatch):
+    (tmp_path / "gitconfig").write_text("[user]\nuseConfigOnly = true\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    narrowgauge("init", tmp_path / "project")
+    assert "dvc.yaml" in run("git", "ls-tree", "HEAD", cwd=tmp_path / "project")
+
+
+@pytest.mark.parametrize(
+    "settings", [["model=onnx", "model.path=absent.onnx"], ["calibration=best"], ["samples"]]
+)
+def test_a_refused_init_leaves_nothing(tmp_path, settings):
+    assert narrowgauge("init", tmp_path / "project", *settings, status=1).startswith("error: ")
+    assert not list(tmp_path.iterdir())
+
+
+def test_init_keeps_what_a_folder_holds(tmp_path):
+    run("git", "init", cwd=tmp_path)
+    (tmp_path / ".gitignore").write_text("mine")
+    assert "commit its new files" in narrowgauge("init", tmp_path)
+    assert (tmp_path / ".gitignore").read_text().startswith("mine\n/")
+    assert "params.yaml" in narrowgauge("init", tmp_path, status=1)
+
+
+@pytest.mark.parametrize("kind", ["png", "bmp", "tga"])
+@pytest.mark.parametrize("layout", ["chw", "hwc"])
+def test_inspect_writes_back_the_picture_that_was_decoded(tmp_path, kind, layout):
+    image = pixels(5, 7, 3)
+    recipe = Recipe(mean=(0.1, 0.5, 0.9), std=(0.2, 0.3, 0.4), channels="bgr")
+    samples = SampleSet([Sample("a", image.copy, 4)])
+    decode(samples, recipe, ModelInput(3, 5, 7, layout), tmp_path / "set")
+    output = narrowgauge(
+        "inspect", tmp_path / "set/batch0.batch", "--save", tmp_path, "--format", kind
+    )
+    assert f"({layout.upper()})" in output
+    with Image.open(tmp_path / f"batch0_0_label4.{kind}") as saved:
+        assert saved.format == kind.upper()
+        assert np.array_equal(saved, image)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "parts"),
+    [
+        (
+            "b.batch",
+            batch_bytes(np.arange(8.0).reshape(2, 1, 2, 2)),
+            ["1x2x2", "0 to 7", "unknown"],
+        ),
+        ("images", gzip.compress(idx_bytes(pixels(3, 4, 5))), ["IDX images", "4x5"]),
+        ("labels", idx_bytes(np.uint8([1, 9, 9])), ["2 different, from 1 to 9"]),
+        ("a.BIN", bytes(3073 * 2), ["CIFAR-10\n"]),
+        ("a.bin", bytes([1, 77]) + bytes(3072), ["CIFAR-100", "77"]),
+        ("m.onnx", onnx_proto(RESIDUAL).SerializeToString(), ["?x3x8x8", "2 Conv"]),
+        ("table", b"TRT-8600-MinMaxCalibration\na: 3f000000\nb: 7f800000\n", ["0.5 to 0.5", "  b"]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_inspect_describes(tmp_path, name, content, parts):
+    (tmp_path / name).write_bytes(content)
+    output = narrowgauge("inspect", tmp_path / name)
+    assert all(part in output for part in parts), output
+
+
+def test_inspect_refuses_in_one_line(tmp_path):
+    (tmp_path / "notes.txt").write_text("hello")
+    for path in (tmp_path / "notes.txt", tmp_path / "absent", tmp_path):
+        assert narrowgauge("inspect", path, status=1).count("\n") == 1

@@ -1,0 +1,89 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import refused
+
+from narrowgauge.project.compose import compose, read_params
+from narrowgauge.project.overrides import apply_overrides
+
+ROOT = Path(__file__).parents[2]
+PRECISIONS = "precisions: [fp32, int8]\n"
+
+
+def configured(tmp_path, text, conf=ROOT / "conf"):
+    (tmp_path / "params.yaml").write_bytes(text.encode())
+    return compose(conf, read_params(tmp_path / "params.yaml"), tmp_path)
+
+
+def test_the_model_supplies_the_default_recipe(tmp_path):
+    assert configured(tmp_path, PRECISIONS).choices["preprocess"] == "mnist"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "  \r\n\r\n"])
+def test_params_as_editors_save_them(tmp_path, ending):
+    lines = ["\ufeff# café", PRECISIONS.strip(), "preprocess:", "    std: 1e-5", "backend:"]
+    assert configured(tmp_path, ending.join(lines)).sections["preprocess"].target.std == 1e-5
+
+
+def test_a_groups_name_picks_a_file_as_dvc_writes_it(tmp_path):
+    method = configured(tmp_path, PRECISIONS + "calibration: max").sections["calibration"].target
+    assert type(method).__name__ == "Max"
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("calibration: {sample: 8}", ["calibration.sample is", "calibration.samples?", "seed"]),
+        ("calibraton: {samples: 8}", ["calibraton", "Did you mean calibration?"]),
+        ("use: {calibration: MSE}", ["calibration=mse?", "entropy, max, mse, percentile"]),
+        ("use: {data: mnist}", ["use.dataset?"]),
+        ("use: onnx", ["use is 'onnx'"]),
+        ("calibration: {samples: 0}", ["calibration.samples is 0", "greater than or equal to 1"]),
+        ("calibration: {samples: many}", ["calibration.samples", "integer"]),
+        ("calibration: {samples: true}", ["calibration.samples", "integer"]),
+        ("use: {calibration: percentile}\ncalibration: {percentile: 101}", ["100"]),
+        ("preprocess: {layout: nchw}", ["preprocess.layout", "'auto', 'chw' or 'hwc'"]),
+        ("preprocess: {mean: [1, 2]}", ["preprocess.mean is [1, 2]"]),
+        ("preprocess: {mean: .nan}", ["preprocess.mean", "finite"]),
+        ("preprocess: {std: [1, 0, 1]}", ["preprocess.std"]),
+        ("use: {model: onnx}", ["model.path is not set"]),
+        ("use: {model: onnx}\nmodel: {paht: m.onnx}", ["model.path?"]),
+        ("use: {model: onnx}\nmodel: {path: 'http://127.0.0.1/m'}", ["model.checksum"]),
+        ("use: {model: onnx, dataset: cifar10}", ["preprocess=NAME", "imagenet"]),
+        ("model: {_target_: no.Such}", ["no.Such cannot be imported"]),
+        ("model: {_target_: narrowgauge.targets.Max}", ["must derive", "ModelSource"]),
+        ("model: {output: '${nothing}'}", ["model.output", "nothing"]),
+        ("decode:\n\tworkers: 1", ["params.yaml, line 3", "spaces"]),
+        ("decode: {}\ndecode: {}", ["line 3", "duplicate"]),
+    ],
+)
+def test_mistakes_name_the_key_and_the_choices(tmp_path, text, parts):
+    with refused(*parts):
+        configured(tmp_path, PRECISIONS + text)
+
+
+@pytest.mark.parametrize(
+    ("value", "part"),
+    [("[fp32, INT8]", "Did you mean int8?"), ("[int8]", "include fp32"), ("int8", "a list")],
+)
+def test_precisions_are_checked(tmp_path, value, part):
+    with refused(part):
+        configured(tmp_path, f"precisions: {value}")
+
+
+def test_a_project_of_a_later_format_is_refused(tmp_path):
+    conf = shutil.copytree(ROOT / "conf", tmp_path / "conf")
+    text = (conf / "config.yaml").read_text()
+    (conf / "config.yaml").write_text(text.replace("format_version: 1", "format_version: 2"))
+    with refused("format version 2", "Upgrade"):
+        configured(tmp_path, PRECISIONS, conf)
+
+
+@pytest.mark.parametrize("path", ["2024", "my model (1), é=2.onnx", "[a].onnx", "a${b}.onnx"])
+def test_a_typed_path_stays_text(path):
+    overrides = [f"model.path={path}", "model=onnx", "+preprocess.mean=[1e-5,2,3]"]
+    params = apply_overrides(ROOT / "conf", read_params(ROOT / "params.yaml"), overrides)
+    sections = compose(ROOT / "conf", params, Path()).sections
+    assert sections["model"].target.path == path
+    assert sections["preprocess"].target.mean == (1e-5, 2, 3)

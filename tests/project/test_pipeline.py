@@ -1,0 +1,274 @@
+"""Through real DVC: never stale, never wasteful."""
+
+import json
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from helpers import RESIDUAL, onnx_proto, pixels, residual_weights, run, save_image, stages_run
+from omegaconf import OmegaConf
+
+import narrowgauge
+
+PRECISIONS = ("fp32", "fp16", "int8")
+BUILD = {f"build@{precision}" for precision in PRECISIONS}
+EVALUATE = {f"evaluate@{precision}" for precision in PRECISIONS}
+DECODE = {"decode@calibration", "decode@evaluation"}
+AFTER_INT8 = {"build@int8", "evaluate@int8", "report"}
+SETTINGS = [
+    "model=onnx",
+    "model.path=model.onnx",
+    "dataset=images",
+    "dataset.calibration=data/calibration.txt",
+    "dataset.evaluation=data/evaluation.txt",
+    "preprocess=inception",
+    "calibration=mse",
+    "backend=onnxruntime",
+    "decode.samples_per_file=4",
+]
+
+
+def save_model(folder, seed=0):
+    (folder / "weights.data").unlink(missing_ok=True)
+    proto = onnx_proto(RESIDUAL, **residual_weights(seed))
+    external = {"save_as_external_data": True, "location": "weights.data", "size_threshold": 0}
+    onnx.save(proto, folder / "model.onnx", **external)
+
+
+def new_project(folder):
+    """The data and the model lie beside the project, outside its repository."""
+    for seed, split in enumerate(("calibration", "evaluation")):
+        for row in range(10):
+            save_image(folder / f"data/{split}{row}.png", pixels(9, 9, 3, seed=10 * seed + row))
+        lines = "".join(f"{split}{row}.png,{row % 6}\n" for row in range(10))
+        (folder / f"data/{split}.txt").write_text(lines)
+    save_model(folder)
+    run("narrowgauge", "init", "project", *SETTINGS, cwd=folder)
+    return folder / "project"
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    project = new_project(tmp_path_factory.mktemp("finished"))
+    assert len(repro(project)) == 15
+    run("git", "add", "--all", cwd=project)
+    run("git", "commit", "--message", "Run", cwd=project)
+    return project
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    """A copy, so every test also shows that new paths and file times rerun nothing."""
+    return shutil.copytree(finished.parent, tmp_path / "copy") / "project"
+
+
+def repro(project):
+    return stages_run(run("dvc", "repro", cwd=project))
+
+
+def change(project, **settings):
+    params = OmegaConf.merge(OmegaConf.load(project / "params.yaml"), settings)
+    OmegaConf.save(params, project / "params.yaml")
+
+
+def summary(project):
+    return json.loads((project / "metrics/summary.json").read_text())
+
+
+def results(project):
+    patterns = ("artifacts/batches/*/*", "artifacts/onnx/*", "metrics/summary.json")
+    paths = [path for pattern in patterns for path in project.glob(pattern)]
+    assert len(paths) == 12
+    return {path.relative_to(project): path.read_bytes() for path in paths}
+
+
+def test_an_idle_run_runs_nothing_and_opens_no_image_or_model(project, tmp_path, monkeypatch):
+    (tmp_path / "spy").mkdir()
+    (tmp_path / "spy/sitecustomize.py").write_text(
+        "import sys\n"
+        "def spy(event, arguments):\n"
+        "    if event == 'open' and str(arguments[0]).endswith(('.png', 'weights.data')):\n"
+        "        print('opened', arguments[0])\n"
+        "sys.addaudithook(spy)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "spy"))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    time.sleep(2.1)  # files younger than this are not taken on trust
+    first, second = run("dvc", "repro", cwd=project), run("dvc", "repro", cwd=project)
+    assert "opened" in first
+    assert "opened" not in second
+    assert stages_run(first) == stages_run(second) == set()
+
+    # The same size and modification time, as after `cp -p`.
+    image = project.parent / "data/evaluation.txt"
+    before = image.stat()
+    image.write_text(image.read_text().replace(",0\n", ",1\n"))
+    os.utime(image, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "decode@evaluation" in repro(project)
+
+
+def test_new_weights_in_external_data_decode_nothing(project):
+    graph = (project.parent / "model.onnx").read_bytes()
+    save_model(project.parent, seed=1)
+    assert (project.parent / "model.onnx").read_bytes() == graph
+    front = {"fetch_model", "import_model", "calibrate", "quantize", "convert"}
+    assert repro(project) == front | BUILD | EVALUATE | {"report"}
+
+
+def test_one_evaluation_image(project):
+    shutil.copy(project.parent / "data/calibration3.png", project.parent / "data/evaluation0.png")
+    assert repro(project) == {"fetch_dataset", "decode@evaluation", *EVALUATE, "report"}
+    assert summary(project)["int8"]["calibration_overlap"] == 1
+    assert "evaluation0.png = calibration3.png" in (project / "report/summary.txt").read_text()
+
+
+def test_one_calibration_image(project):
+    save_image(project.parent / "data/calibration0.png", np.full((9, 9, 3), 255, np.uint8))
+    front = {"fetch_dataset", "decode@calibration", "calibrate", "quantize", "convert"}
+    assert repro(project) == front | AFTER_INT8
+
+
+def test_an_edit_to_the_recipes_file(project):
+    path = project / "conf/preprocess/inception.yaml"
+    path.write_text(path.read_text().replace("mean: 1", "mean: 0.5"))
+    assert repro(project) == DECODE | {"calibrate", "quantize", "convert"} | EVALUATE | AFTER_INT8
+
+
+def test_another_method_decodes_and_observes_nothing(project):
+    change(project, use={"calibration": "entropy"})
+    assert repro(project) == {"quantize"} | AFTER_INT8
+
+
+def test_our_own_code(project, tmp_path, monkeypatch):
+    package = shutil.copytree(Path(narrowgauge.__file__).parent, tmp_path / "site/narrowgauge")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    for module, stages in (("quantize/fp16.py", {"convert"}), ("data/resize.py", DECODE)):
+        (package / module).write_text((package / module).read_text() + "EDITED = True\n")
+        assert repro(project) == stages
+
+
+def test_the_runtimes_version(project, tmp_path, monkeypatch):
+    (tmp_path / "site/onnxruntime-99.dist-info").mkdir(parents=True)
+    (tmp_path / "site/onnxruntime-99.dist-info/METADATA").write_text("Version: 99\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    assert repro(project) == {"import_model", "calibrate"} | EVALUATE
+
+
+def test_a_users_own_class_plugs_in_and_is_watched(project):
+    source = (
+        "from dataclasses import dataclass\n"
+        "from narrowgauge.targets import RangeMethod\n"
+        "@dataclass\n"
+        "class Share(RangeMethod):\n"
+        "    share: float\n"
+        "    def threshold(self, tensor):\n"
+        "        return self.share * tensor.peak\n"
+    )
+    (project / "conf/calibration/share.yaml").write_text("_target_: mine.Share\nshare: 0.5\n")
+    change(project, use={"calibration": "share"})
+    errors = []
+    for text in (source, source.replace("self.share", "0.2 * self.share")):
+        (project / "mine.py").write_text(text)
+        assert repro(project) == {"quantize"} | AFTER_INT8
+        errors.append(summary(project)["int8"]["kl"])
+    assert errors[0] < errors[1]
+
+
+def test_a_killed_run_leaves_nothing_trusted_and_ends_like_a_clean_one(finished, tmp_path):
+    project = new_project(tmp_path)
+    script = project / "stages/decode.py"
+    original = script.read_text()
+    script.write_text(
+        "import os, signal\n"
+        "from narrowgauge.data.manifest import Manifest\n"
+        "Manifest.save = lambda *_: os.killpg(0, signal.SIGKILL)\n" + original
+    )
+    killed = subprocess.run(
+        ["dvc", "repro"], cwd=project, capture_output=True, start_new_session=True
+    )
+    assert killed.returncode == -signal.SIGKILL
+    assert list(project.glob("artifacts/batches/.calibration.partial/batch0.batch"))
+    assert not (project / "artifacts/batches/calibration").exists()
+    script.write_text(original)
+    assert repro(project) >= DECODE
+    assert results(project) == results(finished)
+    assert not list(project.glob("artifacts/**/*.partial"))
+
+
+def test_a_fresh_clone_produces_its_figures(finished, project):
+    run("git", "clone", project, project.with_name("clone"))
+    assert repro(project.with_name("clone")) >= EVALUATE | {"report"}
+    assert results(project.with_name("clone")) == results(finished)
+
+
+def test_unlabelled_and_unreadable_images(project):
+    (project.parent / "data/evaluation.txt").write_text(
+        "evaluation0.png\ngone.png\nevaluation1.png"
+    )
+    assert "line 2: gone.png" in run("dvc", "repro", cwd=project, status=255)
+    change(project, dataset={"skip_unreadable": True}, precisions=["fp32", "int8"])
+    repro(project)
+    metrics = summary(project)
+    assert list(metrics) == ["fp32", "int8"]
+    assert (metrics["int8"]["samples"], metrics["int8"]["skipped"]) == (2, 1)
+    assert "kl" in metrics["int8"]
+    assert "top1" not in metrics["int8"]
+
+
+def test_mistakes_stop_the_run_before_decoding(project):
+    change(project, preprocess={"size": 224})
+    output = run("dvc", "repro", cwd=project, status=255)
+    assert "3x8x8" in output
+    assert "224x224" in output
+    assert stages_run(output) == {"import_model"}
+    change(project, calibration={"sampels": 3})
+    output = run("dvc", "repro", cwd=project, status=255)
+    assert "Did you mean calibration.samples?" in output
+    assert stages_run(output) == set()
+
+
+def test_dvcs_own_commands(project):
+    shown = json.loads(run("dvc", "metrics", "show", "--json", cwd=project))
+    assert shown[""]["data"]["metrics/summary.json"]["data"] == summary(project)
+    assert summary(project)["int8"]["runtime"].startswith("onnxruntime ")
+    assert '"calibrate" -> "quantize"' in run("dvc", "dag", "--dot", cwd=project)
+    run("dvc", "plots", "show", cwd=project)
+    assert "KL divergence from FP32" in (project / "dvc_plots/index.html").read_text()
+
+
+def test_an_experiment_in_a_copy_finds_the_users_files(project):
+    before = results(project)
+    overrides = (
+        "-S",
+        "use.calibration=max",
+        "-S",
+        "calibration.samples=3",
+        "-S",
+        "+calibration.seed=1",
+    )
+    output = run("dvc", "exp", "run", "--temp", "--name", "few", *overrides, cwd=project)
+    assert "decoding calibration: 3 of 3" in output
+    assert "decoding evaluation" not in output
+    assert "int8.kl" in run("dvc", "exp", "diff", "HEAD", "few", cwd=project)
+    assert results(project) == before
+
+
+def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(project, monkeypatch):
+    command = [sys.executable, "stages/decode.py", "evaluation"]
+    assert run(*command, cwd=project) == "decoding evaluation: 10 of 10\n"
+    monkeypatch.setenv("TERM", "xterm")
+    ours, theirs = pty.openpty()
+    subprocess.run(command, cwd=project, stderr=theirs, check=True)
+    shown = os.read(ours, 2**16).decode()
+    os.close(ours)
+    os.close(theirs)
+    assert "\x1b[" in shown
+    assert "decoding evaluation" in shown
