@@ -1,6 +1,6 @@
 """Decoding speed beside the usual Pillow loop, and how time and memory grow with the set.
 
-    python benchmarks/decode.py calibration.txt
+    python benchmarks/decode.py calibration.txt resnet18.onnx
 
 The list names full-size JPEGs. The DataLoader row needs PyTorch. Our rows include hashing the
 images and writing the .batch files; the others keep their tensors in memory and write nothing.
@@ -32,6 +32,7 @@ from narrowgauge.model_input import ModelInput
 ROUNDS = 9
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGENET = Recipe("centre_crop", 224, "pillow_bicubic", 0.875, mean=MEAN, std=STD)
+REDUCED = replace(IMAGENET, reduced_jpeg=True)
 
 
 def usual(path: Path) -> np.ndarray:
@@ -88,12 +89,39 @@ def compare(samples: Sequence[Sample], scratch: Path) -> None:
     if find_spec("torch"):
         contenders["the loop in a DataLoader, two workers"] = partial(data_loader, paths)
     contenders["narrowgauge"] = partial(ours, samples, IMAGENET, scratch)
-    reduced = replace(IMAGENET, reduced_jpeg=True)
-    contenders["narrowgauge, reduced_jpeg"] = partial(ours, samples, reduced, scratch)
+    contenders["narrowgauge, reduced_jpeg"] = partial(ours, samples, REDUCED, scratch)
     rounds = [[seconds(work) for work in contenders.values()] for _ in range(ROUNDS + 1)]
     medians = [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
     for name, median in zip(contenders, medians, strict=True):
         print(f"{name:<40}{len(paths) / median:6.0f} images/s {medians[0] / median:5.2f} times")
+
+
+def reduced_on_large_images(samples: Sequence[Sample], scratch: Path) -> None:
+    large = []
+    for row, sample in enumerate(samples[:32]):
+        with Image.open(sample.source) as image:
+            image.resize((4 * image.width, 4 * image.height)).save(scratch / f"{row}.jpg")
+        large.append(Sample(str(row), scratch / f"{row}.jpg"))
+    exact, reduced = (
+        statistics.median(seconds(partial(ours, large, recipe, scratch)) for _ in range(ROUNDS))
+        for recipe in (IMAGENET, REDUCED)
+    )
+    print(f"on images enlarged 4 times, reduced_jpeg is {exact / reduced:.1f} times as fast")
+
+
+def reduced_accuracy(samples: Sequence[Sample], model: Path, scratch: Path) -> None:
+    from narrowgauge.backends.session import Session
+    from narrowgauge.evaluation.metrics import classification_metrics
+    from narrowgauge.evaluation.predictions import predict
+    from narrowgauge.graphs import load_graph
+
+    session, names = Session(load_graph(model)), [sample.name for sample in samples]
+    exact, reduced = (
+        predict(session.run, (x for x, _ in BatchStream(ours(samples, recipe, scratch), 1)), names)
+        for recipe in (IMAGENET, REDUCED)
+    )
+    labels = np.array([sample.label for sample in samples])
+    print("reduced_jpeg against exact decoding:", classification_metrics(exact, reduced, labels))
 
 
 def grow(samples: Sequence[Sample], count: int) -> None:
@@ -107,7 +135,9 @@ def grow(samples: Sequence[Sample], count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Benchmark decoding.")
     parser.add_argument("images", type=Path, help="an image list")
-    samples = read_image_list(parser.parse_args().images)
+    parser.add_argument("model", type=Path, help="a classifier that takes the imagenet recipe")
+    arguments = parser.parse_args()
+    samples = read_image_list(arguments.images)
     # First, since a child inherits its parent's peak memory.
     for count in (1_000, 10_000):
         process = multiprocessing.get_context("spawn").Process(target=grow, args=(samples, count))
@@ -115,6 +145,8 @@ def main() -> None:
         process.join()
     with tempfile.TemporaryDirectory() as scratch:
         compare(samples, Path(scratch))
+        reduced_on_large_images(samples, Path(scratch))
+        reduced_accuracy(samples, arguments.model, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ def read(folder, content, classes=()):
         f"Path,Label\n{A}, 3\n{B} ,0\n",
         f'sep=;\n"file_name";"class_id"\n"{A}";"3"\n"";""\n"{B}";"0"\n',
         f"# made by hand\nimage label\n{A},3.0\n{B},00\n",
+        f',label,path,note\n0,3,{A},x\n1,0,"{B}",\n',
+        f"class_id;file name\n3;{A}\n0;{B}\n",
         f"{A},Dog\n{B},ant\n",
         f"{A},3\n{B},0\n".replace("/", "\\"),
     ],

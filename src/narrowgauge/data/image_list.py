@@ -1,8 +1,9 @@
 """Lists of images, one `path,label` or `path` a line, as editors and spreadsheets save them."""
 
+import csv
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from narrowgauge.data.batch_file import MAX_LABEL
@@ -22,9 +23,10 @@ _QUOTED = re.compile(f'"(?P<path>(?:[^"]|"")*)"(?:{_SEPARATOR}(?P<label>.*))?')
 _AFTER_SUFFIX = re.compile(f"(?P<path>.*(?:{_SUFFIX})){_SEPARATOR}(?P<label>.*)", re.IGNORECASE)
 _BEFORE_NUMBER = re.compile(f'(?P<path>.*[^{_SEPARATORS}]){_SEPARATOR}(?P<label>"?[-+]?[0-9.]+"?)')
 _WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,9})(?:\.0*)?")
-_HEADER_WORD = re.compile(
-    r"(?<![a-z])(file(name|path)?|path|image|img|name|label|class)s?(?![a-z])", re.IGNORECASE
-)
+# Column names, the likeliest first.
+_PATH_WORDS = ("path", "file", "image", "img", "name")
+_LABEL_WORDS = ("label", "class", "target", "category")
+_Splitter = Callable[[str], tuple[str, str | None]]
 
 
 def _split(line: str) -> tuple[str, str | None]:
@@ -49,10 +51,31 @@ def _locate(folder: Path, name: str) -> Path:
     return next((path for path in candidates if path.is_file()), fallback)
 
 
-def _is_header(name: str, label: str | None, image: Path) -> bool:
+def _is_header(line: str, name: str, label: str | None, image: Path) -> bool:
     has_number = label is not None and _WHOLE_NUMBER.fullmatch(label)
     looks_like_a_sample = has_number or re.search(r"[0-9/\\.]", name) or image.is_file()
-    return not looks_like_a_sample and _HEADER_WORD.search(name) is not None
+    return not looks_like_a_sample and any(word in line.lower() for word in _PATH_WORDS)
+
+
+def _splitter_for(header: str) -> _Splitter:
+    """Under a header of more than `path,label`, as pandas writes, columns are taken by name."""
+    delimiter = max(",;\t", key=header.count)
+    names = next(csv.reader([header.lower()], delimiter=delimiter))
+
+    def column(words: Sequence[str], taken: int | None = None) -> int | None:
+        found = (i for word in words for i, name in enumerate(names) if word in name and i != taken)
+        return next(found, None)
+
+    path_column = column(_PATH_WORDS) or 0
+    label_column = column(_LABEL_WORDS, taken=path_column)
+    if label_column is None or (path_column, len(names)) == (0, 2):
+        return _split
+
+    def split(line: str) -> tuple[str, str | None]:
+        cells = next(csv.reader([line], delimiter=delimiter)) + [""] * len(names)
+        return cells[path_column].strip(), cells[label_column]
+
+    return split
 
 
 def _label(text: str, by_name: dict[str, int], place: str) -> int:
@@ -79,22 +102,24 @@ def read_image_list(path: Path, classes: Sequence[str] = ()) -> list[Sample]:
     """Paths are relative to the list. Either every line has a label, or none has."""
     by_name = label_lookup(classes)
     samples: list[Sample] = []
+    split: _Splitter = _split
     for number, raw in enumerate(read_text(path).split("\n"), 1):
         line, place = raw.strip(_SEPARATORS), f"{path}, line {number}"
-        if len(line) > MAX_LINE or "\0" in line:
+        if len(raw) > MAX_LINE or "\0" in line:
             raise NarrowgaugeError(
                 f"{place} holds binary data or over {MAX_LINE:,} characters. A list is UTF-8 text "
                 "with one image a line."
             )
         if not line.strip(f'"{_SEPARATORS}') or line.startswith(("# ", "sep=")):
             continue
-        name, text = _split(line)
+        name, text = _split(line) if split is _split else split(raw)
         text = (text or "").strip('"').strip() or None
         try:
             image = _locate(path.parent, name)
         except OSError as error:
             raise NarrowgaugeError(f"{place}: {error.strerror}. Correct the path.") from error
-        if not samples and _is_header(name, text, image):
+        if not samples and _is_header(line, name, text, image):
+            split = _splitter_for(raw)
             continue
         label = None if text is None else _label(text, by_name, place)
         if samples and (label is None) != (samples[0].label is None):
