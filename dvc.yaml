@@ -30,7 +30,7 @@ stages:
       - artifacts/model
     outs:
       - artifacts/onnx/fp32.onnx
-      - artifacts/input.json
+      - artifacts/imported
 
   decode:
     foreach: [calibration, evaluation]
@@ -39,7 +39,7 @@ stages:
       deps:
         - artifacts/config/decode_${item}.json
         - artifacts/dataset/${item}
-        - artifacts/input.json
+        - artifacts/imported/input.json
       outs:
         - artifacts/batches/${item}
 
@@ -57,9 +57,23 @@ stages:
     deps:
       - artifacts/config/quantize.json
       - artifacts/onnx/fp32.onnx
+      - artifacts/imported
       - artifacts/statistics.npz
+      - artifacts/batches/calibration
     outs:
       - artifacts/onnx/int8.onnx
+      - artifacts/scheme.npz
+
+  rank_layers:
+    cmd: python stages/rank_layers.py
+    deps:
+      - artifacts/config/rank_layers.json
+      - artifacts/onnx/fp32.onnx
+      - artifacts/scheme.npz
+      - artifacts/batches/calibration
+    outs:
+      - metrics/layers.csv:
+          cache: false
 
   convert:
     cmd: python stages/convert.py
@@ -97,6 +111,7 @@ stages:
       - artifacts/config/report.json
       - artifacts/batches/calibration/manifest.json
       - artifacts/batches/evaluation/manifest.json
+      - artifacts/scheme.npz
       - artifacts/onnx
       - artifacts/engines
       - artifacts/predictions

@@ -9,6 +9,7 @@ images and writing the .batch files; the others keep their tensors in memory and
 import argparse
 import multiprocessing
 import resource
+import shutil
 import statistics
 import tempfile
 import time
@@ -73,10 +74,13 @@ def ours(samples: Sequence[Sample], recipe: Recipe, scratch: Path) -> Path:
     return folder
 
 
-def seconds(work: Callable[[], object]) -> float:
+def seconds(work: Callable[[], Path | None]) -> float:
     start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+    written = work()
+    elapsed = time.perf_counter() - start
+    if written:  # or the kernel would flush it during the next contender's turn
+        shutil.rmtree(written)
+    return elapsed
 
 
 def compare(samples: Sequence[Sample], scratch: Path) -> None:

@@ -120,6 +120,90 @@ def residual_weights(seed=0):
     }
 
 
+def _conv(outputs, inputs, size=1):
+    return (outputs, inputs, size, size)
+
+
+# Each kind of block that placement must handle: its graph, and the shapes of its weights.
+GRAPHS = {
+    "residual": (
+        """g (float[N,16,8,8] x) => (float[N,32,4,4] y) {
+        a = Conv<pads=[1,1,1,1]>(x, w0, b0)  r = Relu(a)
+        c = Conv<pads=[1,1,1,1]>(r, w1)  d = Add(c, r)  e = Relu(d)
+        f = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(e, w2)
+        g = Conv<strides=[2,2]>(e, w3)  y = Add(f, g) }""",
+        {
+            "w0": _conv(32, 16, 3),
+            "b0": (32,),
+            "w1": _conv(32, 32, 3),
+            "w2": _conv(32, 32, 3),
+            "w3": _conv(32, 32),
+        },
+    ),
+    "grouped": (
+        """g (float[N,16,8,8] x) => (float[N,16,8,8] y) {
+        a = Conv<group=2>(x, w0)  r = Relu(a)
+        c = Conv<group=32, pads=[1,1,1,1]>(r, w1)  d = HardSwish(c)
+        e = Conv(d, w2)  y = Add(e, x) }""",
+        {"w0": _conv(32, 8), "w1": _conv(32, 1, 3), "w2": _conv(16, 32)},
+    ),
+    "transposed": (
+        """g (float[N,16,8,8] x) => (float[N,16,16,16] y) {
+        [up] a = ConvTranspose<strides=[2,2]>(x, w0, b0)  r = Relu(a)  y = Conv(r, w1) }""",
+        {"w0": _conv(16, 32, 2), "b0": (32,), "w1": _conv(16, 32)},
+    ),
+    "concatenation and pooling": (
+        """g (float[N,16,8,8] x) => (float[N,16,2,2] y) {
+        a = Conv(x, w0)  r = Relu(a)  c = Concat<axis=1>(r, x)
+        p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(c)  d = Conv(p, w1)  e = Relu(d)
+        q = AveragePool<kernel_shape=[2,2], strides=[2,2]>(e)  y = Conv(q, w2) }""",
+        {"w0": _conv(16, 16), "w1": _conv(32, 32), "w2": _conv(16, 32)},
+    ),
+    "squeeze-excite": (
+        """g (float[N,16,8,8] x) => (float[N,16] y) {
+        a = Conv(x, w0)  s = Sigmoid(a)  r = Mul(a, s)  p = GlobalAveragePool(r)
+        c = Conv(p, w1, b1)  d = Relu(c)  e = Conv(d, w2)  gate = Sigmoid(e)  m = Mul(r, gate)
+        f = Conv(m, w3)  g = GlobalAveragePool(f)  h = Flatten(g)  y = Gemm(h, w4) }""",
+        {
+            "w0": _conv(32, 16),
+            "w1": _conv(16, 32),
+            "b1": (16,),
+            "w2": _conv(32, 16),
+            "w3": _conv(32, 32),
+            "w4": (32, 16),
+        },
+    ),
+    "transformer": (
+        """g (float[N,16,8,8] x) => (float[N,16,32] y) {
+        p = Conv<strides=[2,2]>(x, w0)  shape = Constant<value_ints=[0,32,16]>()
+        f = Reshape(p, shape)  t = Transpose<perm=[0,2,1]>(f)  n = LayerNormalization(t, g0, b0)
+        q = MatMul(n, w1)  k = MatMul(n, w2)  v = MatMul(n, w3)  kt = Transpose<perm=[0,2,1]>(k)
+        s = MatMul(q, kt)  a = Softmax(s)  [attend] o = MatMul(a, v)  r = Add(t, o)
+        u = MatMul(r, w4)  h = Add(u, b4)  e = Softplus(h)  [down] y = MatMul(e, w5) }""",
+        {
+            "w0": _conv(32, 16, 2),
+            "g0": (32,),
+            "b0": (32,),
+            "w1": (32, 32),
+            "w2": (32, 32),
+            "w3": (32, 32),
+            "w4": (32, 64),
+            "b4": (64,),
+            "w5": (64, 32),
+        },
+    ),
+}
+
+
+def sample_graph(name, count=32):
+    text, shapes = GRAPHS[name]
+    weights = {
+        key: noise(*shape, seed=seed) / np.float32(np.prod(shape[1:]) ** 0.5)
+        for seed, (key, shape) in enumerate(shapes.items())
+    }
+    return imported(text, **weights), noise(count, 16, 8, 8, seed=99) + 1
+
+
 def layer_input_types(log):
     """From TensorRT's build log, the input type of each convolution and matrix product."""
     return re.findall(

@@ -1,6 +1,6 @@
 """Reading, writing and editing ONNX graphs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,13 +63,17 @@ def dimensions(value: ir.Value) -> list[int | None]:
     return [size if isinstance(size, int) and size > 0 else None for size in value.shape or ()]
 
 
+def reads(node: ir.Node) -> Iterator[ir.Value]:
+    """The node's inputs, and those of the nodes in its branches and loops."""
+    for each in ir.traversal.RecursiveGraphIterator([node]):  # type: ignore[arg-type]
+        yield from (value for value in each.inputs if value is not None)
+
+
 def activations(graph: ir.Graph) -> list[ir.Value]:
     """The tensors that depend on the input's values, and not only on its shape, in order."""
     found = dict.fromkeys(graph.inputs)
     for node in graph:
-        inner = ir.traversal.RecursiveGraphIterator([node])  # type: ignore[arg-type]
-        reads_data = any(value in found for each in inner for value in each.inputs)
-        if reads_data and node.op_type not in ("Shape", "Size"):
+        if any(value in found for value in reads(node)) and node.op_type not in ("Shape", "Size"):
             found.update(dict.fromkeys(value for value in node.outputs if value.name))
     return list(found)
 
@@ -115,6 +119,20 @@ class Editor:
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         name = f"{value.name}_{dtype.name.lower()}"
         return self.node("Cast", name, [value], dtype, {"to": int(dtype)})
+
+    def set_constant(self, node: ir.Node, index: int, name: str, array: np.ndarray) -> None:
+        """Give a node a float constant of its own, since others may share the one that it has."""
+        node.resize_inputs(max(len(node.inputs), index + 1))
+        node.replace_input_with(index, self.constant(name, np.asarray(array, np.float32)))
+
+    def redirect(
+        self, old: ir.Value, new: ir.Value, readers: Iterable[tuple[ir.Node, int]]
+    ) -> None:
+        """Make `readers`, and the graph's outputs, take `new` in place of `old`."""
+        for node, index in readers:
+            node.replace_input_with(index, new)
+        if old.is_graph_output():
+            self.replace_output(old, new)
 
     def replace_output(self, old: ir.Value, new: ir.Value) -> None:
         """Make `new` the graph's output in place of `old`, under the same name."""

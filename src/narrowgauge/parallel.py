@@ -18,7 +18,10 @@ def usable_cores() -> int:
 
 
 def ordered_map(
-    work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int | None = None,
+    queued_per_worker: int = QUEUED_PER_WORKER,
 ) -> Iterator[Result]:
     """Like `map`, on threads, and only a few items ahead of the consumer."""
     workers = workers or usable_cores()
@@ -27,7 +30,7 @@ def ordered_map(
     try:
         for item in items:
             queue.append(pool.submit(work, item))
-            if len(queue) >= QUEUED_PER_WORKER * workers:
+            if len(queue) >= queued_per_worker * workers:
                 yield queue.popleft().result()
         while queue:
             yield queue.popleft().result()

@@ -25,7 +25,7 @@ _MODULES = {
     "Percentile": "quantize.ranges",
     "Mse": "quantize.ranges",
     "Entropy": "quantize.ranges",
-    "Auto": "quantize.auto",
+    "Auto": "quantize.auto.method",
     "Backend": "backends.backend",
     "AutoBackend": "backends.auto",
     "OnnxRuntime": "backends.backend",

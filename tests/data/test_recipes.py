@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 from helpers import pixels, refused
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -104,6 +104,7 @@ def pillow_bicubic(x, height, width):
         ("stb", stb, 1),
     ],
 )
+@example(sizes=(12, 14, 5, 6), margin=2)
 @given(sizes=st.tuples(*[st.integers(1, 14)] * 4), margin=st.integers(0, 3))
 def test_interpolation(method, reference, levels, sizes, margin):
     x, (height, width) = pixels(*sizes[:2], 3), sizes[2:]

@@ -22,7 +22,7 @@ PRECISIONS = ("fp32", "fp16", "int8")
 BUILD = {f"build@{precision}" for precision in PRECISIONS}
 EVALUATE = {f"evaluate@{precision}" for precision in PRECISIONS}
 DECODE = {"decode@calibration", "decode@evaluation"}
-AFTER_INT8 = {"build@int8", "evaluate@int8", "report"}
+AFTER_INT8 = {"rank_layers", "build@int8", "evaluate@int8", "report"}
 SETTINGS = [
     "model=onnx",
     "model.path=model.onnx",
@@ -58,7 +58,7 @@ def new_project(folder):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     project = new_project(tmp_path_factory.mktemp("finished"))
-    assert len(repro(project)) == 15
+    assert len(repro(project)) == 16
     run("git", "add", "--all", cwd=project)
     run("git", "commit", "--message", "Run", cwd=project)
     return project
@@ -120,7 +120,7 @@ def test_new_weights_in_external_data_decode_nothing(project):
     save_model(project.parent, seed=1)
     assert (project.parent / "model.onnx").read_bytes() == graph
     front = {"fetch_model", "import_model", "calibrate", "quantize", "convert"}
-    assert repro(project) == front | BUILD | EVALUATE | {"report"}
+    assert repro(project) == front | BUILD | EVALUATE | AFTER_INT8
 
 
 def test_one_evaluation_image(project):
@@ -150,7 +150,7 @@ def test_another_method_decodes_and_observes_nothing(project):
 def test_our_own_code(project, tmp_path, monkeypatch):
     package = shutil.copytree(Path(narrowgauge.__file__).parent, tmp_path / "site/narrowgauge")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    for module, stages in (("quantize/fp16.py", {"convert"}), ("data/resize.py", DECODE)):
+    for module, stages in (("quantize/auto/bias.py", {"quantize"}), ("data/resize.py", DECODE)):
         (package / module).write_text((package / module).read_text() + "EDITED = True\n")
         assert repro(project) == stages
 
@@ -159,7 +159,10 @@ def test_the_runtimes_version(project, tmp_path, monkeypatch):
     (tmp_path / "site/onnxruntime-99.dist-info").mkdir(parents=True)
     (tmp_path / "site/onnxruntime-99.dist-info/METADATA").write_text("Version: 99\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    assert repro(project) == {"import_model", "calibrate"} | EVALUATE
+    assert (
+        repro(project)
+        == {"import_model", "calibrate", "quantize", "rank_layers", "report"} | EVALUATE
+    )
 
 
 def test_a_users_own_class_plugs_in_and_is_watched(project):

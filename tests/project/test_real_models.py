@@ -5,6 +5,7 @@ import shutil
 from importlib.util import find_spec
 
 import onnx
+import pandas as pd
 import pytest
 from helpers import layer_input_types, run
 
@@ -38,13 +39,16 @@ MODELS = {
 }
 
 
-def reproduce(project, settings, samples, largest_drop):
+def reproduce(project, settings, samples, largest_drop, largest_kl):
     run("narrowgauge", "init", project, *settings)
     assert "warning" not in run("dvc", "repro", cwd=project)
     summary = json.loads((project / "metrics/summary.json").read_text())
     assert [each["samples"] for each in summary.values()] == [samples] * 3
     assert summary["int8"]["drop"] <= largest_drop
-    assert 0 < summary["fp16"]["kl"] < summary["int8"]["kl"]
+    assert 0 < summary["fp16"]["kl"] < summary["int8"]["kl"] <= largest_kl
+    ranked = pd.read_csv(project / "metrics/layers.csv")
+    assert ranked["error"].is_monotonic_decreasing
+    assert (ranked["precision"] == "int8").all()
     if find_spec("tensorrt_rtx"):
         assert len(list(project.glob("artifacts/engines/*/*.engine"))) == 3
         nodes = onnx.load(project / "artifacts/onnx/fp32.onnx").graph.node

@@ -7,7 +7,7 @@ from helpers import RESIDUAL, imported, noise, observed, refused, residual_weigh
 from narrowgauge.backends.session import Session
 from narrowgauge.graphs import constant, graph_bytes
 from narrowgauge.quantize.fp16 import to_fp16
-from narrowgauge.quantize.qdq import to_int8
+from narrowgauge.quantize.int8 import quantise
 from narrowgauge.quantize.ranges import Max
 
 LINEAR = "g (float[N,1,1,{0}] x) => (float[N,{1}] y) {{ f = Flatten(x)  y = MatMul(f, w) }}"
@@ -15,7 +15,7 @@ CONV = "g (float[N,1,2,2] x) => (float[N,2,2,2] y) { y = Conv(x, w, b) }"
 
 
 def int8(model, samples):
-    quantised = to_int8(model, observed(model, samples), Max())
+    quantised = quantise(model, observed(model, samples), samples, Max()).model
     onnx.checker.check_model(graph_bytes(quantised), full_check=True)
     return quantised
 

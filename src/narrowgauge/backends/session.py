@@ -1,6 +1,7 @@
 """Running a graph on the CPU with the arithmetic that its types describe."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -8,10 +9,19 @@ import onnxruntime
 
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.graphs import Editor, dimensions, graph_bytes, name_of
-from narrowgauge.parallel import usable_cores
+from narrowgauge.parallel import ordered_map, usable_cores
 
 RUNTIME = f"onnxruntime {onnxruntime.__version__} (CPU)"
+# A core for each sample is faster than all cores for one, but each pass needs its own memory.
+PASSES_AT_ONCE = min(usable_cores(), 4)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Map work that runs a session. Sessions leave cores free for this."""
+    return ordered_map(work, items, PASSES_AT_ONCE, queued_per_worker=2)
 
 
 def _spell_out_rounding(model: ir.Model) -> None:
@@ -30,12 +40,28 @@ def _spell_out_rounding(model: ir.Model) -> None:
         for output in (value for value in node.outputs if value.dtype == HALF):
             readers = list(output.uses())
             output.type = ir.TensorType(SINGLE)
-            rounded = editor.cast(output, HALF)
-            for reader, index in readers:
-                reader.replace_input_with(index, rounded)
-            if output.is_graph_output():
-                editor.replace_output(output, rounded)
+            editor.redirect(output, editor.cast(output, HALF), readers)
     editor.finish()
+
+
+def open_runtime(model: ir.Model, *, reuse_memory: bool = True) -> onnxruntime.InferenceSession:
+    """Outputs that are kept for long must not `reuse_memory`, or they pin the whole arena."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # The pool is shared by the passes, and each caller's own thread works too.
+    options.intra_op_num_threads = usable_cores() - PASSES_AT_ONCE + 1
+    # The fused integer kernels saturate on processors without VNNI; plain Q/DQ does not.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.enable_cpu_mem_arena = reuse_memory
+    # Idle threads would otherwise spin against the NumPy work between two runs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        return onnxruntime.InferenceSession(graph_bytes(model), options, ["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+        raise NarrowgaugeError(
+            f"ONNX Runtime cannot load the model: {error}\nCheck the export, or upgrade "
+            "onnxruntime."
+        ) from error
 
 
 class Session:
@@ -55,20 +81,7 @@ class Session:
         self._outputs = [name_of(output) for output in model.graph.outputs]
         self.fixed_batch = dimensions(value)[0]
 
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = usable_cores()
-        # The fused integer kernels saturate on processors without VNNI; plain Q/DQ does not.
-        options.add_session_config_entry("session.disable_quant_qdq", "1")
-        try:
-            self._session = onnxruntime.InferenceSession(
-                graph_bytes(model), options, ["CPUExecutionProvider"]
-            )
-        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-            raise NarrowgaugeError(
-                f"ONNX Runtime cannot load the model: {error}\nCheck the export, or upgrade "
-                "onnxruntime."
-            ) from error
+        self._session = open_runtime(model)
 
     def run_once(self, batch: np.ndarray) -> dict[str, np.ndarray]:
         """One pass. A batch smaller than the model's fixed one is repeated to fill it."""

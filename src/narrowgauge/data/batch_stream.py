@@ -132,3 +132,17 @@ class BatchStream:
             tensors[0] if len(tensors) == 1 else np.concatenate(tensors),
             np.concatenate(labels) if len(labels) == len(tensors) else None,
         )
+
+
+class StoredSamples:
+    """Random access to the tensors in a folder of `.batch` files."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._stream = BatchStream(folder, batch_size=1)
+
+    def __len__(self) -> int:
+        return self._stream.samples
+
+    def __getitem__(self, row: int, /) -> np.ndarray:
+        self._stream.reset(row)
+        return np.array(next(iter(self._stream)).tensors[0])

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 Size = tuple[int, int]
+Box = tuple[int, int, int, int]
 Interpolation = Literal[
     "pillow_bicubic",
     "pillow_bilinear",
@@ -107,6 +108,16 @@ def _stb(pixels: np.ndarray, size: Size) -> np.ndarray:
     return np.asarray(np.clip(pixels, 0, 255) + 0.5, np.uint8)
 
 
+def _pillow(image: Image.Image, size: Size, method: Image.Resampling, crop: Box) -> np.ndarray:
+    left, top, right, bottom = crop
+    # Unless the height shrinks by more than the width, Pillow resizes across and then down.
+    # Cropping in between gives the same bytes sooner.
+    if right - left < size[0] and 0 < image.height - size[1] <= image.width - size[0]:
+        image = image.resize((size[0], image.height), method).crop((left, 0, right, image.height))
+        size, left, right = (right - left, size[1]), 0, right - left
+    return np.asarray(image.resize(size, method))[top:bottom, left:right]
+
+
 _ARRAY_METHODS: dict[str, Callable[[np.ndarray, Size], np.ndarray]] = {
     "opencv_linear": _opencv_linear,
     "tensorflow1_bilinear": _tensorflow1_bilinear,
@@ -116,13 +127,11 @@ _ARRAY_METHODS: dict[str, Callable[[np.ndarray, Size], np.ndarray]] = {
 }
 
 
-def resize(
-    image: Image.Image, size: Size, method: Interpolation, crop: tuple[int, int, int, int]
-) -> np.ndarray:
+def resize(image: Image.Image, size: Size, method: Interpolation, crop: Box) -> np.ndarray:
     """Resize to `size`, and return the (left, top, right, bottom) part of the result."""
     left, top, right, bottom = crop
     if method in PILLOW_FILTERS:
-        return np.asarray(image.resize(size, PILLOW_FILTERS[method]).crop(crop))
+        return _pillow(image, size, PILLOW_FILTERS[method], crop)
     pixels = np.asarray(image)
     # TCBNN's sampling moves pixels even when the size stays.
     if image.size != size or method == "tcbnn_bilinear":

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from narrowgauge.array_files import load_arrays, save_arrays
+from narrowgauge.backends.session import in_parallel
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.progress import progress
 
@@ -27,7 +28,7 @@ class Predictions:
         return cls(header["runtime"], arrays["scores"])
 
 
-def _class_scores(outputs: Mapping[str, np.ndarray], name: str | None, count: int) -> np.ndarray:
+def class_scores(outputs: Mapping[str, np.ndarray], name: str | None, count: int) -> np.ndarray:
     if name is None and len(outputs) == 1:
         (name,) = outputs
     if name is None or name not in outputs:
@@ -56,9 +57,9 @@ def predict(
     """The scores of the samples in `batches`, which `names` lists."""
     rows = []
     with progress(task, len(names)) as advance:
-        for batch in batches:
-            rows.append(_class_scores(run(batch), output, len(batch)))
-            advance(len(batch))
+        for part in in_parallel(lambda x: class_scores(run(x), output, len(x)), batches):
+            rows.append(part)
+            advance(len(part))
     scores = np.concatenate(rows)
     if len(scores) != len(names):
         raise NarrowgaugeError(

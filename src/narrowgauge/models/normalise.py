@@ -29,10 +29,6 @@ def _refuse_unsupported_operators(model: ir.Model) -> None:
                 "cannot be run for calibration. Export the model with standard ONNX operators "
                 "only (for a detector, without its NMS plugin)."
             )
-        if node.op_type in ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"):
-            raise NarrowgaugeError(
-                f"The model is quantised already (node {node.name!r}). Give the float model."
-            )
 
 
 def _upgraded(model: ir.Model) -> ir.Model:

@@ -31,12 +31,21 @@ def _stage_files(configuration: Configuration, memo: Memo) -> dict[str, Settings
     weights = files_fingerprint(model.target.local_files(), memo)
     builder = backend.target.describe()
     log.info("recipe: %s; builder: %s", configuration.choices["preprocess"], builder)
+    options = asdict(method.shared)
+    draw = {key: options.pop(key) for key in ("samples", "seed")}
+    scores = {"output": model.shared.output, "label_offset": model.shared.label_offset}
     files = {
         "fetch_dataset": stage("fetch_dataset", "dataset", data=data),
         "fetch_model": stage("fetch_model", "model", data=weights),
         "import_model": stage("import_model", "model", request=asdict(recipe.target.request())),
         "calibrate": stage("calibrate"),
-        "quantize": stage("quantize", "calibration"),
+        "quantize": stage(
+            "quantize",
+            "calibration",
+            options=options,
+            scores=scores if method.shared.has_budget else None,
+        ),
+        "rank_layers": stage("rank_layers"),
         "convert": stage("convert"),
         "build": stage("build", "backend", builder=builder),
         "evaluate": stage("evaluate", output=model.shared.output),
@@ -50,7 +59,7 @@ def _stage_files(configuration: Configuration, memo: Memo) -> dict[str, Settings
             "dataset",
             "preprocess",
             dataset={k: v for k, v in dataset.settings.items() if not k.startswith(other)},
-            draw=asdict(method.shared) if split == "calibration" else None,
+            draw=draw if split == "calibration" else None,
             skip_unreadable=dataset.shared.skip_unreadable,
             **asdict(decode.shared),
         )

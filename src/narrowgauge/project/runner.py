@@ -19,6 +19,7 @@ STAGES: dict[str, tuple[str, ...]] = {
     "decode": SPLITS,
     "calibrate": (),
     "quantize": (),
+    "rank_layers": (),
     "convert": (),
     "build": PRECISIONS,
     "evaluate": PRECISIONS,

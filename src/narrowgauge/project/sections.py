@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from narrowgauge.quantize.options import Int8Options
 from narrowgauge.settings import Count, Index
 
 
@@ -19,7 +20,7 @@ class ModelKeys:
 
 
 @dataclass(frozen=True)
-class CalibrationKeys:
+class CalibrationKeys(Int8Options):
     samples: Count = 512
     seed: Index = 0
 

@@ -1,6 +1,7 @@
 """The FP16 graph, with FP32 inputs and outputs."""
 
 import logging
+from collections.abc import Collection
 
 import numpy as np
 import onnx
@@ -44,11 +45,13 @@ def _overflows(value: ir.Value, statistics: Statistics) -> bool:
     return observed is not None and observed.peak * HEADROOM > LARGEST_HALF
 
 
-def _half_nodes(graph: ir.Graph, statistics: Statistics) -> set[ir.Node]:
+def _half_nodes(
+    graph: ir.Graph, statistics: Statistics, only: Collection[str] | None
+) -> set[ir.Node]:
     """Shape arithmetic, control flow and whatever would overflow stay in FP32."""
     data = set(activations(graph))
     chosen = set()
-    for node in graph:
+    for node in (node for node in graph if only is None or node.name in only):
         has_subgraph = any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
         if has_subgraph or data.isdisjoint(node.inputs):
             continue
@@ -60,10 +63,13 @@ def _half_nodes(graph: ir.Graph, statistics: Statistics) -> set[ir.Node]:
     return chosen
 
 
-def to_fp16(model: ir.Model, statistics: Statistics) -> ir.Model:
+def to_fp16(
+    model: ir.Model, statistics: Statistics, only: Collection[str] | None = None
+) -> ir.Model:
+    """Convert all nodes, or `only` those of these names."""
     model = model.clone()
     graph, editor = model.graph, Editor(model)
-    half_nodes = _half_nodes(graph, statistics)
+    half_nodes = _half_nodes(graph, statistics, only)
     narrowed: set[ir.Value] = set()
     copies: dict[ir.Value, ir.Value] = {}
 

@@ -1,5 +1,7 @@
+from narrowgauge.files import replacing_folder
 from narrowgauge.graphs import save_graph
 from narrowgauge.model_input import InputRequest
+from narrowgauge.models.dequantise import dequantise, is_quantised
 from narrowgauge.models.normalise import normalise
 from narrowgauge.project import paths
 from narrowgauge.project.schema import Settings, instantiate
@@ -7,6 +9,10 @@ from narrowgauge.project.schema import Settings, instantiate
 
 def run(resolved: Settings) -> None:
     original = instantiate("model", resolved["model"]).load(paths.MODEL)
+    came_quantised = is_quantised(original)
     model, model_input = normalise(original, InputRequest(**resolved["request"]))
-    save_graph(model, paths.graph("fp32"))
-    model_input.save(paths.MODEL_INPUT)
+    with replacing_folder(paths.IMPORTED) as folder:
+        model_input.save(folder / paths.MODEL_INPUT.name)
+        if came_quantised:
+            save_graph(model, folder / paths.GIVEN_INT8.name)
+        save_graph(dequantise(model) if came_quantised else model, paths.graph("fp32"))

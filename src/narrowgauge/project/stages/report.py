@@ -9,6 +9,7 @@ from narrowgauge.files import replacing_folder, write_json, write_text
 from narrowgauge.project import paths
 from narrowgauge.project.receipts import read_receipt
 from narrowgauge.project.schema import Settings
+from narrowgauge.quantize.scheme import Scheme
 
 
 def run(resolved: Settings) -> None:
@@ -20,6 +21,7 @@ def run(resolved: Settings) -> None:
 
     shared = checks.shared_samples(calibration, evaluation)
     warnings = checks.overlap_warnings(shared) + checks.skip_warnings(calibration, evaluation)
+    warnings += Scheme.load(paths.SCHEME).warnings
     if labels is not None:
         checks.require_settled_labels(evaluation, reference.shape[1], offset)
         warnings += checks.label_warnings(reference, labels, offset)

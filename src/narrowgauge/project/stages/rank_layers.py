@@ -1,0 +1,37 @@
+from dataclasses import asdict
+
+from narrowgauge.backends.session import RUNTIME
+from narrowgauge.data.batch_stream import StoredSamples
+from narrowgauge.evaluation.layer_table import layers_csv
+from narrowgauge.files import write_text
+from narrowgauge.graphs import load_graph
+from narrowgauge.project import paths
+from narrowgauge.project.schema import Settings
+from narrowgauge.quantize.placement import weighted_layers
+from narrowgauge.quantize.scheme import Scheme
+from narrowgauge.quantize.sensitivity import RANKING_SAMPLES, multiply_accumulates, sensitivities
+
+
+def run(resolved: Settings) -> None:
+    model, scheme = load_graph(paths.graph("fp32")), Scheme.load(paths.SCHEME)
+    samples = StoredSamples(paths.BATCHES / "calibration")
+    rows = range(len(samples))[-RANKING_SAMPLES:]
+    measured = sensitivities(model, scheme, samples, rows)
+    costs = multiply_accumulates(model, samples[0])
+    table = []
+    # A model that came quantised has no scheme of ours, and so no rows.
+    for layer in weighted_layers(model.graph) if scheme.layers else ():
+        row: dict[str, object] = {
+            "layer": layer.name,
+            "type": layer.node.op_type,
+            "precision": "fp16" if layer.name in scheme.kept_in_fp16 else "excluded",
+            "multiply_accumulates": costs[layer.name],
+            "samples": len(rows),
+            "runtime": RUNTIME,
+        }
+        if weights := scheme.layers.get(layer.name):
+            low, high = scheme.grids[weights.tensor].extent()
+            row.update(asdict(measured[layer.name]), precision="int8")
+            row.update(range_low=low, range_high=high, techniques=" ".join(weights.techniques))
+        table.append(row)
+    write_text(paths.METRICS / "layers.csv", layers_csv(table))

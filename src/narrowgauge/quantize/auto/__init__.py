@@ -1,0 +1,1 @@
+"""`calibration=auto`: ranges, rescaling, shifting, rounding and bias correction together."""

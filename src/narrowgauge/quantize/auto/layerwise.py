@@ -1,0 +1,67 @@
+"""Running a graph a stretch at a time, so that each layer is fitted on its real inputs."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+from narrowgauge.backends.session import in_parallel, open_runtime
+from narrowgauge.graphs import name_of, reads
+from narrowgauge.quantize.qdq import insert_qdq
+from narrowgauge.quantize.scheme import Scheme
+
+
+class Layerwise:
+    """Holds, for each batch, the tensors that the rest of the graph still needs."""
+
+    def __init__(self, model: ir.Model, batches: Iterable[np.ndarray]) -> None:
+        self._model = model
+        self._nodes = list(model.graph)
+        self._last_read = _last_reads(self._nodes)
+        self._done = 0
+        (image,) = model.graph.inputs
+        assert image.dtype is not None
+        self._live = [image]
+        self._batches = [{name_of(image): each.astype(image.dtype.numpy())} for each in batches]
+
+    def tensor(self, name: str) -> list[np.ndarray]:
+        return [tensors[name] for tensors in self._batches]
+
+    def run_up_to(self, node: ir.Node, scheme: Scheme) -> None:
+        stop = self._nodes.index(node)
+        nodes, self._done = self._nodes[self._done : stop], stop
+        made = [v for each in nodes for v in each.outputs if self._last_read.get(v, -1) >= stop]
+        kept = [value for value in self._live if self._last_read[value] >= stop]
+        if made:
+            graph = ir.convenience.extract(self._model.graph, self._live, made)
+            part = insert_qdq(ir.Model(graph, ir_version=self._model.ir_version), scheme)
+            session, names = open_runtime(part, reuse_memory=False), list(map(name_of, made))
+
+            def advanced(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+                results = dict(zip(names, session.run(names, tensors), strict=True))
+                return {name_of(value): tensors[name_of(value)] for value in kept} | results
+
+            # In place, so that the old tensors and the new are never all held together.
+            for index, tensors in enumerate(in_parallel(advanced, self._batches)):
+                self._batches[index] = tensors
+        self._live = kept + made
+
+
+def _last_reads(nodes: list[ir.Node]) -> dict[ir.Value, int]:
+    return {value: index for index, node in enumerate(nodes) for value in reads(node)}
+
+
+def values_held(graph: ir.Graph, stops: Iterable[ir.Node], sizes: dict[str, float]) -> float:
+    """The most values that `Layerwise` holds for one sample, given each tensor's size."""
+    nodes = list(graph)
+    last_read = _last_reads(nodes)
+    made_at = dict.fromkeys(graph.inputs, -1)
+    made_at.update({value: index for index, node in enumerate(nodes) for value in node.outputs})
+    spans = [
+        (made, last_read.get(v, -1), sizes.get(v.name or "", 0)) for v, made in made_at.items()
+    ]
+    return max(
+        math.fsum(size for made, read, size in spans if made < stop <= read)
+        for stop in (0, *map(nodes.index, stops))
+    )

@@ -1,0 +1,17 @@
+"""The settings of `calibration=auto`: a switch for each technique."""
+
+from dataclasses import dataclass
+
+from narrowgauge.quantize.ranges import Mse
+
+
+@dataclass(frozen=True)
+class Auto(Mse):
+    """Where the techniques do not apply or do not help, it is `mse`."""
+
+    range_selection: bool = True
+    rescaling: bool = True
+    shifting: bool = True
+    shifting_padded: bool = True
+    rounding: bool = True
+    bias_correction: bool = True

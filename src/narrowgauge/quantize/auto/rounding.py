@@ -1,0 +1,96 @@
+"""Error-compensated rounding: each weight's error is passed on to those not yet rounded.
+
+With H = L Lᵀ the covariance of a layer's inputs, weight errors E cost |E L|² at its output. Column
+j of E L involves only the errors from j on, so rounding from the last column to the first lets
+each cancel what it can of those before it. This is the greedy step of GPTQ, without an inverse.
+"""
+
+import numba
+import numpy as np
+
+from narrowgauge.quantize.scheme import HIGHEST, LEAST_SCALE
+
+DAMPING = 0.01
+# Wider layers are rounded in parts, which bounds time and memory, and needs fewer patches.
+MOST_COLUMNS = 1152
+_BLOCK = 64
+# With this few weights to an output, some scales fit them much better than others.
+_FEW_COLUMNS = 32
+_SCALE_TRIALS = np.linspace(1, 1.1, 16, dtype=np.float32)
+
+
+def _row_scales(matrix: np.ndarray) -> np.ndarray:
+    peaks = np.abs(matrix).max(axis=2, keepdims=True)
+    return np.asarray(np.maximum(peaks / HIGHEST, LEAST_SCALE), np.float32)
+
+
+def nearest(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scales = _row_scales(matrix)
+    return np.rint(matrix / scales).astype(np.int8), scales
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _round_block(exact: np.ndarray, wanted: np.ndarray, feedback: np.ndarray) -> None:
+    """Turn `wanted` into integers, in place."""
+    for group in range(exact.shape[0]):
+        for row in range(exact.shape[1]):
+            values = wanted[group, row]
+            for column in range(exact.shape[2] - 1, -1, -1):
+                values[column] = min(max(np.rint(values[column]), -HIGHEST), HIGHEST)
+                error = exact[group, row, column] - values[column]
+                for earlier in range(column):
+                    values[earlier] += error * feedback[group, column, earlier]
+
+
+def _rounded(levels: np.ndarray, feedback: np.ndarray) -> np.ndarray:
+    errors = np.zeros_like(levels)
+    for stop in range(levels.shape[2], 0, -_BLOCK):
+        block = slice(max(stop - _BLOCK, 0), stop)
+        exact = np.ascontiguousarray(levels[:, :, block])
+        wanted = exact + errors[:, :, stop:] @ feedback[:, stop:, block]
+        _round_block(exact, wanted, np.ascontiguousarray(feedback[:, block, block]))
+        errors[:, :, block] = exact - wanted
+    return np.asarray(np.rint(levels - errors))
+
+
+def _factor(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An order of the columns, the strongest last, and L in that order."""
+    covariance = patches.transpose(0, 2, 1) @ patches
+    power = np.einsum("gii->gi", covariance)
+    order = np.argsort(power, axis=1, kind="stable")
+    mean_power = power.mean(axis=1, keepdims=True)
+    power += np.where(mean_power > 0, DAMPING * mean_power, 1)
+    covariance = np.take_along_axis(covariance, order[:, :, None], axis=1)
+    return order[:, None], np.linalg.cholesky(
+        np.take_along_axis(covariance, order[:, None], axis=2)
+    )
+
+
+def compensated(
+    matrix: np.ndarray, patches: np.ndarray, taps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Integers and row scales, from a (group, output, column) matrix and its inputs.
+
+    `patches` are (group, patch, column), in steps of their grid.
+    """
+    scales, integers, columns = (
+        _row_scales(matrix),
+        np.empty(matrix.shape, np.int8),
+        matrix.shape[2],
+    )
+    parts = -(-columns // MOST_COLUMNS)
+    width = -(-columns // taps // parts) * taps
+    for part in (slice(start, start + width) for start in range(0, columns, width)):
+        order, lower = _factor(patches[:, :, part])
+        feedback = lower / np.einsum("gii->gi", lower)[:, None]
+        weights = np.take_along_axis(matrix[:, :, part], order, axis=2)
+        best = _rounded(weights / scales, feedback)
+        if columns <= _FEW_COLUMNS:
+            least = np.square((weights - best * scales) @ lower).sum(axis=2, keepdims=True)
+            for trial in scales[None] * _SCALE_TRIALS[1:, None, None, None]:
+                rounded = _rounded(weights / trial, feedback)
+                loss = np.square((weights - rounded * trial) @ lower).sum(axis=2, keepdims=True)
+                better, least = loss < least, np.minimum(loss, least)
+                best, scales = np.where(better, rounded, best), np.where(better, trial, scales)
+        np.put_along_axis(integers[:, :, part], order, best.astype(np.int8), axis=2)
+    return integers, scales

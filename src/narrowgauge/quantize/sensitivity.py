@@ -1,0 +1,98 @@
+"""The error that each layer causes, measured by quantising it alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from narrowgauge.backends.session import Session, in_parallel
+from narrowgauge.graphs import Editor, name_of
+from narrowgauge.progress import progress
+from narrowgauge.quantize.fidelity import Outputs, Samples, in_batches, output_error
+from narrowgauge.quantize.placement import Layer, weighted_layers
+from narrowgauge.quantize.qdq import insert_qdq
+from narrowgauge.quantize.scheme import HIGHEST, LOWEST, Scheme
+
+RANKING_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    error: float  # at the model's outputs
+    snr_db: float  # at the layer's own output
+    clipped_percent: float  # of its input
+
+
+def multiply_accumulates(model: ir.Model, sample: np.ndarray) -> dict[str, int]:
+    """Of each weighted layer, for one sample."""
+    layers = weighted_layers(model.graph)
+    # Each value of this tensor meets the weights of one index along `axis`.
+    counted = {
+        layer: (name_of(layer.activation), 0)
+        if layer.node.op_type == "ConvTranspose"
+        else (name_of(layer.node.outputs[0]), layer.channel_axis)
+        for layer in layers
+    }
+    session = Session(model, outputs=list(dict.fromkeys(name for name, _ in counted.values())))
+    tensors, batch = session.run_once(sample[None]), session.fixed_batch or 1
+    return {
+        layer.name: tensors[name].size * (layer.weights.size // layer.weights.shape[axis]) // batch
+        for layer, (name, axis) in counted.items()
+    }
+
+
+def _with_float_twin(model: ir.Model, name: str) -> tuple[ir.Model, list[str]]:
+    """A graph that also gives a layer's input, its output, and that of a copy of it."""
+    model = model.clone()
+    node = model.graph.node(name)
+    inputs = [value for value in node.inputs if value is not None]
+    twin = Editor(model).node(
+        node.op_type, f"{name}_float", inputs, inputs[0].dtype, node.attributes
+    )
+    twin.shape = None
+    watched = [inputs[0], node.outputs[0], twin]
+    model.graph.outputs.extend([value for value in watched if not value.is_graph_output()])
+    return model, list(map(name_of, watched))
+
+
+def _sensitivity(
+    model: ir.Model,
+    layer: Layer,
+    scheme: Scheme,
+    batches: list[np.ndarray],
+    expected: list[Outputs],
+) -> Sensitivity:
+    watching, names = _with_float_twin(model, layer.name)
+    session = Session(insert_qdq(watching, scheme.only([layer.name])))
+    grid = scheme.grids[name_of(layer.activation)]
+
+    def measure(index: int) -> list[float]:
+        outputs = session.run_once(batches[index])
+        values, noisy, exact = (outputs[name] for name in names)
+        levels = grid.levels(values)
+        return [
+            output_error(expected[index], outputs),
+            float(np.square(exact).sum(dtype=float)),
+            float(np.square(noisy - exact).sum(dtype=float)),
+            float(np.mean((levels < LOWEST) | (levels > HIGHEST))),
+        ]
+
+    error, signal, noise, clipped = np.mean(list(in_parallel(measure, range(len(batches)))), axis=0)
+    snr_db = 10 * math.log10(signal / noise) if signal and noise else math.nan
+    return Sensitivity(float(error), snr_db, 100 * float(clipped))
+
+
+def sensitivities(
+    model: ir.Model, scheme: Scheme, samples: Samples, rows: Sequence[int]
+) -> dict[str, Sensitivity]:
+    session = Session(model)
+    batches = list(in_batches(samples, rows, session.fixed_batch or 1))
+    expected = list(in_parallel(session.run_once, batches))
+    found = {}
+    with progress("ranking layers", len(scheme.layers)) as advance:
+        for layer in (each for each in weighted_layers(model.graph) if each.name in scheme.layers):
+            found[layer.name] = _sensitivity(model, layer, scheme, batches, expected)
+            advance(1)
+    return found

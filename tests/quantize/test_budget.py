@@ -1,0 +1,149 @@
+import io
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pandas as pd
+import pytest
+from helpers import RESIDUAL, imported, noise, observed, refused, residual_weights, sample_graph
+
+from narrowgauge.backends.session import Session
+from narrowgauge.evaluation.layer_table import layers_csv
+from narrowgauge.graphs import graph_bytes
+from narrowgauge.quantize import fidelity
+from narrowgauge.quantize.auto.method import Auto
+from narrowgauge.quantize.budget import Truth, cheapest_set
+from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.options import Int8Options
+from narrowgauge.quantize.ranges import Entropy, Max
+from narrowgauge.quantize.sensitivity import multiply_accumulates, sensitivities
+
+
+def with_one_fragile_layer():
+    """`fragile` reads a huge feature that it ignores, beside the small ones that matter."""
+    text = """g (float[N,1,1,8] x) => (float[N,6] y) {
+        f = Flatten(x)  [first] a = MatMul(f, u)  [fragile] b = MatMul(a, v)
+        [last] y = MatMul(b, w) }"""
+    u, v = noise(8, 8), noise(8, 40, seed=1)
+    u[:, 0], v[0] = u[:, 0] * 300, 0
+    model = imported(text, u=u, v=v / 4, w=noise(40, 6, seed=2) / 6)
+    return model, noise(200, 1, 1, 8, seed=3)
+
+
+def quantised(model, samples, method=None, truth=None, **options):
+    statistics, truth = observed(model, samples), truth or Truth()
+    made = quantise(model, statistics, samples, method or Max(), Int8Options(**options), truth)
+    onnx.checker.check_model(graph_bytes(made.model), full_check=True)
+    return made
+
+
+def classes(model, samples):
+    return Session(model).run(samples)["y"].argmax(axis=1)
+
+
+def test_the_ranking_finds_the_layer_that_causes_the_error():
+    model, samples = with_one_fragile_layer()
+    found = sensitivities(model, quantised(model, samples).scheme, samples, range(32))
+    assert found["fragile"].error > 100 * max(found["first"].error, found["last"].error)
+    assert found["fragile"].snr_db < 10 < 30 < found["last"].snr_db
+    assert found["last"].clipped_percent == 0
+
+
+def test_clipping_and_snr_worked_out_by_hand():
+    text = "g (float[N,1,1,4] x) => (float[N,4] y) { f = Flatten(x)  [only] y = MatMul(f, w) }"
+    model = imported(text, w=np.eye(4, dtype=np.float32))
+    scheme = quantised(model, np.float32([[[[127, 0, 0, 0]]]])).scheme
+    (found,) = sensitivities(model, scheme, np.float32([[[[137, 0, 0, 0]]]]), [0]).values()
+    assert found.clipped_percent == 25
+    assert found.snr_db == pytest.approx(20 * np.log10(137 / 10), abs=1e-3)
+
+
+def test_multiply_accumulates_worked_out_by_hand():
+    model = imported(RESIDUAL, **residual_weights())
+    expected = {"stem": 64 * 8 * 27, "body": 64 * 8 * 72, "head": 48}
+    assert multiply_accumulates(model, noise(3, 8, 8)) == expected
+    model, samples = sample_graph("transposed")
+    assert multiply_accumulates(model, samples[0])["up"] == 16 * 8 * 8 * 32 * 4
+
+
+@pytest.mark.parametrize("budget", [{"least_agreement": 95}, {"largest_drop": 5}])
+def test_a_budget_keeps_the_one_layer_that_it_must_in_fp16(budget):
+    model, samples = with_one_fragile_layer()
+    labels = classes(model, samples)
+    assert np.mean(classes(quantised(model, samples).model, samples) == labels) < 0.8
+    made = quantised(model, samples, truth=Truth(None, labels), **budget)
+    assert made.scheme.kept_in_fp16 == ("fragile",)
+    assert made.model.graph.node("fragile").inputs[1].dtype == ir.DataType.FLOAT16
+    assert np.mean(classes(made.model, samples) == labels) >= 0.95
+
+
+def test_a_budget_with_auto():
+    model, samples = with_one_fragile_layer()
+    made = quantised(model, samples, Auto(rescaling=False), least_agreement=95)
+    assert made.scheme.kept_in_fp16 == ("fragile",)
+    assert list(made.scheme.layers) == ["first", "last"]
+
+
+def test_a_budget_that_is_met_already_costs_nothing():
+    assert not quantised(*with_one_fragile_layer(), least_agreement=1).scheme.kept_in_fp16
+
+
+def test_a_budget_that_cannot_be_met_or_measured_says_so():
+    text = "g (float[N,1,1,2] x) => (float[N,2] y) { f = Flatten(x)  y = MatMul(f, w) }"
+    model, samples = imported(text, w=np.eye(2, dtype="f4")), np.float32([[[[1, 1.002]]]])
+    with refused("cannot be met", "INT8, agreement is 0.00%", "FP16, agreement is 100.00%"):
+        quantised(model, samples, least_agreement=50)
+    with refused("needs labelled calibration samples"):
+        quantised(model, samples, largest_drop=1)
+
+
+@pytest.mark.parametrize(
+    ("errors", "costs", "allowed", "expected"),
+    [
+        ([9, 5, 5, 1], [100, 10, 10, 1], 10, "bc"),
+        ([9, 2, 1, 1], [10, 1, 1, 1], 4, "a"),
+        ([5, 4, 3, 1], [1, 1, 1, 1], 0.5, None),
+    ],
+)
+def test_the_cheapest_set_worked_out_by_hand(errors, costs, allowed, expected):
+    errors, costs = (dict(zip("abcd", each, strict=True)) for each in (errors, costs))
+
+    def meets(kept):
+        return sum(error for name, error in errors.items() if name not in kept) <= allowed
+
+    assert cheapest_set(errors, costs, meets) == (expected and set(expected))
+
+
+@pytest.mark.parametrize("method", [Max(), Auto()])
+def test_layers_are_excluded_by_pattern_or_type(method):
+    model, samples = imported(RESIDUAL, **residual_weights()), noise(16, 3, 8, 8)
+    made = quantised(model, samples, method, exclude=("st*",), exclude_types=("Gemm",))
+    assert list(made.scheme.layers) == ["body"]
+    assert made.model.graph.node("stem").inputs[0].name == "x"
+    with refused("'stme' matches no layer", "stem, body, head"):
+        quantised(model, samples, method, exclude=("stme",))
+    with refused("no layer to quantise"):
+        quantised(model, samples, method, exclude=("*",))
+
+
+def test_the_remaining_layers_can_be_fp16():
+    model, samples = sample_graph("transformer")
+    made = quantised(model, samples, Auto(), float_type="fp16", exclude=("down",))
+    types = {node.name: node.outputs[0].dtype for node in made.model.graph}
+    assert types["attend"] == types["down"] == ir.DataType.FLOAT16
+    expected, found = (Session(each).run(samples)["y"] for each in (model, made.model))
+    assert found.dtype == np.float32
+    assert np.abs(found - expected).max() < 0.05 * np.abs(expected).max()
+
+
+def test_a_plain_method_runs_no_forward_pass(monkeypatch):
+    model, samples = imported(RESIDUAL, **residual_weights()), noise(16, 3, 8, 8)
+    statistics = observed(model, samples)
+    monkeypatch.delattr(fidelity.Session, "__init__")
+    scheme = quantise(model, statistics, samples, Entropy()).scheme
+    assert {layer.techniques for layer in scheme.layers.values()} == {("entropy",)}
+
+
+def test_the_table_is_ranked_and_names_stay_text():
+    rows = [{"layer": "kept"}, {"layer": "=1+1", "error": 1.0}, {"layer": "a,b", "error": 2.0}]
+    assert pd.read_csv(io.StringIO(layers_csv(rows)))["layer"].tolist() == ["a,b", "'=1+1", "kept"]
