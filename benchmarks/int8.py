@@ -4,7 +4,7 @@
 
 DATA is the folder that the tests take in NARROWGAUGE_TEST_DATA. WORK gets the peers' environment,
 the tensors and the graphs. Each quantiser runs alone in a process of its own, on the same imported
-graph and tensors, and one scorer scores them all. With --models, the other models' rows stay.
+graph and tensors, and one scorer scores them all. With --models, the others come from WORK.
 """
 
 import argparse
@@ -34,7 +34,6 @@ from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.placement import weighted_layers
 
 HERE = Path(__file__).parent
-RESULTS = HERE / "int8_results.json"
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGENET = Recipe("centre_crop", 224, "pillow_bicubic", 0.875, mean=MEAN, std=STD)
 INCEPTION = Recipe("stretch", scale=127.5, mean=1)
@@ -142,7 +141,8 @@ def main() -> None:
     parser.add_argument("--models", nargs="*", choices=list(MODELS), default=list(MODELS))
     arguments = parser.parse_args()
     peers = peers_python(arguments.work)
-    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    stored = arguments.work / "results.json"
+    results = json.loads(stored.read_text()) if stored.exists() else {}
     for name in arguments.models:
         model, folder = MODELS[name], arguments.work / name.replace("/", "")
         folder.mkdir(exist_ok=True)
@@ -155,7 +155,7 @@ def main() -> None:
                 continue
         results[name] = measure(model, original, arguments.data / "imagenet", folder, peers)
         results = {name: results[name] for name in MODELS if name in results}
-        RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+        stored.write_text(json.dumps(results, indent=1) + "\n")
     write_tables(results, HERE.parent / "docs/measurements.md")
 
 

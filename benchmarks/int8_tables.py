@@ -36,12 +36,16 @@ def kl_ratio(rows: Mapping) -> float:
     return rows["ours:auto"]["kl"] / min(rows[name]["kl"] for name in PEERS if "kl" in rows[name])
 
 
+def development_models(results: Mapping) -> dict:
+    return {name: result for name, result in results.items() if not result["held_out"]}
+
+
 def accuracy(results: Mapping) -> list[str]:
     def cell(row: dict) -> str:
         return f"{row['top1']:.1f}, {row['agreement']:.1f}, {row['kl']:.3g}"
 
     each = results.values()
-    developed = [kl_ratio(result["rows"]) for result in each if not result["held_out"]]
+    developed = [kl_ratio(result["rows"]) for result in development_models(results).values()]
     runtimes = ", ".join(sorted({result["runtime"] for result in each}))
     return [
         *table(results, {"fp32": "FP32", **PEERS, **OURS}, cell),
@@ -52,13 +56,13 @@ def accuracy(results: Mapping) -> list[str]:
             [f"{r['calibration']}, {r['evaluation']}" for r in each],
         ),
         "",
-        f"Scored by {runtimes}. Over the {len(developed)} development models, the geometric mean of "
-        f"the KL ratio is {statistics.geometric_mean(developed):.2f}.",
+        f"Scored by {runtimes}. Over the {len(developed)} development models, the geometric mean "
+        f"of the KL ratio is {statistics.geometric_mean(developed):.2f}.",
     ]
 
 
 def ablation(results: Mapping) -> list[str]:
-    developed = {name: result for name, result in results.items() if not result["held_out"]}
+    developed = development_models(results)
     names = [name for result in developed.values() for name in result["rows"] if ",-" in name]
     labels = {name: f"without `{name.rpartition('-')[2]}`" for name in names}
     labels = {"ours:auto": "`auto`", **labels, "ours:mse": "`mse`"}
@@ -67,7 +71,11 @@ def ablation(results: Mapping) -> list[str]:
 
 def cost(results: Mapping) -> list[str]:
     labels = {**PEERS, **OURS, **TIMED}
-    return table(results, labels, lambda row: f"{row['seconds']:.1f}, {row['peak_gib']:.2f}")
+    return table(
+        development_models(results),
+        labels,
+        lambda row: f"{row['seconds']:.1f}, {row['peak_gib']:.2f}",
+    )
 
 
 def write_tables(results: Mapping, page: Path) -> None:

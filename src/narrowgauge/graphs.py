@@ -31,7 +31,7 @@ def load_graph(path: Path) -> ir.Model:
 
 
 def graph_bytes(model: ir.Model) -> bytes:
-    return bytes(ir.to_proto(model).SerializeToString(deterministic=True))
+    return ir.to_proto(model).SerializeToString(deterministic=True)
 
 
 def save_graph(model: ir.Model, path: Path) -> None:

@@ -1,6 +1,8 @@
 """Running a graph on the CPU with the arithmetic that its types describe."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -55,13 +57,17 @@ def open_runtime(model: ir.Model, *, reuse_memory: bool = True) -> onnxruntime.I
     options.enable_cpu_mem_arena = reuse_memory
     # Idle threads would otherwise spin against the NumPy work between two runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    try:
-        return onnxruntime.InferenceSession(graph_bytes(model), options, ["CPUExecutionProvider"])
-    except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-        raise NarrowgaugeError(
-            f"ONNX Runtime cannot load the model: {error}\nCheck the export, or upgrade "
-            "onnxruntime."
-        ) from error
+    # From a file, since a session holds on to bytes that it is given.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.onnx"
+        path.write_bytes(graph_bytes(model))
+        try:
+            return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+            raise NarrowgaugeError(
+                f"ONNX Runtime cannot load the model: {error}\nCheck the export, or upgrade "
+                "onnxruntime."
+            ) from error
 
 
 class Session:

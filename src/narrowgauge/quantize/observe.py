@@ -1,4 +1,4 @@
-"""One streaming pass of the float model that gathers statistics of every activation."""
+"""One streaming pass of the float model that gathers statistics of the activations."""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -66,13 +66,20 @@ class Observer:
         return TensorStatistics(low, high, bins, counts[bins])
 
 
+def _is_clamped_at_once(value: ir.Value) -> bool:
+    """Whether all that matters of a tensor shows after the ReLU or Clip that reads it."""
+    readers = {node.op_type for node in value.consumers()}
+    is_an_end = value.is_graph_input() or value.is_graph_output()
+    return readers <= {"Relu", "Clip"} and not is_an_end
+
+
 def observe(model: ir.Model, samples: Iterable[np.ndarray], names: Sequence[str]) -> Statistics:
     """`samples` yields one tensor for each of `names`, without a batch dimension.
 
     Samples run singly, so neither memory nor any result depends on a batch size.
     """
     floats = [value for value in activations(model.graph) if value.dtype == ir.DataType.FLOAT]
-    observers = {name_of(value): Observer() for value in floats}
+    observers = {name_of(value): Observer() for value in floats if not _is_clamped_at_once(value)}
     session = Session(model, outputs=list(observers))
 
     def run(named_sample: tuple[str, np.ndarray]) -> None:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated
 
 import numpy as np
@@ -91,6 +92,17 @@ class Entropy(RangeMethod):
         return tensor.peak * least_divergent_length(np.diff(below), LEVELS + 1) / bins
 
 
+@cache
+def _levels_of_each_length(bins: int, levels: int) -> tuple[np.ndarray, ...]:
+    """The lengths to try; a (width, start) table of where spans of bins end; for each length, the
+    places in that table of all its levels but the last; and where its last level starts."""
+    lengths = np.arange(levels, bins + 1)
+    starts = -(-lengths[:, None] * np.arange(levels) // levels)
+    widths = np.diff(starts)
+    ends = np.minimum(np.arange(bins + 1) + np.arange(widths.max() + 1)[:, None], bins)
+    return lengths, ends, widths * (bins + 1) + starts[:, :-1], starts[:, -1]
+
+
 def least_divergent_length(histogram: np.ndarray, levels: int) -> int:
     """How many leading bins to keep, so that `levels` levels lose the least information.
 
@@ -105,18 +117,18 @@ def least_divergent_length(histogram: np.ndarray, levels: int) -> int:
         return np.asarray(x * np.log(np.where(x > 0, y, 1)))
 
     mass, occupied = running(histogram), running(histogram > 0)
-    lengths = np.arange(levels, len(histogram) + 1)
-    cuts = -(-lengths[:, None] * np.arange(levels + 1) // levels)
+    lengths, ends, spans, last_start = _levels_of_each_length(len(histogram), levels)
     kept, last = mass[lengths], histogram[lengths - 1]
     clipped = mass[-1] - kept
-    q_mass, spread = np.diff(mass[cuts]), np.diff(occupied[cuts])
-    p_mass = q_mass.copy()
-    p_mass[:, -1] += clipped
-    spread[:, -1] += (last == 0) & (clipped > 0)
     with np.errstate(divide="ignore", invalid="ignore"):
+        # A level's term depends only on its start and width, so it is worked out once.
+        span_mass, span_spread = mass[ends] - mass, occupied[ends] - occupied
+        p_log_q = x_log_y(span_mass, span_mass / span_spread).take(spans).sum(axis=1)
+        last_mass = kept - mass[last_start]
+        spread = occupied[lengths] - occupied[last_start] + ((last == 0) & (clipped > 0))
+        p_log_q += x_log_y(last_mass + clipped, last_mass / spread)
         p_log_p = running(x_log_y(histogram, histogram))[lengths - 1]
         p_log_p += x_log_y(last + clipped, last + clipped)
-        p_log_q = x_log_y(p_mass, q_mass / spread).sum(axis=1)
         divergence = (p_log_p - p_log_q) / mass[-1] + np.log(kept / mass[-1])
     divergence[np.isnan(divergence) | (clipped > MOST_CLIPPED * mass[-1])] = np.inf
     return int(lengths[::-1][np.round(divergence, 12)[::-1].argmin()])
