@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 from helpers import RESIDUAL, onnx_proto, pixels, residual_weights, run, save_image, stages_run
 from omegaconf import OmegaConf
@@ -275,3 +276,22 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(project, monkeypatch
     os.close(theirs)
     assert "\x1b[" in shown
     assert "decoding evaluation" in shown
+
+
+def test_a_budget_and_the_layer_table(project):
+    change(project, calibration={"least_agreement": 50, "exclude": ["stem"]})
+    output = run("dvc", "repro", cwd=project)
+    assert stages_run(output) == {"quantize"} | AFTER_INT8
+    assert "on 10 calibration samples" in output
+    table = pd.read_csv(project / "metrics/layers.csv", index_col="layer")
+    assert table["precision"].to_dict() == {"body": "int8", "head": "int8", "stem": "excluded"}
+
+
+def test_a_model_that_is_quantised_already_is_evaluated_as_it_is(project):
+    before = summary(project)["int8"]
+    scores = np.load(project / "artifacts/predictions/int8.npz")["scores"]
+    shutil.copyfile(project / "artifacts/onnx/int8.onnx", project.parent / "model.onnx")
+    repro(project)
+    assert np.array_equal(np.load(project / "artifacts/predictions/int8.npz")["scores"], scores)
+    assert summary(project)["int8"]["top1"] == before["top1"]
+    assert "quantised already" in (project / "report/summary.txt").read_text()

@@ -17,25 +17,28 @@ IMAGENET = (
     "dataset=images dataset.calibration={}/imagenet/calibration.txt "
     "dataset.evaluation={}/imagenet/val.txt"
 )
-# Model: settings, the FP32 top-1 that its source gives, samples, and the most that INT8 may drop.
+# Model: settings, the FP32 top-1 that its source gives, samples, and the most that INT8 may
+# drop and diverge. Plain `mse` has over 1.5 times that KL on each.
 MODELS = {
-    "mnist-8": (MNIST, 98.9, 10_000, 0.2),
+    "mnist-8": (MNIST, 98.9, 10_000, 0.2, 2.5e-5),
     "resnet20_cifar10": (
         f"{CIFAR} preprocess=plain preprocess.mean=[0.485,0.456,0.406] "
         "preprocess.std=[0.229,0.224,0.225]",
         90.9,
         1000,
         1,
+        0.0015,
     ),
-    "resnet8_cifar10": (f"{CIFAR} preprocess=raw", 88.1, 1000, 1),
+    "resnet8_cifar10": (f"{CIFAR} preprocess=raw", 88.1, 1000, 1, 0.002),
     "mobilenet_v1_0.25_128": (
         f"{IMAGENET} preprocess=inception model.label_offset=1",
         50.4,
         1000,
-        6,
+        1.5,
+        0.035,
     ),
-    "resnet18": (f"{IMAGENET} preprocess=imagenet", 79.6, 1000, 1),
-    "efficientnet_lite0": (f"{IMAGENET} preprocess=imagenet", 82.9, 1000, 1),
+    "resnet18": (f"{IMAGENET} preprocess=imagenet", 79.6, 1000, 1, 0.005),
+    "efficientnet_lite0": (f"{IMAGENET} preprocess=imagenet", 82.9, 1000, 1, 0.003),
 }
 
 
@@ -59,14 +62,14 @@ def reproduce(project, settings, samples, largest_drop, largest_kl):
 
 
 def test_the_example(tmp_path):
-    assert reproduce(tmp_path / "project", [], 10_000, largest_drop=0.3) >= 91
+    assert reproduce(tmp_path / "project", [], 10_000, largest_drop=0.3, largest_kl=0.0004) >= 91
     assert (EXAMPLE_FOLDER / "fashion_cnn.onnx").stat().st_size < 10**6
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_published_model(tmp_path, real_data, name):
-    text, top1, samples, largest_drop = MODELS[name]
+    text, top1, samples, *limits = MODELS[name]
     words = f"model=onnx model.path={{}}/onnx/{name}.onnx {text}".split()
     settings = [word.format(real_data) for word in words]
-    found = reproduce(tmp_path / "project", settings, samples, largest_drop)
+    found = reproduce(tmp_path / "project", settings, samples, *limits)
     assert found == pytest.approx(top1, abs=0.1)
