@@ -63,6 +63,7 @@ stages:
     outs:
       - artifacts/onnx/int8.onnx
       - artifacts/scheme.npz
+      - artifacts/calibration.cache
 
   rank_layers:
     cmd: python stages/rank_layers.py
@@ -101,6 +102,7 @@ stages:
       deps:
         - artifacts/config/evaluate.json
         - artifacts/onnx/${item}.onnx
+        - artifacts/engines/${item}/to_run/receipt.json
         - artifacts/batches/evaluation
       outs:
         - artifacts/predictions/${item}.npz
@@ -121,7 +123,11 @@ stages:
           cache: false
       - metrics/classes.csv:
           cache: false
+      - metrics/precisions.csv:
+          cache: false
     metrics:
+      - metrics/engines.json:
+          cache: false
       - metrics/summary.json:
           cache: false
 

@@ -121,7 +121,9 @@ def reduced_accuracy(samples: Sequence[Sample], model: Path, scratch: Path) -> N
 
     session, names = Session(load_graph(model)), [sample.name for sample in samples]
     exact, reduced = (
-        predict(session.run, (x for x, _ in BatchStream(ours(samples, recipe, scratch), 1)), names)
+        predict(
+            session.run_all, (x for x, _ in BatchStream(ours(samples, recipe, scratch), 1)), names
+        )
         for recipe in (IMAGENET, REDUCED)
     )
     labels = np.array([sample.label for sample in samples])

@@ -9,7 +9,6 @@ graph and tensors, and one scorer scores them all. With --models, the others com
 
 import argparse
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -92,11 +91,8 @@ def int8_layers(graph: Path, float_graph: Path) -> str:
     """How many of the weighted layers TensorRT's build log shows with an Int8 input."""
     names = [layer.name for layer in weighted_layers(load_graph(float_graph).graph)]
     with tempfile.TemporaryDirectory() as folder:
-        TensorRT().build(graph, Path(folder))
-        log = (Path(folder) / "build.log").read_text()
-    pattern = r"^Name: .*?LayerType: (?:correlation|gemm), Inputs: [^}]*Datatype: Int8.*"
-    lines = "".join(re.findall(pattern, log, re.MULTILINE))
-    return f"{sum(f'[ONNX Layer: {name}]' in lines for name in names)} of {len(names)}"
+        precisions = TensorRT().build(graph, Path(folder), Path(folder)).precisions
+    return f"{sum(precisions.get(name) == 'int8' for name in names)} of {len(names)}"
 
 
 def measure(model: Model, original: Path, images: Path, folder: Path, peers: Path) -> dict:
@@ -112,7 +108,7 @@ def measure(model: Model, original: Path, images: Path, folder: Path, peers: Pat
 
     def scores(path: Path) -> np.ndarray:
         batches = (batch.tensors for batch in BatchStream(folder / "evaluation", 1))
-        return predict(Session(load_graph(path)).run, batches, manifest.names)
+        return predict(Session(load_graph(path)).run_all, batches, manifest.names)
 
     reference = scores(float_graph)
     rows = {"fp32": classification_metrics(reference, reference, targets)}

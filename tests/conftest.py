@@ -1,9 +1,11 @@
+import gc
 import http.server
 import os
 import sys
 import threading
 from pathlib import Path
 
+import doubles
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -67,3 +69,19 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd
         httpd.shutdown()
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Swap TensorRT and CUDA for their doubles. The test fails if it leaves anything allocated."""
+    gpus = []
+
+    def install(version="11.4.0", package="cuda-bindings", **properties):
+        gpus.append(doubles.Gpu(**properties))
+        for name, module in doubles.modules(gpus[-1], version, package).items():
+            monkeypatch.setitem(sys.modules, name, module)
+        return gpus[-1]
+
+    yield install
+    gc.collect()
+    assert [leak for gpu in gpus for leak in gpu.leaks()] == []

@@ -1,5 +1,6 @@
 """The `narrowgauge` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import json
 import shlex
 from enum import Enum
 from pathlib import Path
@@ -58,3 +59,37 @@ def inspect(
 
     with reporting():
         print(inspect_file(file, save, count, kind.value))
+
+
+@app.command()
+def export(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Write the graphs, cache, labels, recipe and build commands that a target needs."""
+    from narrowgauge.project.export import export as export_to
+
+    with reporting():
+        export_to(folder)
+    print(f"Wrote {folder}. Its README.md says how to build on the target.")
+
+
+@app.command()
+def score(
+    engine: Annotated[Path, typer.Argument(metavar="ENGINE")],
+    output: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The engine's output with the scores.")
+    ] = None,
+) -> None:
+    """Score an engine of your own on this project's evaluation set, and print JSON."""
+    from narrowgauge.project.score import score_engine
+
+    with reporting():
+        print(json.dumps(score_engine(engine, output), indent=2))
+
+
+@app.command()
+def doctor() -> None:
+    """Show what is installed and what backend=auto would choose, and try an engine on a GPU."""
+    from narrowgauge.project.doctor import findings
+
+    with reporting():
+        for name, finding in findings():
+            print(f"{name:<14}{finding}")

@@ -1,6 +1,5 @@
 """Checksummed downloads, kept in the user's cache so that projects and experiments share them."""
 
-import hashlib
 import logging
 import os
 import re
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.files import digest
 from narrowgauge.settings import is_url
 
 log = logging.getLogger(__name__)
@@ -25,8 +25,7 @@ def _normal_form(checksum: str | None, key: str) -> str:
 
 def verify(path: Path, checksum: str, key: str) -> None:
     algorithm, expected = _normal_form(checksum, key).split(":")
-    with path.open("rb") as file:
-        found = hashlib.file_digest(file, algorithm).hexdigest()
+    found = digest(path, algorithm)
     if found != expected:
         raise NarrowgaugeError(
             f"{path} has the checksum {algorithm}:{found}, and {key} is {checksum}. Use the right "

@@ -1,5 +1,6 @@
 """Writing files so that a killed process leaves no half-written one, and versioned JSON."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Iterator, Mapping
@@ -54,6 +55,14 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def digest(path: Path, algorithm: str = "sha256") -> str:
+    hashed = hashlib.new(algorithm)
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            hashed.update(chunk)
+    return hashed.hexdigest()
 
 
 def existing(location: str | Path | None, key: str) -> Path:

@@ -14,6 +14,7 @@ from narrowgauge.files import write_bytes
 
 # Protobuf's limit on one message.
 MAX_BYTES = 2**31 - 1
+MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def load_graph(path: Path) -> ir.Model:
@@ -61,6 +62,20 @@ def constant(value: ir.Value | None) -> np.ndarray | None:
 def dimensions(value: ir.Value) -> list[int | None]:
     """The shape, with `None` for what is dynamic."""
     return [size if isinstance(size, int) and size > 0 else None for size in value.shape or ()]
+
+
+def channel_axis(node: ir.Node, rank: int) -> int | None:
+    """The axis of a node's weights, of this rank, that runs over its output channels."""
+    match node.op_type:
+        case "Conv":
+            return 0
+        case "ConvTranspose":
+            return 1
+        case "Gemm":
+            return 0 if node.attributes.get_int("transB", 0) else 1
+        case "MatMul" if rank >= 2:
+            return rank - 1
+    return None
 
 
 def reads(node: ir.Node) -> Iterator[ir.Value]:

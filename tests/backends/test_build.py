@@ -1,46 +1,56 @@
-import re
-import sys
+"""Real builds by TensorRT-RTX, which needs no GPU."""
 
+import json
+
+import numpy as np
+import onnx_ir as ir
 import pytest
 from helpers import (
     GRAPHS,
-    RESIDUAL,
     imported,
     layer_input_types,
     needs_rtx,
     noise,
     observed,
+    onnx_proto,
     refused,
-    residual_weights,
     sample_graph,
 )
 
-from narrowgauge.backends.auto import AutoBackend
+from narrowgauge.backends.engine_layers import precisions_from_inspector
+from narrowgauge.backends.graph_rules import quantised_layers, rule_faults
 from narrowgauge.backends.tensorrt import TensorRT
+from narrowgauge.evaluation.engines import fallback_warnings, int8_share
 from narrowgauge.graphs import save_graph
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.fp16 import to_fp16
 from narrowgauge.quantize.int8 import quantise
 from narrowgauge.quantize.options import Int8Options
+from narrowgauge.quantize.placement import weighted_layers
 from narrowgauge.quantize.ranges import Max
 
 
+def build(model, folder, **settings):
+    save_graph(model, folder / "m.onnx")
+    return TensorRT(**settings).build(folder / "m.onnx", folder, folder)
+
+
+def in_int8(name, method, **options):
+    model, samples = sample_graph(name)
+    return quantise(model, observed(model, samples), samples, method, Int8Options(**options)).model
+
+
 @needs_rtx
-@pytest.mark.parametrize("expected", ["Float", "Half", "Int8"])
-def test_each_graph_builds_in_its_own_precision(tmp_path, expected):
-    model = imported(RESIDUAL, **residual_weights())
-    statistics = observed(model, noise(4, 3, 8, 8))
-    graphs = {
-        "Float": model,
-        "Half": to_fp16(model, statistics),
-        "Int8": quantise(model, statistics, [], Max()).model,
-    }
-    save_graph(graphs[expected], tmp_path / "m.onnx")
-    assert AutoBackend().build(tmp_path / "m.onnx", tmp_path).stat().st_size > 1000
-    # In float, the small Gemm is fused into an element-wise kernel.
-    assert layer_input_types(tmp_path / "build.log") == [expected] * (
-        3 if expected == "Int8" else 2
+@pytest.mark.parametrize(("precision", "logged"), [("fp32", "Float"), ("fp16", "Half")])
+def test_float_graphs_build_in_their_own_precision(tmp_path, precision, logged):
+    model, samples = sample_graph("residual")
+    names = [layer.name for layer in weighted_layers(model.graph)]
+    built = build(
+        model if precision == "fp32" else to_fp16(model, observed(model, samples)), tmp_path
     )
+    assert [built.precisions[name] for name in names] == [precision] * 4
+    assert layer_input_types(tmp_path / "build.log") == [logged] * 4
+    assert not built.warnings
 
 
 @needs_rtx
@@ -49,31 +59,131 @@ def test_each_graph_builds_in_its_own_precision(tmp_path, expected):
     ("method", "float_type"), [(Max(), "fp32"), (Auto(), "fp32"), (Auto(), "fp16")]
 )
 def test_every_quantised_layer_runs_in_int8(tmp_path, name, method, float_type):
-    model, samples = sample_graph(name)
-    options = Int8Options(float_type=float_type)
-    made = quantise(model, observed(model, samples), samples, method, options)
-    save_graph(made.model, tmp_path / "m.onnx")
-    TensorRT().build(tmp_path / "m.onnx", tmp_path)
-    log = (tmp_path / "build.log").read_text()
-    in_int8 = "".join(re.findall(r"^Name: .*?Inputs: [^}]*Datatype: Int8.*", log, re.MULTILINE))
-    in_float = [layer for layer in made.scheme.layers if f"[ONNX Layer: {layer}]" not in in_int8]
+    model = in_int8(name, method, float_type=float_type)
+    built, quantised = build(model, tmp_path), quantised_layers(model.graph)
+    assert len(quantised) == sum(key[0] == "w" for key in GRAPHS[name][1])
     # TensorRT-RTX runs a ConvTranspose in float, with scales on either axis or with one scale.
+    in_float = [layer for layer in quantised if built.precisions[layer] != "int8"]
     assert in_float == (["up"] if name == "transposed" else [])
-    assert "[WARNING]" not in log
+    assert not built.warnings
+
+
+@needs_rtx
+def test_layers_kept_in_fp16_among_int8_ones(tmp_path):
+    model, samples = sample_graph("residual")
+    first, *others = (layer.name for layer in weighted_layers(model.graph))
+    mixed = to_fp16(
+        in_int8("residual", Auto(), exclude=(first,)), observed(model, samples), [first]
+    )
+    precisions = build(mixed, tmp_path).precisions
+    assert [precisions[name] for name in (first, *others)] == ["fp16", "int8", "int8", "int8"]
+
+
+@needs_rtx
+def test_a_target_that_falls_back_to_float_is_caught(tmp_path):
+    model = in_int8("residual", Max())
+    names = quantised_layers(model.graph)
+    settings = {"workspace_mib": 256, "optimisation_level": 1}
+    built = build(model, tmp_path, compute_capabilities=(86, 89), **settings)
+    assert not fallback_warnings(names, built.precisions)
+    built = build(model, tmp_path, compute_capabilities=(75,))
+    (warning,) = fallback_warnings(names, built.precisions)
+    assert f"4 quantised layers run in float: {', '.join(names)}" in warning
 
 
 @needs_rtx
 def test_a_graph_that_tensorrt_refuses_names_the_node(tmp_path):
-    model = imported("g (float[N,1,2,2] x) => (float[N,1] y) { [odd] y = Det(x) }")
-    save_graph(model, tmp_path / "m.onnx")
-    with refused("odd", "backend=onnxruntime"):
-        TensorRT().build(tmp_path / "m.onnx", tmp_path)
+    with refused("node 'odd'", "backend=onnxruntime"):
+        build(imported("g (float[N,1,2,2] x) => (float[N,1] y) { [odd] y = Det(x) }"), tmp_path)
     assert not list(tmp_path.glob("*.engine"))
 
 
-def test_without_tensorrt_only_auto_falls_back(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorrt_rtx", None)
-    assert AutoBackend().describe() == "onnxruntime"
-    assert AutoBackend().build(tmp_path / "m.onnx", tmp_path) is None
-    with refused("pip install tensorrt-rtx"):
-        TensorRT().describe()
+def one_conv(replacements=(), **changed):
+    text = """g (float[1,32,8,8] x) => (float[1,32,8,8] y) {
+        [q] a = QuantizeLinear(x, s, z)  [dq] d = DequantizeLinear(a, t, z)
+        [wdq] v = DequantizeLinear<axis=0>(w, ws, wz)  [conv] y = Conv(d, v, b) }"""
+    for old, new in replacements:
+        text = text.replace(old, new)
+    constants = {
+        "s": np.float32(0.1),
+        "t": np.float32(0.1),
+        "z": np.int8(0),
+        "w": (noise(32, 32, 1, 1) * 30).astype(np.int8),
+        "ws": np.abs(noise(32)) + 0.1,
+        "wz": np.zeros(32, np.int8),
+        "b": noise(32),
+    }
+    model = ir.from_proto(onnx_proto(text, **constants | changed))
+    ir.passes.common.ShapeInferencePass()(model)
+    ir.passes.common.RemoveUnusedNodesPass()(model)
+    return model
+
+
+PER_CHANNEL = np.abs(noise(32)) + 0.1
+# The fault, what our check says of it, and whether TensorRT builds it and runs the layer in float.
+BROKEN = {
+    "zero point": (one_conv(z=np.int8(3)), "zero point is not 0", False),
+    "zero scale": (one_conv(ws=np.r_[0, PER_CHANNEL[1:]].astype("f4")), "a scale is zero", False),
+    "infinite scale": (one_conv(s=np.float32("inf"), t=np.float32("inf")), "infinite", False),
+    "denormal scale": (one_conv(s=np.float32(1e-40), t=np.float32(1e-40)), "denormal", False),
+    "two scales": (one_conv(t=np.float32(0.2)), "differs from that of 'q'", False),
+    "uint8": (one_conv(z=np.uint8(0)), "uint8", False),
+    "no zero point": (one_conv([(", z)", ")")]), "no zero point", False),
+    "int32 bias": (
+        one_conv(
+            [("[conv]", "c = DequantizeLinear(b, s) [conv]"), ("v, b", "v, c")], b=np.ones(32, "i4")
+        ),
+        "biases must stay float",
+        False,
+    ),
+    "activation channels": (
+        one_conv(s=PER_CHANNEL, t=PER_CHANNEL, z=np.zeros(32, np.int8)),
+        "a scale for each channel",
+        True,
+    ),
+    "axis 1": (one_conv([("axis=0", "axis=1")]), "axis 1 and not 0", True),
+    "no axis": (one_conv([("<axis=0>", "")]), "axis 1 and not 0", True),
+    "weights only": (one_conv([("Conv(d", "Conv(x")]), "only one of its inputs", True),
+    "activations only": (one_conv([("d, v", "d, f")], f=noise(32, 32, 1, 1)), "only one of", True),
+}
+
+
+def test_a_sound_graph_breaks_no_rule():
+    assert rule_faults(one_conv().graph) == []
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_each_broken_graph_is_caught_before_the_build(fault):
+    model, words, _ = BROKEN[fault]
+    assert words in " ".join(rule_faults(model.graph))
+
+
+@needs_rtx
+@pytest.mark.parametrize("fault", [fault for fault in BROKEN if BROKEN[fault][2]])
+def test_each_silent_fallback_is_caught_after_the_build(tmp_path, fault):
+    model = BROKEN[fault][0]
+    (warning,) = fallback_warnings(quantised_layers(model.graph), build(model, tmp_path).precisions)
+    assert "run in float: conv" in warning
+
+
+def test_the_inspectors_account():
+    def layer(kind, first_input, *nodes):
+        metadata = "\x1e".join(f"[ONNX Layer: {node}]" for node in nodes)
+        return {
+            "LayerType": kind,
+            "Inputs": [{"Format/Datatype": first_input}],
+            "Metadata": metadata,
+        }
+
+    layers = [
+        layer("CaskConvActPool", "Row major Int8 format", "a[0]", "relu"),
+        layer("Reformat", "Row major linear FP32", "a[0]"),
+        layer("CaskGemmConvolution", "Channel major FP16 format where channel % 8 == 0", "b"),
+        layer("kgen", "Int8", "c"),
+        {"LayerType": "Constant", "Inputs": []},
+    ]
+    found = precisions_from_inspector(json.dumps({"Layers": layers}))
+    assert found == {"a[0]": "int8", "relu": "int8", "b": "fp16", "c": "unknown"}
+    assert int8_share(found, {"a[0]": 30, "b": 60, "c": 30}) == 25
+    assert "not shown to run in INT8: c, d" in fallback_warnings(["c", "d"], found)[0]
+    assert precisions_from_inspector('{"Layers": ["names only"]}') == {}

@@ -53,8 +53,8 @@ def test_the_interval_covers(lost, gained):
 
 
 def test_outputs_are_chosen_by_name_and_never_guessed():
-    def model(batch):
-        return {"features": -batch, "scores": batch[:, :, None, None]}
+    def model(batches):
+        return ({"features": -batch, "scores": batch[:, :, None, None]} for batch in batches)
 
     batches, names = [noise(2, 4), noise(1, 4, seed=1)], ["a", "b", "c"]
     assert np.array_equal(predict(model, batches, names, output="scores"), np.concatenate(batches))

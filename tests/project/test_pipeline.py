@@ -160,10 +160,7 @@ def test_the_runtimes_version(project, tmp_path, monkeypatch):
     (tmp_path / "site/onnxruntime-99.dist-info").mkdir(parents=True)
     (tmp_path / "site/onnxruntime-99.dist-info/METADATA").write_text("Version: 99\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    assert (
-        repro(project)
-        == {"import_model", "calibrate", "quantize", "rank_layers", "report"} | EVALUATE
-    )
+    assert repro(project) == {"import_model", "calibrate", "quantize", "rank_layers"} | EVALUATE
 
 
 def test_a_users_own_class_plugs_in_and_is_watched(project):
@@ -295,3 +292,75 @@ def test_a_model_that_is_quantised_already_is_evaluated_as_it_is(project):
     assert np.array_equal(np.load(project / "artifacts/predictions/int8.npz")["scores"], scores)
     assert summary(project)["int8"]["top1"] == before["top1"]
     assert "quantised already" in (project / "report/summary.txt").read_text()
+
+
+def test_a_cache_replaces_the_calibration_images_and_is_watched(project):
+    before, cache = (project / "artifacts/onnx/int8.onnx").read_bytes(), project / "old.cache"
+    shutil.copyfile(project / "artifacts/calibration.cache", cache)
+    change(project, dataset={"calibration": None})
+    assert "dataset.calibration is not set" in run("dvc", "repro", cwd=project, status=255)
+    change(project, use={"calibration": "cache"}, calibration={"path": "old.cache"})
+    repro(project)
+    assert (project / "artifacts/onnx/int8.onnx").read_bytes() == before
+    cache.write_text(cache.read_text().replace("\nx: ", "\nrenamed: "))
+    assert "lacks these tensors: x" in run("dvc", "repro", cwd=project, status=255)
+
+
+def test_export_writes_what_the_settings_say_now(project):
+    change(project, use={"calibration": "max"}, model={"label_offset": 1})
+    assert stages_run(run("narrowgauge", "export", "../out", cwd=project)) == {"quantize"}
+    out = project.parent / "out"
+    for path in (*project.glob("artifacts/onnx/*"), project / "artifacts/calibration.cache"):
+        assert (out / path.name).read_bytes() == path.read_bytes()
+    assert (out / "labels.txt").read_text().split() == ["-1", "0", "1", "2", "3", "4"]
+    assert json.loads((out / "recipe.json").read_text())["recipe"]["scale"] == 127.5
+    assert "--onnx=int8.onnx --stronglyTyped" in (out / "trtexec.sh").read_text()
+    assert "offsets=127.5;127.5;127.5" in (out / "nvinfer.txt").read_text()
+    assert "does not apply" in (out / "README.md").read_text()
+    assert "not empty" in run("narrowgauge", "export", "../out", cwd=project, status=1)
+
+
+def test_after_a_pull_to_a_gpu_machine_only_build_and_evaluate_rerun(
+    project, tmp_path, monkeypatch
+):
+    change(project, use={"backend": "auto"}, precisions=["fp32", "int8"])
+    repro(project)
+    on_the_cpu = summary(project)["int8"]
+    run("dvc", "remote", "add", "--default", "store", tmp_path / "store", cwd=project)
+    run("git", "commit", "--all", "--message", "Share", cwd=project)
+    run("dvc", "push", cwd=project)
+    run("git", "clone", project, target := project.with_name("target"))
+    run("dvc", "pull", cwd=target)
+
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "import os, sys\n"
+        "if 'dvc' not in ' '.join(sys.orig_argv):\n"
+        "    import doubles\n"
+        "    gpu = doubles.Gpu(os.environ['CUDA_VISIBLE_DEVICES'])\n"
+        "    sys.modules.update(doubles.modules(gpu, '10.16.1', 'cuda-bindings'))\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site'}{os.pathsep}{Path(__file__).parents[1]}")
+    on_the_host = {"build@fp32", "build@int8", "evaluate@fp32", "evaluate@int8", "report"}
+    for name in ("First", "Second"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", name)
+        assert repro(target) == on_the_host
+    metrics = summary(target)["int8"]
+    assert metrics["runtime"].startswith("tensorrt 10.16.1")
+    assert "on Second" in metrics["runtime"]
+    assert (metrics["top1"], metrics["samples"], metrics["int8_share"]) == (
+        on_the_cpu["top1"],
+        10,
+        100,
+    )
+    engine = json.loads((target / "metrics/engines.json").read_text())["int8"]
+    assert (engine["latency_median_ms"], engine["graph_agreement"]) == (2, 100)
+    assert "engine inspector" in (target / "metrics/precisions.csv").read_text()
+
+    mine = shutil.copyfile(target / "artifacts/engines/int8/int8.engine", tmp_path / "mine.engine")
+    output = run("narrowgauge", "score", mine, cwd=target)
+    assert json.loads(output[output.index("{") :])["kl"] == metrics["kl"]
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "Third")
+    command = (sys.executable, "stages/evaluate.py", "int8")
+    assert "was configured for" in run(*command, cwd=target, status=1)

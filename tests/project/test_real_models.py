@@ -57,6 +57,7 @@ def reproduce(project, settings, samples, largest_drop, largest_kl):
         nodes = onnx.load(project / "artifacts/onnx/fp32.onnx").graph.node
         layers = sum(node.op_type in ("Conv", "Gemm", "MatMul") for node in nodes)
         assert layer_input_types(project / "artifacts/engines/int8/build.log") == ["Int8"] * layers
+        assert [each["int8_share"] for each in summary.values()] == [0, 0, 100]
     shutil.rmtree(project)  # up to a gigabyte of tensors
     return summary["fp32"]["top1"]
 

@@ -10,13 +10,14 @@ from helpers import RESIDUAL, imported, noise, observed, refused, residual_weigh
 from narrowgauge.backends.session import Session
 from narrowgauge.evaluation.layer_table import layers_csv
 from narrowgauge.graphs import graph_bytes
+from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.quantize import fidelity
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.budget import Truth, cheapest_set
 from narrowgauge.quantize.int8 import quantise
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Entropy, Max
-from narrowgauge.quantize.sensitivity import multiply_accumulates, sensitivities
+from narrowgauge.quantize.sensitivity import sensitivities
 
 
 def with_one_fragile_layer():
@@ -61,9 +62,11 @@ def test_clipping_and_snr_worked_out_by_hand():
 def test_multiply_accumulates_worked_out_by_hand():
     model = imported(RESIDUAL, **residual_weights())
     expected = {"stem": 64 * 8 * 27, "body": 64 * 8 * 72, "head": 48}
-    assert multiply_accumulates(model, noise(3, 8, 8)) == expected
-    model, samples = sample_graph("transposed")
-    assert multiply_accumulates(model, samples[0])["up"] == 16 * 8 * 8 * 32 * 4
+    assert multiply_accumulates(model, (3, 8, 8)) == expected
+    assert multiply_accumulates(sample_graph("transposed")[0], (16, 8, 8))["up"] == 1024 * 32 * 4
+    assert (
+        multiply_accumulates(sample_graph("transformer")[0], (16, 8, 8))["attend"] == 16 * 16 * 32
+    )
 
 
 @pytest.mark.parametrize("budget", [{"least_agreement": 95}, {"largest_drop": 5}])

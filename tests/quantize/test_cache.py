@@ -2,12 +2,17 @@ import struct
 from contextlib import suppress
 
 import pytest
-from helpers import refused
+from helpers import RESIDUAL, imported, noise, observed, refused, residual_weights
 from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge import NarrowgaugeError
+from narrowgauge.graphs import graph_bytes
 from narrowgauge.quantize.cache import read_cache
+from narrowgauge.quantize.cached_scales import Cache
+from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.plain import plain_cache
+from narrowgauge.quantize.ranges import Max
 
 
 @pytest.mark.parametrize(
@@ -20,8 +25,30 @@ from narrowgauge.quantize.cache import read_cache
         ("trt101000-transformer", 140),
     ],
 )
-def test_real_caches(real_data, name, entries):
-    assert len(read_cache(real_data / f"calibration-caches/{name}.cache").scales) == entries
+def test_real_caches_are_written_back_as_they_were(real_data, tmp_path, name, entries):
+    original = real_data / f"calibration-caches/{name}.cache"
+    cache = read_cache(original)
+    assert len(cache.scales) == entries
+    cache.save(tmp_path / "c")
+    assert (tmp_path / "c").read_text().splitlines() == original.read_text().splitlines()
+
+
+def test_our_cache_has_every_activation_and_gives_the_same_graph_with_no_images(tmp_path):
+    model, samples = imported(RESIDUAL, **residual_weights()), noise(4, 3, 8, 8)
+    samples[0, 0, 0, 0] = 127
+    statistics = observed(model, samples)
+    plain_cache(model.graph, statistics, Max()).save(tmp_path / "c")
+    header, first, *others = (tmp_path / "c").read_text().splitlines()
+    assert (header, first) == ("TRT-8600-EntropyCalibration2", "x: 3f800000")
+    assert [line.split(":")[0] for line in others] == ["a", "block_input", *"cdefgy"]
+    from_cache = quantise(model, observed(model, []), [], Cache(str(tmp_path / "c"))).model
+    assert graph_bytes(from_cache) == graph_bytes(quantise(model, statistics, [], Max()).model)
+
+
+def test_missing_tensors_and_bad_scales_are_all_listed(tmp_path):
+    (tmp_path / "c").write_text("TRT-8600-EntropyCalibration2\na: 7f800000\nb: 0\nunused: 0\n")
+    with refused("lacks these tensors: x, y; and", "for: a (inf), b (0). Use"):
+        Cache(str(tmp_path / "c")).scales(["x", "y", "b"], None)
 
 
 @given(

@@ -1,8 +1,20 @@
 """What every backend provides, and the one that builds nothing."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from narrowgauge.backends.engine import Engine
+from narrowgauge.errors import NarrowgaugeError
+
+
+@dataclass(frozen=True)
+class Built:
+    engine: Path
+    precisions: dict[str, str] = field(default_factory=dict)  # what each ONNX node really got
+    evidence: str = ""  # where those were read
+    warnings: tuple[str, ...] = ()
 
 
 class Backend(ABC):
@@ -10,11 +22,25 @@ class Backend(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """The builder and its version. Engines are built again when this changes."""
+        """The builder, its version and its GPU. Engines are built again when this changes."""
 
     @abstractmethod
-    def build(self, graph: Path, folder: Path) -> Path | None:
-        """Build into the empty `folder`, and return the engine if there is one."""
+    def build(self, graph: Path, folder: Path, scratch: Path) -> Built | None:
+        """Build into the empty `folder`. What is put in `scratch` outlives the build."""
+
+    def runs_engines(self) -> bool:
+        """Whether its engines can run here. If not, ONNX Runtime evaluates their graphs."""
+        return False
+
+    def explain(self) -> str:
+        """For the user: what builds, what evaluates, and why."""
+        return self.describe()
+
+    def load(self, engine: Path) -> AbstractContextManager[Engine]:
+        raise NarrowgaugeError(
+            f"{engine} cannot be run here: {self.explain()}. `narrowgauge doctor` shows what is "
+            "missing."
+        )
 
 
 @dataclass(frozen=True)
@@ -24,5 +50,8 @@ class OnnxRuntime(Backend):
     def describe(self) -> str:
         return "onnxruntime"
 
-    def build(self, graph: Path, folder: Path) -> None:
+    def explain(self) -> str:
+        return "ONNX Runtime evaluates the graphs, and no engines are built"
+
+    def build(self, graph: Path, folder: Path, scratch: Path) -> None:
         return None

@@ -102,6 +102,9 @@ class Session:
                 "Check that the recipe's size is one that the model takes."
             ) from error
 
+    def run_all(self, batches: Iterable[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
+        return in_parallel(self.run, batches)
+
     def run(self, batch: np.ndarray) -> dict[str, np.ndarray]:
         """The outputs for exactly these samples, whatever the model's own batch size."""
         step = self.fixed_batch or len(batch)

@@ -1,70 +1,89 @@
-"""Building strongly typed TensorRT engines, whose precision comes from the graph."""
+"""One backend for TensorRT 10, 11 and RTX: strongly typed engines, built and loaded."""
 
-import importlib
+import hashlib
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from narrowgauge.backends.backend import Backend
+from narrowgauge.backends.backend import Backend, Built
+from narrowgauge.backends.build_settings import BuildSettings
+from narrowgauge.backends.engine import Engine
+from narrowgauge.backends.engine_layers import precisions_from_inspector, precisions_from_log
+from narrowgauge.backends.gpu.device import Gpu
+from narrowgauge.backends.gpu.discovery import find_gpu, open_device
+from narrowgauge.backends.library import Library, load_library
 from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.settings import Count
+from narrowgauge.files import write_bytes, write_text
 
 LOG_NAME = "build.log"
-_INSTALL = {"tensorrt_rtx": "pip install tensorrt-rtx", "tensorrt": "pip install tensorrt"}
-
-
-def _logger(trt: Any, lines: list[str]) -> Any:
-    class Logger(trt.ILogger):  # type: ignore[misc]
-        def log(self, severity: Any, message: str) -> None:
-            lines.append(f"[{severity.name}] {message}")
-
-    return Logger()
+# What TensorRT-RTX builds for when no targets are named: these, and 12.0 onwards.
+_RTX_TARGETS = (80, 86, 89)
 
 
 @dataclass(frozen=True)
-class TensorRT(Backend):
+class TensorRT(BuildSettings, Backend):
     library: Literal["tensorrt_rtx", "tensorrt"] = "tensorrt_rtx"
-    min_batch: Count = 1
-    opt_batch: Count = 8
-    max_batch: Count = 32
 
-    def __post_init__(self) -> None:
-        if not self.min_batch <= self.opt_batch <= self.max_batch:
+    def _gpu(self) -> Gpu | str:
+        """The GPU that the engines run on, or why there is none."""
+        gpu, is_rtx = find_gpu(), load_library(self.library).is_rtx
+        if isinstance(gpu, str) and not is_rtx:
             raise NarrowgaugeError(
-                f"backend.min_batch, opt_batch and max_batch are {self.min_batch}, "
-                f"{self.opt_batch} and {self.max_batch}. They must not decrease."
+                f"backend={self.library} needs a GPU to build, and {gpu}. Choose "
+                "backend=tensorrt_rtx, which needs none, or backend=onnxruntime."
             )
+        if isinstance(gpu, Gpu) and is_rtx:
+            by_default = gpu.capability in _RTX_TARGETS or gpu.capability >= 120
+            named = self.compute_capabilities
+            if not (gpu.capability in named if named else by_default):
+                return f"the engines are not built for {gpu}"
+        return gpu
 
-    def _import(self) -> Any:
-        try:
-            return importlib.import_module(self.library)
-        except (ImportError, OSError) as error:
-            raise NarrowgaugeError(
-                f"backend={self.library} cannot be loaded ({error}). Run "
-                f"`{_INSTALL[self.library]}`, or choose backend=onnxruntime."
-            ) from error
+    def runs_engines(self) -> bool:
+        return isinstance(self._gpu(), Gpu)
 
     def describe(self) -> str:
-        version = self._import().__version__
-        return f"{self.library} {version} ({platform.system()} {platform.machine()})"
+        library, gpu = load_library(self.library), self._gpu()
+        self.check(library)
+        host = f"{platform.system()} {platform.machine()}"
+        return f"{library.name} ({host})" + (f" on {gpu}" if isinstance(gpu, Gpu) else "")
 
-    def build(self, graph: Path, folder: Path) -> Path:
-        trt = self._import()
-        lines: list[str] = []
-        plan = self._serialise(trt, _logger(trt, lines), graph)
+    def explain(self) -> str:
+        if isinstance(gpu := self._gpu(), Gpu):
+            return f"{self.describe()} builds and runs the engines"
+        return (
+            f"{self.describe()} builds the engines; ONNX Runtime evaluates their graphs, as {gpu}"
+        )
+
+    def build(self, graph: Path, folder: Path, scratch: Path) -> Built:
+        library = load_library(self.library)
+        library.lines.clear()
+        # A timing cache holds for one device and one TensorRT, so each pair has its own.
+        timings = scratch / f"timing-{hashlib.sha256(self.describe().encode()).hexdigest()[:16]}"
+        plan = self._serialise(library, graph, timings)
+        log = "\n".join(library.lines) + "\n"
         if plan is None:
-            errors = "".join(f"\n  {line}" for line in lines if "ERROR]" in line[:20])
-            raise NarrowgaugeError(
-                f"TensorRT could not build {graph}:{errors}\nChange the layers that it names, or "
-                "choose backend=onnxruntime to measure accuracy without engines."
+            write_text(scratch / f"{graph.stem}-{LOG_NAME}", log)
+            raise library.failure(
+                f"build {graph}",
+                "Change the layers that it names, or choose backend=onnxruntime to measure "
+                f"accuracy without engines. The whole log is {scratch / graph.stem}-{LOG_NAME}.",
             )
-        (folder / LOG_NAME).write_text("\n".join(lines) + "\n", encoding="utf-8")
+        warnings = tuple(library.logged("WARNING"))
+        write_text(folder / LOG_NAME, log)
         engine = folder / f"{graph.stem}.engine"
-        engine.write_bytes(plan)
-        return engine
+        write_bytes(engine, bytes(plan))
+        if self.runs_engines():
+            with self.load(engine) as loaded:
+                if precisions := precisions_from_inspector(loaded.layer_information()):
+                    return Built(engine, precisions, "engine inspector", warnings)
+        return Built(engine, precisions_from_log(log), "build log", warnings)
 
-    def _serialise(self, trt: Any, logger: Any, graph: Path) -> Any:
+    def _serialise(self, library: Library, graph: Path, timings: Path) -> Any:
+        trt, logger = library.trt, library.logger
         try:
             builder = trt.Builder(logger)
         except TypeError:  # how the bindings report that no builder could be made
@@ -72,18 +91,31 @@ class TensorRT(Backend):
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, logger)
         if not parser.parse(graph.read_bytes()):
-            for index in range(parser.num_errors):
-                logger.log(trt.ILogger.Severity.ERROR, str(parser.get_error(index)))
+            for error in map(parser.get_error, range(parser.num_errors)):
+                logger.log(
+                    trt.ILogger.Severity.ERROR, f"node {error.node_name()!r}: {error.desc()}"
+                )
             return None
-        config = builder.create_builder_config()
-        # Only at this level does the log say which precision each layer got.
-        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-        config.clear_flag(trt.BuilderFlag.TF32)
-        image = network.get_input(0)
-        batch, *sample = image.shape
-        if batch < 0:
-            profile = builder.create_optimization_profile()
-            sizes = (self.min_batch, self.opt_batch, self.max_batch)
-            profile.set_shape(image.name, *((size, *sample) for size in sizes))
-            config.add_optimization_profile(profile)
-        return builder.build_serialized_network(network, config)
+        config = self.configured(library, builder, network.get_input(0))
+        if library.is_rtx or not self.timing_cache:  # TensorRT-RTX times nothing while it builds
+            return builder.build_serialized_network(network, config)
+        for stored in (timings.read_bytes() if timings.exists() else b"", b""):
+            cache = config.create_timing_cache(stored)
+            if cache is not None and config.set_timing_cache(cache, False):
+                break
+        plan = builder.build_serialized_network(network, config)
+        if plan is not None and cache is not None:
+            write_bytes(timings, bytes(cache.serialize()))
+        return plan
+
+    @contextmanager
+    def load(self, engine: Path) -> Iterator[Engine]:
+        if not self.runs_engines():
+            super().load(engine)
+        with open_device() as device:
+            loaded = Engine(load_library(self.library), device)
+            try:
+                loaded.open(engine, host_code_allowed=self.version_compatible)
+                yield loaded
+            finally:
+                loaded.close()

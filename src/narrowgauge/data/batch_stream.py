@@ -135,13 +135,15 @@ class BatchStream:
 
 
 class StoredSamples:
-    """Random access to the tensors in a folder of `.batch` files."""
+    """Random access to the tensors that we decoded into a folder, which may be none."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._stream = BatchStream(folder, batch_size=1)
+    def __init__(self, folder: Path) -> None:
+        self._count = len(Manifest.load(folder).names)
+        if self._count:
+            self._stream = BatchStream(folder, batch_size=1)
 
     def __len__(self) -> int:
-        return self._stream.samples
+        return self._count
 
     def __getitem__(self, row: int, /) -> np.ndarray:
         self._stream.reset(row)

@@ -9,7 +9,7 @@ import numpy as np
 
 from narrowgauge.data.batch_file import MAX_LABEL
 from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.settings import Split
+from narrowgauge.settings import SPLITS, Split
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,10 @@ class Dataset(ABC):
     A field whose name starts with a split's name serves that split alone. It needs a default,
     because the other split is decoded without it.
     """
+
+    def splits(self) -> list[Split]:
+        """The splits that it has: all but one whose own field is `None`."""
+        return [split for split in SPLITS if getattr(self, split, True) is not None]
 
     @abstractmethod
     def local_files(self, split: Split) -> Iterable[Path]:

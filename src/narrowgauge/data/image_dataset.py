@@ -24,7 +24,7 @@ from narrowgauge.data.images import is_image_name
 from narrowgauge.download import check_download, download
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.files import existing, read_versioned_json, write_json
-from narrowgauge.settings import SPLITS, Location, Split, is_url
+from narrowgauge.settings import Location, Split, is_url
 
 _CLASSES_FILE, _CLASSES_VERSION = "classes.json", 1
 _UNPACKED = "unpacked"
@@ -58,7 +58,7 @@ class Images(Dataset):
     archive_limit_gb: Annotated[float, Gt(0)] = DEFAULT_LIMIT_GB
 
     def __post_init__(self) -> None:
-        for split in SPLITS:
+        for split in self.splits():
             if remote := self._remote(split):
                 check_download(*remote)
 
@@ -104,14 +104,14 @@ class Images(Dataset):
                 yield sample.source
 
     def fetch(self, folder: Path) -> None:
-        for split in SPLITS:
+        for split in self.splits():
             if self._is_packed(split):
                 remote = self._remote(split)
                 archive = download(*remote) if remote else self._local(split)
                 (folder / split / _UNPACKED).mkdir()
                 unpack(archive, folder / split / _UNPACKED, self.archive_limit_gb)
         # Classes are settled here, where both splits are in view, so that both label alike.
-        sources = {split: self._list_or_tree(split, folder / split) for split in SPLITS}
+        sources = {split: self._list_or_tree(split, folder / split) for split in self.splits()}
         given = self._given_classes()
         found, guessed = (given, False) if given else _tree_classes(list(sources.values()))
         for split, source in sources.items():

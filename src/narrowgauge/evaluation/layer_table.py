@@ -21,9 +21,13 @@ COLUMNS = [
 ]
 
 
+def as_text(names: "pd.Series[Any]") -> "pd.Series[str]":
+    """A spreadsheet would run a name such as =A1 as a formula."""
+    return names.astype(str).str.replace(r"^(?=[-=+@\t\r])", "'", regex=True)
+
+
 def layers_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     table = pd.DataFrame(list(rows), columns=COLUMNS)
     table = table.sort_values("error", ascending=False, kind="stable")
-    # A spreadsheet would run a name such as =A1 as a formula.
-    table["layer"] = table["layer"].astype(str).str.replace(r"^(?=[-=+@\t\r])", "'", regex=True)
+    table["layer"] = as_text(table["layer"])
     return table.to_csv(index=False, float_format="%.4g", lineterminator="\n")

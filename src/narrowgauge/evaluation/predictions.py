@@ -1,13 +1,12 @@
 """A classifier's scores for every sample, with the runtime that produced them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from narrowgauge.array_files import load_arrays, save_arrays
-from narrowgauge.backends.session import in_parallel
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.progress import progress
 
@@ -18,14 +17,16 @@ FORMAT_VERSION = 1
 class Predictions:
     runtime: str
     scores: np.ndarray  # samples by outputs, in the manifest's order
+    measured: Mapping[str, float | str] = field(default_factory=dict)  # of an engine, on a GPU
 
     def save(self, path: Path) -> None:
-        save_arrays(path, FORMAT_VERSION, {"runtime": self.runtime}, {"scores": self.scores})
+        header = {"runtime": self.runtime, "measured": self.measured}
+        save_arrays(path, FORMAT_VERSION, header, {"scores": self.scores})
 
     @classmethod
     def load(cls, path: Path) -> "Predictions":
         header, arrays = load_arrays(path, FORMAT_VERSION)
-        return cls(header["runtime"], arrays["scores"])
+        return cls(header["runtime"], arrays["scores"], header["measured"])
 
 
 def class_scores(outputs: Mapping[str, np.ndarray], name: str | None, count: int) -> np.ndarray:
@@ -47,7 +48,7 @@ def class_scores(outputs: Mapping[str, np.ndarray], name: str | None, count: int
 
 
 def predict(
-    run: Callable[[np.ndarray], Mapping[str, np.ndarray]],
+    run_all: Callable[[Iterable[np.ndarray]], Iterable[Mapping[str, np.ndarray]]],
     batches: Iterable[np.ndarray],
     names: Sequence[str],
     *,
@@ -55,11 +56,18 @@ def predict(
     task: str = "evaluating",
 ) -> np.ndarray:
     """The scores of the samples in `batches`, which `names` lists."""
-    rows = []
+    rows: list[np.ndarray] = []
+    counts: list[int] = []
+
+    def counted() -> Iterator[np.ndarray]:
+        for batch in batches:
+            counts.append(len(batch))
+            yield batch
+
     with progress(task, len(names)) as advance:
-        for part in in_parallel(lambda x: class_scores(run(x), output, len(x)), batches):
-            rows.append(part)
-            advance(len(part))
+        for outputs in run_all(counted()):
+            rows.append(class_scores(outputs, output, counts[len(rows)]))
+            advance(len(rows[-1]))
     scores = np.concatenate(rows)
     if len(scores) != len(names):
         raise NarrowgaugeError(

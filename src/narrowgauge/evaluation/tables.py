@@ -17,15 +17,19 @@ _COLUMNS = {
     "kl": ("KL", ".2g"),
     "graph_mb": ("graph MB", ".2f"),
     "engine_mb": ("engine MB", ".2f"),
+    "int8_share": ("INT8 %", ".1f"),
+    "latency_median_ms": ("ms a batch", ".3f"),
 }
 
 
 def accuracy_table(
-    summary: Mapping[str, Mapping[str, Any]], engine_bytes: Mapping[str, int | None]
+    summary: Mapping[str, Mapping[str, Any]], engines: Mapping[str, Mapping[str, Any]]
 ) -> pd.DataFrame:
-    table = pd.DataFrame.from_dict(dict(summary), orient="index").rename_axis("precision")
-    table["graph_mb"] = table["graph_bytes"] / 1e6
-    table["engine_mb"] = pd.Series(engine_bytes, dtype=float) / 1e6
+    rows = {name: {**engines.get(name, {}), **metrics} for name, metrics in summary.items()}
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("precision")
+    for kind in ("graph", "engine"):
+        if f"{kind}_bytes" in table:
+            table[f"{kind}_mb"] = table[f"{kind}_bytes"] / 1e6
     return table.reindex(columns=[*_COLUMNS, "samples", "runtime"])
 
 

@@ -25,6 +25,7 @@ from narrowgauge.project.schema import (
     validate,
 )
 from narrowgauge.project.sections import GROUPS, SHARED_KEYS
+from narrowgauge.quantize.ranges import RangeMethod
 from narrowgauge.settings import PRECISIONS
 
 PROJECT_FORMAT = 1
@@ -189,4 +190,10 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
         _check_keys(name, {**_mapping(composed.get(name), name), **overrides.get(name, {})})
     merged = _merged(composed, overrides)
     sections = {name: _section(name, merged.get(name, {}), root) for name in SHARED_KEYS}
+    method = sections["calibration"]
+    needs_samples = isinstance(method.target, RangeMethod) or method.shared.has_budget
+    if needs_samples and "calibration" not in sections["dataset"].target.splits():
+        raise NarrowgaugeError(
+            "dataset.calibration is not set. Only calibration=cache, with no budget, needs none."
+        )
     return Configuration(choices, _precisions(params.get("precisions")), sections)

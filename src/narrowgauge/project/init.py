@@ -15,7 +15,7 @@ from narrowgauge.project import paths
 from narrowgauge.project.compose import compose, read_params
 from narrowgauge.project.overrides import apply_overrides
 from narrowgauge.project.schema import Settings, location_fields
-from narrowgauge.settings import SPLITS, is_url
+from narrowgauge.settings import is_url
 
 _COPIED = ("dvc.yaml", "conf", "stages", ".dvc/config", ".dvc/.gitignore")
 _OWNED = ("dvc.yaml", "params.yaml", "conf", "stages", ".dvc")
@@ -35,7 +35,8 @@ def _checked_params(folder: Path, overrides: Sequence[str]) -> Settings:
     params = apply_overrides(template / paths.CONF, read_params(template / paths.PARAMS), overrides)
     sections = compose(template / paths.CONF, params, Path()).sections
     list(sections["model"].target.local_files())
-    for split in SPLITS:
+    list(sections["calibration"].target.local_files())
+    for split in sections["dataset"].target.splits():
         list(sections["dataset"].target.local_files(split))
     for name, section in sections.items():
         for key in location_fields(type(section.target)) if section.target else ():

@@ -1,6 +1,5 @@
 """What `configure` read last time, so that a run with nothing to do opens no image or model."""
 
-import hashlib
 import json
 import os
 import stat
@@ -9,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from narrowgauge.files import write_text
+from narrowgauge import files
 
 FORMAT_VERSION = 1
 # A file could change again unseen within one tick of its file system's clock, at worst 2 s long.
@@ -55,8 +54,7 @@ class Memo:
         if signature is None or not stat.S_ISREG(signature[0]) or not os.access(name, os.R_OK):
             digest = None
         elif signature != known_signature:
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            digest = files.digest(path)
         unsettled = signature is not None and signature[-1] > self._settled_before
         self._files[name] = (_UNSETTLED if unsettled else signature, digest)
         return digest
@@ -68,4 +66,4 @@ class Memo:
     def store(self, path: Path, key: list[str] | None, result: object) -> None:
         """With no key, the result is never recalled, and only the hashes serve again."""
         content = {"key": key, "files": self._files, "result": result}
-        write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}))
+        files.write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}))

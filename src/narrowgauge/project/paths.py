@@ -5,7 +5,8 @@ from pathlib import Path
 
 CONF = Path("conf")
 PARAMS = Path("params.yaml")
-MEMO = Path(".narrowgauge/configure.json")
+SCRATCH = Path(".narrowgauge")
+MEMO = SCRATCH / "configure.json"
 
 CONFIG = Path("artifacts/config")
 DATASET = Path("artifacts/dataset")
@@ -17,6 +18,8 @@ BATCHES = Path("artifacts/batches")
 STATISTICS = Path("artifacts/statistics.npz")
 SCHEME = Path("artifacts/scheme.npz")
 ENGINES = Path("artifacts/engines")
+TO_RUN = "to_run"  # within an engine's folder
+CALIBRATION_CACHE = Path("artifacts/calibration.cache")
 METRICS = Path("metrics")
 REPORT = Path("report")
 

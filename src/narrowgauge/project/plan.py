@@ -27,10 +27,16 @@ def _stage_files(configuration: Configuration, memo: Memo) -> dict[str, Settings
         code = code_fingerprint(stage_module(name), classes, memo)
         return {**{key: section.settings for key, section in used.items()}, **values, "code": code}
 
-    data = {split: files_fingerprint(dataset.target.local_files(split), memo) for split in SPLITS}
+    data = dict.fromkeys(SPLITS, "")
+    for split in dataset.target.splits():
+        data[split] = files_fingerprint(dataset.target.local_files(split), memo)
     weights = files_fingerprint(model.target.local_files(), memo)
     builder = backend.target.describe()
-    log.info("recipe: %s; builder: %s", configuration.choices["preprocess"], builder)
+    log.info("recipe: %s", configuration.choices["preprocess"])
+    log.info("backend: %s", backend.target.explain())
+    evaluate = stage("evaluate", output=model.shared.output)
+    if backend.target.runs_engines():
+        evaluate = stage("evaluate", "backend", output=model.shared.output, builder=builder)
     options = asdict(method.shared)
     draw = {key: options.pop(key) for key in ("samples", "seed")}
     scores = {"output": model.shared.output, "label_offset": model.shared.label_offset}
@@ -43,12 +49,13 @@ def _stage_files(configuration: Configuration, memo: Memo) -> dict[str, Settings
             "quantize",
             "calibration",
             options=options,
+            data=files_fingerprint(method.target.local_files(), memo),
             scores=scores if method.shared.has_budget else None,
         ),
         "rank_layers": stage("rank_layers"),
         "convert": stage("convert"),
         "build": stage("build", "backend", builder=builder),
-        "evaluate": stage("evaluate", output=model.shared.output),
+        "evaluate": evaluate,
         "report": stage(
             "report", precisions=configuration.precisions, label_offset=model.shared.label_offset
         ),

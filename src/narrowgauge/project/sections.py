@@ -49,6 +49,6 @@ GROUPS = {
     "dataset": "Dataset",
     "model": "ModelSource",
     "preprocess": "Recipe",
-    "calibration": "RangeMethod",
+    "calibration": "Calibration",
     "backend": "Backend",
 }

@@ -12,10 +12,11 @@ import onnx_ir as ir
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.evaluation.metrics import classification_metrics
 from narrowgauge.evaluation.predictions import class_scores
+from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.quantize.fidelity import Samples, outputs_of
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.scheme import Scheme
-from narrowgauge.quantize.sensitivity import RANKING_SAMPLES, multiply_accumulates, sensitivities
+from narrowgauge.quantize.sensitivity import RANKING_SAMPLES, sensitivities
 
 log = logging.getLogger(__name__)
 # How many of the worst layers are also tried on their own.
@@ -108,7 +109,7 @@ class Budget:
         if meets(()):
             return scheme
         ranked = sensitivities(self._model, scheme, self._samples, self._rows[-RANKING_SAMPLES:])
-        costs = multiply_accumulates(self._model, self._samples[0])
+        costs = multiply_accumulates(self._model, self._samples[0].shape)
         kept = cheapest_set({name: each.error for name, each in ranked.items()}, costs, meets)
         if kept is None:
             raise NarrowgaugeError(

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import read_text
+from narrowgauge.files import read_text, write_text
 
+# trtexec and DeepStream read a cache through an entropy calibrator, whichever method made it.
+HEADER = "TRT-8600-EntropyCalibration2"
 _HEADER = re.compile(r"TRT-[0-9]+-\w+", re.IGNORECASE)
 _ENTRY = re.compile(r"(?P<name>.+):\s*(?P<bits>[0-9a-f]{1,8})", re.IGNORECASE)
 
@@ -16,6 +18,11 @@ _ENTRY = re.compile(r"(?P<name>.+):\s*(?P<bits>[0-9a-f]{1,8})", re.IGNORECASE)
 class CalibrationCache:
     header: str
     scales: dict[str, float]
+
+    def save(self, path: Path) -> None:
+        words = (struct.unpack(">I", struct.pack(">f", scale))[0] for scale in self.scales.values())
+        lines = (f"{name}: {word:x}" for name, word in zip(self.scales, words, strict=True))
+        write_text(path, "\n".join([self.header, *lines, ""]))
 
 
 def read_cache(path: Path) -> CalibrationCache:

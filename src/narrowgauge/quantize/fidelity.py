@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.backends.session import Session, in_parallel
+from narrowgauge.backends.session import Session
 from narrowgauge.evaluation.metrics import kl_divergence
 
 Outputs = dict[str, np.ndarray]
@@ -27,7 +27,7 @@ def in_batches(samples: Samples, rows: Sequence[int], size: int) -> Iterator[np.
 def outputs_of(model: ir.Model, samples: Samples, rows: Sequence[int]) -> Outputs:
     session = Session(model)
     batches = in_batches(samples, rows, session.fixed_batch or 1)
-    passes = list(in_parallel(session.run, batches))
+    passes = list(session.run_all(batches))
     return {
         name: np.concatenate([np.atleast_1d(each[name]) for each in passes]) for name in passes[0]
     }

@@ -7,6 +7,8 @@ from functools import partial
 
 import onnx_ir as ir
 
+from narrowgauge.backends.graph_rules import rule_faults
+from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.budget import Budget, Truth
 from narrowgauge.quantize.fidelity import Samples, output_error, outputs_of
@@ -16,7 +18,7 @@ from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.placement import Layer, chosen_layers
 from narrowgauge.quantize.plain import plain_scheme
 from narrowgauge.quantize.qdq import insert_qdq
-from narrowgauge.quantize.ranges import Mse, RangeMethod
+from narrowgauge.quantize.ranges import Calibration, Mse
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
 
@@ -75,7 +77,7 @@ def quantise(
     model: ir.Model,
     statistics: Statistics,
     samples: Samples,
-    method: RangeMethod,
+    method: Calibration,
     options: Int8Options = Int8Options(),  # noqa: B008 - it is frozen
     truth: Truth = Truth(),  # noqa: B008
 ) -> Quantised:
@@ -106,4 +108,11 @@ def quantise(
             scheme = budget.better(scheme, replace(refitted, kept_in_fp16=scheme.kept_in_fp16))
     for warning in scheme.warnings:
         log.warning("%s", warning)
-    return Quantised(graph_of(scheme), scheme)
+    quantised = graph_of(scheme)
+    if faults := rule_faults(quantised.graph):
+        listing = "".join(f"\n  {fault}" for fault in faults)
+        raise NarrowgaugeError(
+            f"The INT8 graph breaks TensorRT's rules:{listing}\nLeave these layers in float with "
+            "calibration.exclude."
+        )
+    return Quantised(quantised, scheme)

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import activations, constant, dimensions, name_of
+from narrowgauge.graphs import activations, channel_axis, constant, dimensions, name_of
 from narrowgauge.quantize.options import Int8Options
 
 
@@ -54,19 +54,6 @@ class Layer:
         return (*before.tolist(), *(total - before).tolist())
 
 
-def _channel_axis(node: ir.Node, rank: int) -> int | None:
-    match node.op_type:
-        case "Conv":
-            return 0
-        case "ConvTranspose":
-            return 1
-        case "Gemm":
-            return 0 if node.attributes.get_int("transB", 0) else 1
-        case "MatMul" if rank >= 2:
-            return rank - 1
-    return None
-
-
 def weighted_layers(graph: ir.Graph) -> list[Layer]:
     layers = []
     data = set(activations(graph))
@@ -74,7 +61,7 @@ def weighted_layers(graph: ir.Graph) -> list[Layer]:
         activation, weights = node.inputs[0], constant(node.inputs[1])
         if activation is None or activation not in data or weights is None:
             continue
-        axis = _channel_axis(node, weights.ndim)
+        axis = channel_axis(node, weights.ndim)
         if axis is not None and weights.dtype == np.float32:
             layers.append(Layer(node, activation, weights, axis))
     return layers

@@ -2,37 +2,20 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import name_of
+from narrowgauge.graphs import activations, name_of
+from narrowgauge.quantize.cache import HEADER, CalibrationCache, read_cache
+from narrowgauge.quantize.cached_scales import Cache
 from narrowgauge.quantize.placement import Layer, by_input
-from narrowgauge.quantize.ranges import LEVELS, RangeMethod
+from narrowgauge.quantize.ranges import LEVELS, Calibration, is_dead
 from narrowgauge.quantize.scheme import LEAST_SCALE, Grid, Scheme, Weights
 from narrowgauge.quantize.statistics import Statistics
 
 log = logging.getLogger(__name__)
-
-
-def _grid(name: str, statistics: Statistics, method: RangeMethod) -> Grid:
-    if name not in statistics.tensors:
-        raise NarrowgaugeError(f"The statistics lack the tensor {name!r}. Calibrate this model.")
-    tensor = statistics.tensors[name]
-    if tensor.peak < LEAST_SCALE * LEVELS:
-        log.warning(
-            "The tensor %r is zero for every calibration sample, so its range is set to 1. Check "
-            "the calibration images and the recipe.",
-            name,
-        )
-        return Grid(1 / LEVELS)
-    threshold = method.threshold(tensor)
-    if not 0 < threshold < np.inf:
-        raise NarrowgaugeError(
-            f"{type(method).__name__} chose the range {threshold} for the tensor {name!r}. A range "
-            "must be positive and finite."
-        )
-    return Grid(max(float(threshold) / LEVELS, LEAST_SCALE))
 
 
 def _weights(layer: Layer, technique: str) -> Weights:
@@ -43,8 +26,30 @@ def _weights(layer: Layer, technique: str) -> Weights:
     return Weights(name_of(layer.activation), integers, scales.reshape(-1), (technique,))
 
 
-def plain_scheme(layers: Sequence[Layer], statistics: Statistics, method: RangeMethod) -> Scheme:
+def plain_scheme(layers: Sequence[Layer], statistics: Statistics, method: Calibration) -> Scheme:
+    scales = method.scales(list(by_input(layers)), statistics)
+    for name in scales:
+        if statistics.samples and name in statistics.tensors and is_dead(statistics.tensors[name]):
+            log.warning(
+                "The tensor %r is zero for every calibration sample, so they give it no range. "
+                "Check the calibration images and the recipe.",
+                name,
+            )
     return Scheme(
-        {name: _grid(name, statistics, method) for name in by_input(layers)},
+        {name: Grid(scale) for name, scale in scales.items()},
         {layer.name: _weights(layer, type(method).__name__.lower()) for layer in layers},
     )
+
+
+def plain_cache(graph: ir.Graph, statistics: Statistics, method: Calibration) -> CalibrationCache:
+    """A scale for every activation, as TensorRT 10 and older want for the float graph."""
+    if isinstance(method, Cache):
+        return read_cache(Path(method.path))
+    scales = method.scales(list(statistics.tensors), statistics)
+    values = [value for value in activations(graph) if value.dtype == ir.DataType.FLOAT]
+    for value in reversed(values):
+        # What only a ReLU or a Clip reads needs no more range than what they let through.
+        if name_of(value) not in scales:
+            after = (scales[name_of(node.outputs[0])] for node in value.consumers())
+            scales[name_of(value)] = max(after, default=1 / LEVELS)
+    return CalibrationCache(HEADER, {name: scales[name] for name in map(name_of, values)})

@@ -1,26 +1,57 @@
 """The plain calibration methods: each chooses the magnitude that maps to 127."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 from annotated_types import Interval
 
-from narrowgauge.quantize.statistics import TensorStatistics
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.quantize.scheme import LEAST_SCALE
+from narrowgauge.quantize.statistics import Statistics, TensorStatistics
 
 LEVELS = 127
 # KL ignores how far a value moves, so on a histogram of a few spikes it would clip most of them.
 MOST_CLIPPED = 0.1
 
 
-class RangeMethod(ABC):
-    """Subclasses are dataclasses whose fields are their settings."""
+class Calibration(ABC):
+    """A source of activation scales. Subclasses are dataclasses whose fields are their settings."""
 
+    def local_files(self) -> Iterable[Path]:
+        return ()
+
+    @abstractmethod
+    def scales(self, names: Sequence[str], statistics: Statistics) -> dict[str, float]: ...
+
+
+class RangeMethod(Calibration):
     @abstractmethod
     def threshold(self, tensor: TensorStatistics) -> float:
         """The magnitude at which to clip a tensor that is not all zeros."""
+
+    def scales(self, names: Sequence[str], statistics: Statistics) -> dict[str, float]:
+        if missing := [name for name in names if name not in statistics.tensors]:
+            raise NarrowgaugeError(f"The statistics lack {missing}. Calibrate this model.")
+        scales = {}
+        for name in names:
+            tensor = statistics.tensors[name]
+            threshold = 1.0 if is_dead(tensor) else float(self.threshold(tensor))
+            if not 0 < threshold < np.inf:
+                raise NarrowgaugeError(
+                    f"{type(self).__name__} chose the range {threshold} for the tensor {name!r}. A "
+                    "range must be positive and finite."
+                )
+            scales[name] = max(threshold / LEVELS, LEAST_SCALE)
+        return scales
+
+
+def is_dead(tensor: TensorStatistics) -> bool:
+    return tensor.peak < LEAST_SCALE * LEVELS
 
 
 @dataclass(frozen=True)

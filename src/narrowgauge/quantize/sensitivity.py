@@ -25,24 +25,6 @@ class Sensitivity:
     clipped_percent: float  # of its input
 
 
-def multiply_accumulates(model: ir.Model, sample: np.ndarray) -> dict[str, int]:
-    """Of each weighted layer, for one sample."""
-    layers = weighted_layers(model.graph)
-    # Each value of this tensor meets the weights of one index along `axis`.
-    counted = {
-        layer: (name_of(layer.activation), 0)
-        if layer.node.op_type == "ConvTranspose"
-        else (name_of(layer.node.outputs[0]), layer.channel_axis)
-        for layer in layers
-    }
-    session = Session(model, outputs=list(dict.fromkeys(name for name, _ in counted.values())))
-    tensors, batch = session.run_once(sample[None]), session.fixed_batch or 1
-    return {
-        layer.name: tensors[name].size * (layer.weights.size // layer.weights.shape[axis]) // batch
-        for layer, (name, axis) in counted.items()
-    }
-
-
 def _with_float_twin(model: ir.Model, name: str) -> tuple[ir.Model, list[str]]:
     """A graph that also gives a layer's input, its output, and that of a copy of it."""
     model = model.clone()

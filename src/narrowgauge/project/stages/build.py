@@ -1,23 +1,45 @@
 import logging
 
-from narrowgauge.files import replacing_folder
+from narrowgauge.backends.graph_rules import quantised_layers, rule_faults
+from narrowgauge.evaluation.engines import fallback_warnings
+from narrowgauge.files import digest, replacing_folder
+from narrowgauge.graphs import load_graph
 from narrowgauge.project import paths
+from narrowgauge.project.host import current_backend
 from narrowgauge.project.receipts import write_receipt
-from narrowgauge.project.schema import Settings, instantiate
+from narrowgauge.project.schema import Settings
 
 log = logging.getLogger(__name__)
 
 
 def run(resolved: Settings, precision: str) -> None:
-    backend = instantiate("backend", resolved["backend"])
+    backend, graph = current_backend(resolved), load_graph(paths.graph(precision)).graph
+    # Our own graphs passed these rules in `quantize`; this is for a model that came quantised.
+    faults, quantised = rule_faults(graph), quantised_layers(graph)
+    for fault in faults:
+        log.warning("%s", fault)
     log.info("building %s with %s", precision, resolved["builder"])
     with replacing_folder(paths.ENGINES / precision) as folder:
-        engine = backend.build(paths.graph(precision), folder)
-        if engine is None:
+        built = backend.build(paths.graph(precision), folder, paths.user_root() / paths.SCRATCH)
+        receipt: Settings = {"builder": resolved["builder"], "engine": None, "warnings": []}
+        if built is None:
             log.info("this backend runs the graph as it is, and builds no engine")
-        write_receipt(
-            folder,
-            builder=resolved["builder"],
-            engine=engine and engine.name,
-            engine_bytes=engine and engine.stat().st_size,
-        )
+        else:
+            warnings = [*built.warnings, *fallback_warnings(quantised, built.precisions)]
+            for warning in warnings:
+                log.warning("%s", warning)
+            receipt |= {
+                "engine": built.engine.name,
+                "engine_bytes": built.engine.stat().st_size,
+                "quantised": quantised,
+                "precisions": built.precisions,
+                "evidence": built.evidence,
+                "warnings": faults + warnings,
+            }
+        write_receipt(folder, **receipt)
+        # `evaluate` depends on this alone, so a new engine reruns it only where engines are run.
+        runnable = None
+        if built and backend.runs_engines():
+            name, content = built.engine.name, digest(built.engine)
+            runnable = {"name": name, "sha256": content, "builder": resolved["builder"]}
+        write_receipt(folder / paths.TO_RUN, engine=runnable)

@@ -1,4 +1,4 @@
-from narrowgauge.data.batch_stream import BatchStream
+from narrowgauge.data.batch_stream import StoredSamples
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.graphs import load_graph
 from narrowgauge.project import paths
@@ -8,6 +8,6 @@ from narrowgauge.quantize.observe import observe
 
 def run(resolved: Settings) -> None:
     folder = paths.BATCHES / "calibration"
-    samples = (batch.tensors[0] for batch in BatchStream(folder, batch_size=1))
-    model = load_graph(paths.graph("fp32"))
+    stored, model = StoredSamples(folder), load_graph(paths.graph("fp32"))
+    samples = (stored[row] for row in range(len(stored)))
     observe(model, samples, Manifest.load(folder).names).save(paths.STATISTICS)

@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+from narrowgauge.backends.gpu.host import host_signs
 from narrowgauge.files import replacing_folder, write_json
 from narrowgauge.project import paths
 from narrowgauge.project.memo import Memo
@@ -14,7 +15,7 @@ _RESOLVER = re.compile(rb"\$\{[^}]*:")
 
 
 def run() -> None:
-    key = [platform.node(), str(Path.cwd()), str(paths.user_root()), *sys.path]
+    key = [platform.node(), str(Path.cwd()), str(paths.user_root()), *host_signs(), *sys.path]
     memo = Memo(paths.user_root() / paths.MEMO)
     files = memo.recall(key)
     if files is None:

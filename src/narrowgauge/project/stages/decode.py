@@ -1,21 +1,31 @@
 from dataclasses import replace
 
 from narrowgauge.data.decode import decode
+from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.selection import draw
+from narrowgauge.files import replacing_folder
 from narrowgauge.model_input import ModelInput
 from narrowgauge.project import paths
 from narrowgauge.project.schema import Settings, instantiate
 
 
 def run(resolved: Settings, split: str) -> None:
-    sample_set = instantiate("dataset", resolved["dataset"]).read(split, paths.DATASET / split)
+    dataset, target = (
+        instantiate("dataset", resolved["dataset"]),
+        ModelInput.load(paths.MODEL_INPUT),
+    )
+    if split not in dataset.splits():
+        with replacing_folder(paths.BATCHES / split) as folder:
+            Manifest([], target.layout, None, [], [], None, [], False, []).save(folder)
+        return
+    sample_set = dataset.read(split, paths.DATASET / split)
     if drawing := resolved["draw"]:
         drawn = draw(sample_set.samples, drawing["samples"], drawing["seed"])
         sample_set = replace(sample_set, samples=drawn)
     decode(
         sample_set,
         instantiate("preprocess", resolved["preprocess"]),
-        ModelInput.load(paths.MODEL_INPUT),
+        target,
         paths.BATCHES / split,
         per_file=resolved["samples_per_file"],
         workers=resolved["workers"],

@@ -1,27 +1,30 @@
-import math
+from dataclasses import replace
 
-from narrowgauge.backends.session import RUNTIME, Session
-from narrowgauge.data.batch_stream import BatchStream
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.predictions import Predictions, predict
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.evaluation.runs import against_graph, run_engine, run_graph
+from narrowgauge.files import digest
 from narrowgauge.graphs import load_graph
 from narrowgauge.project import paths
+from narrowgauge.project.host import current_backend
+from narrowgauge.project.receipts import read_receipt
 from narrowgauge.project.schema import Settings
-
-# Batches of about this many values keep a model's activations within the processor's cache.
-BATCH_VALUES = 2**15
 
 
 def run(resolved: Settings, precision: str) -> None:
-    folder = paths.BATCHES / "evaluation"
-    session = Session(load_graph(paths.graph(precision)))
-    sample_values = math.prod(BatchStream(folder, 1).dims)
-    stream = BatchStream(folder, session.fixed_batch or max(1, BATCH_VALUES // sample_values))
-    scores = predict(
-        session.run,
-        (batch.tensors for batch in stream),
-        Manifest.load(folder).names,
-        output=resolved["output"],
-        task=f"evaluating {precision}",
-    )
-    Predictions(RUNTIME, scores).save(paths.predictions(precision))
+    model, folder = load_graph(paths.graph(precision)), paths.BATCHES / "evaluation"
+    output, task = resolved["output"], f"evaluating {precision}"
+    if "backend" not in resolved:
+        run_graph(model, folder, output, task).save(paths.predictions(precision))
+        return
+    backend = current_backend(resolved)
+    built = read_receipt(paths.ENGINES / precision / paths.TO_RUN)["engine"] or {}
+    path = paths.ENGINES / precision / built.get("name", "")
+    if built.get("builder") != resolved["builder"] or digest(path) != built["sha256"]:
+        raise NarrowgaugeError(
+            f"The {precision} engine is not the one that {resolved['builder']} built. Run "
+            "`dvc repro` to build it again."
+        )
+    with backend.load(path) as engine:
+        predictions = run_engine(engine, resolved["builder"], folder, output, task)
+    measured = {**predictions.measured, **against_graph(predictions, model, folder, output)}
+    replace(predictions, measured=measured).save(paths.predictions(precision))

@@ -1,9 +1,11 @@
 from narrowgauge.files import replacing_folder
 from narrowgauge.graphs import save_graph
 from narrowgauge.model_input import InputRequest
+from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.models.dequantise import dequantise, is_quantised
 from narrowgauge.models.normalise import normalise
 from narrowgauge.project import paths
+from narrowgauge.project.receipts import write_receipt
 from narrowgauge.project.schema import Settings, instantiate
 
 
@@ -15,4 +17,6 @@ def run(resolved: Settings) -> None:
         model_input.save(folder / paths.MODEL_INPUT.name)
         if came_quantised:
             save_graph(model, folder / paths.GIVEN_INT8.name)
-        save_graph(dequantise(model) if came_quantised else model, paths.graph("fp32"))
+            model = dequantise(model)
+        write_receipt(folder, multiply_accumulates=multiply_accumulates(model, model_input.shape))
+        save_graph(model, paths.graph("fp32"))

@@ -6,18 +6,19 @@ from narrowgauge.evaluation.layer_table import layers_csv
 from narrowgauge.files import write_text
 from narrowgauge.graphs import load_graph
 from narrowgauge.project import paths
+from narrowgauge.project.receipts import read_receipt
 from narrowgauge.project.schema import Settings
 from narrowgauge.quantize.placement import weighted_layers
 from narrowgauge.quantize.scheme import Scheme
-from narrowgauge.quantize.sensitivity import RANKING_SAMPLES, multiply_accumulates, sensitivities
+from narrowgauge.quantize.sensitivity import RANKING_SAMPLES, sensitivities
 
 
 def run(resolved: Settings) -> None:
     model, scheme = load_graph(paths.graph("fp32")), Scheme.load(paths.SCHEME)
     samples = StoredSamples(paths.BATCHES / "calibration")
     rows = range(len(samples))[-RANKING_SAMPLES:]
-    measured = sensitivities(model, scheme, samples, rows)
-    costs = multiply_accumulates(model, samples[0])
+    measured = sensitivities(model, scheme, samples, rows) if rows else {}
+    costs = read_receipt(paths.IMPORTED)["multiply_accumulates"]
     table = []
     # A model that came quantised has no scheme of ours, and so no rows.
     for layer in weighted_layers(model.graph) if scheme.layers else ():
@@ -31,7 +32,7 @@ def run(resolved: Settings) -> None:
         }
         if weights := scheme.layers.get(layer.name):
             low, high = scheme.grids[weights.tensor].extent()
-            row.update(asdict(measured[layer.name]), precision="int8")
+            row.update(asdict(measured[layer.name]) if rows else {}, precision="int8")
             row.update(range_low=low, range_high=high, techniques=" ".join(weights.techniques))
         table.append(row)
     write_text(paths.METRICS / "layers.csv", layers_csv(table))

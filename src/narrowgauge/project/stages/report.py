@@ -2,6 +2,7 @@ import numpy as np
 
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation import checks
+from narrowgauge.evaluation.engines import int8_share, precisions_csv
 from narrowgauge.evaluation.metrics import classification_metrics
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.tables import accuracy_table, class_table, table_text
@@ -40,13 +41,24 @@ def run(resolved: Settings) -> None:
         }
         for precision, each in predictions.items()
     }
-    engines = {p: read_receipt(paths.ENGINES / p)["engine_bytes"] for p in predictions}
+    costs = read_receipt(paths.IMPORTED)["multiply_accumulates"]
+    receipts = {precision: read_receipt(paths.ENGINES / precision) for precision in predictions}
+    engines: dict[str, Settings] = {}
+    for precision, receipt in receipts.items():
+        warnings += [f"{precision} engine: {warning}" for warning in receipt["warnings"]]
+        if receipt["engine"]:
+            share = int8_share(receipt["precisions"], costs)
+            summary[precision] |= {"int8_share": share, "builder": receipt["builder"]}
+            size = {"engine_bytes": receipt["engine_bytes"], "runtime": receipt["builder"]}
+            engines[precision] = {**predictions[precision].measured, **size}
     table = accuracy_table(summary, engines)
     classes = reference.argmax(axis=1) - offset if labels is None else labels
     text = "\n".join([table_text(table), *(f"warning: {warning}" for warning in warnings)])
 
     write_json(paths.METRICS / "summary.json", summary)
     write_text(paths.METRICS / "table.csv", table.to_csv(lineterminator="\n"))
+    write_json(paths.METRICS / "engines.json", engines)
+    write_text(paths.METRICS / "precisions.csv", precisions_csv(receipts, costs))
     by_class = class_table(predictions, classes, offset)
     write_text(paths.METRICS / "classes.csv", by_class.to_csv(lineterminator="\n"))
     with replacing_folder(paths.REPORT) as folder:

@@ -1,0 +1,70 @@
+"""The trtexec commands and DeepStream settings that build and run our graphs on a target."""
+
+import shlex
+
+import numpy as np
+
+from narrowgauge.backends.build_settings import BuildSettings
+from narrowgauge.data.recipe import Recipe
+from narrowgauge.model_input import ModelInput, shape_text
+
+
+def trtexec_command(
+    precision: str,
+    name: str,
+    target: ModelInput,
+    settings: BuildSettings | None,
+    *,
+    cache: bool = False,
+) -> str:
+    """`settings` is `None` for a graph with a fixed batch, which takes no profile."""
+    words = ["trtexec", f"--onnx={precision}.onnx", "--stronglyTyped"]
+    words += ["--noTF32", f"--saveEngine={precision}.engine"]
+    if cache:
+        words = ["trtexec", "--onnx=fp32.onnx", "--int8", "--calib=calibration.cache"]
+        words += ["--saveEngine=from_cache.engine"]
+    if settings:
+        quoted = f"'{name}'" if ":" in name else name  # trtexec's own quoting
+        for kind in ("min", "opt", "max"):
+            shape = shape_text((getattr(settings, f"{kind}_batch"), *target.shape))
+            words.append(f"--{kind}Shapes={quoted}:{shape}")
+    return shlex.join(words)
+
+
+def nvinfer_obstacles(recipe: Recipe, target: ModelInput) -> list[str]:
+    """Why nvinfer, which computes `factor * (x - offsets)`, cannot follow the recipe."""
+    obstacles = {
+        "it has one scale factor for all channels, and the recipe's std differs between them": bool(
+            np.ptp(recipe.std)
+        ),
+        "it cannot crop the centre of an image": recipe.resize == "centre_crop",
+        f"it pads a letterbox with 0, and the recipe with {recipe.pad}": (
+            recipe.resize == "letterbox" and recipe.pad != 0
+        ),
+        "it feeds floats, and the model takes uint8": target.dtype == "uint8",
+        f"it feeds 1 or 3 channels, and the model takes {target.channels}": (
+            target.channels not in (1, 3)
+        ),
+        "the recipe is a class of your own": type(recipe) is not Recipe,
+    }
+    return [reason for reason, holds in obstacles.items() if holds]
+
+
+def nvinfer_settings(recipe: Recipe, target: ModelInput, batch: int) -> str:
+    offsets = np.broadcast_to(recipe.mean, target.channels) * recipe.scale
+    is_bgr, is_boxed = recipe.channels == "bgr", recipe.resize == "letterbox"
+    settings = {
+        "gie-unique-id": 1,
+        "model-engine-file": "int8.engine",
+        "labelfile-path": "nvinfer_labels.txt",
+        "batch-size": batch,
+        "network-mode": 1,
+        "network-type": 1,
+        "network-input-order": int(target.layout == "hwc"),
+        "model-color-format": 2 if target.channels == 1 else int(is_bgr),
+        "net-scale-factor": f"{1 / (recipe.scale * np.ravel(recipe.std)[0]):.10g}",
+        "offsets": ";".join(f"{each:.10g}" for each in offsets[:: -1 if is_bgr else 1]),
+        "maintain-aspect-ratio": int(is_boxed),
+        "symmetric-padding": int(is_boxed),
+    }
+    return "[property]\n" + "".join(f"{key}={value}\n" for key, value in settings.items())

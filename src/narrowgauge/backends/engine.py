@@ -1,0 +1,195 @@
+"""Running a TensorRT engine. No GPU has run this code; the tests run it against a strict double."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from narrowgauge.backends.gpu.device import Buffer, Device
+from narrowgauge.backends.library import Library
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.model_input import shape_text
+
+WARM_UP_RUNS, TIMED_RUNS = 50, 300
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """The memory of one batch in flight."""
+
+    buffers: dict[str, Buffer]
+    uploaded: Any
+    finished: Any
+
+
+class Engine:
+    """TensorRT's objects are held here alone, so that `close` frees them in the order it needs."""
+
+    def __init__(self, library: Library, device: Device) -> None:
+        self._library, self._device = library, device
+        self._runtime: Any = None
+        self._engine: Any = None
+        self._context: Any = None
+        self._copying: Any = None
+        self._computing: Any = None
+        self._slots: list[_Slot] = []
+
+    def open(self, path: Path, *, host_code_allowed: bool) -> None:
+        library, trt = self._library, self._library.trt
+        library.lines.clear()
+        self._runtime = trt.Runtime(library.logger)
+        # A version-compatible engine carries code that runs on the host.
+        self._runtime.engine_host_code_allowed = host_code_allowed
+        self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
+        if self._engine is None:
+            raise library.failure(
+                f"load {path}",
+                "An engine runs only with the TensorRT and the kind of GPU that it was built for. "
+                "Build it again here; if it is version-compatible and you trust it, set "
+                "backend.version_compatible=true.",
+            )
+        names = [self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)]
+        self._dtypes: dict[str, np.dtype[Any]] = {
+            n: np.dtype(trt.nptype(self._engine.get_tensor_dtype(n))) for n in names
+        }
+        inputs = [n for n in names if self._engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
+        if len(inputs) != 1:
+            raise NarrowgaugeError(
+                f"{path} has the inputs {', '.join(inputs)}. Build it with one image input."
+            )
+        (self._input,) = inputs
+        self._outputs = [name for name in names if name != self._input]
+        self._declared = tuple(self._engine.get_tensor_shape(self._input))
+        profile = [self._declared] * 3
+        if -1 in self._declared:
+            profile = self._engine.get_tensor_profile_shape(self._input, 0)
+        self._least_batch, self.batch_size, _ = (shape[0] for shape in profile)
+
+    def close(self) -> None:
+        try:
+            self._device.synchronise()
+        finally:
+            self._context = None
+            self._engine = None
+            self._runtime = None
+            self._slots.clear()
+            self._copying = self._computing = None
+
+    def layer_information(self) -> str:
+        as_json = self._library.trt.LayerInformationFormat.JSON
+        return str(self._engine.create_engine_inspector().get_engine_information(as_json))
+
+    def device_memory(self) -> int:
+        """The bytes that a run needs, beside the weights and the inputs and outputs."""
+        if hasattr(self._engine, "device_memory_size_v2"):
+            return int(self._engine.device_memory_size_v2)
+        return int(self._engine.device_memory_size)
+
+    def _set_shape(self, shape: tuple[int, ...]) -> Shapes:
+        if not self._context.set_input_shape(self._input, shape):
+            raise self._library.failure(
+                f"take a batch of {shape_text(shape)} for an input of {shape_text(self._declared)}",
+                "Use a recipe that makes the engine's input shape.",
+            )
+        shapes = {name: tuple(self._context.get_tensor_shape(name)) for name in self._dtypes}
+        for name in self._outputs:
+            if min(shapes[name], default=0) < 0 or shapes[name][:1] != shape[:1]:
+                raise NarrowgaugeError(
+                    f"The engine's output {name!r} has the shape {shape_text(shapes[name])} for a "
+                    f"batch of {shape[0]}. Export the model with outputs of a fixed size for each "
+                    "sample."
+                )
+        return shapes
+
+    def _size(self, name: str, shapes: Shapes) -> int:
+        return math.prod(shapes[name]) * self._dtypes[name].itemsize
+
+    def _view(self, slot: _Slot, name: str, shapes: Shapes) -> np.ndarray:
+        host = slot.buffers[name].host[: self._size(name, shapes)]
+        return host.view(self._dtypes[name]).reshape(shapes[name])
+
+    def _prepare(self, sample_shape: tuple[int, ...]) -> None:
+        if self._slots:
+            return
+        device = self._device
+        self._context = self._engine.create_execution_context()
+        if self._context is None:
+            raise self._library.failure(
+                "make an execution context", "Free GPU memory, or lower backend.max_batch."
+            )
+        self._shapes = self._set_shape((self.batch_size, *sample_shape))
+        self._copying, self._computing = device.stream(), device.stream()
+        for _ in range(2):
+            buffers = {name: device.buffer(self._size(name, self._shapes)) for name in self._dtypes}
+            self._slots.append(_Slot(buffers, device.event(), device.event()))
+
+    def _execute(self, slot: _Slot) -> None:
+        for name, buffer in slot.buffers.items():
+            if not self._context.set_tensor_address(name, buffer.address):
+                raise self._library.failure(f"bind {name!r}", "Build the engine again.")
+        if not self._context.execute_async_v3(self._computing.handle):
+            raise self._library.failure(
+                "run the engine", "Check the GPU with `narrowgauge doctor`."
+            )
+
+    def _start(self, slot: _Slot, batch: np.ndarray) -> Shapes:
+        """Queue a batch. One below the engine's least size is repeated to fill that."""
+        device = self._device
+        shape = (max(len(batch), self._least_batch), *batch.shape[1:])
+        if shape != self._shapes[self._input]:
+            device.synchronise()  # the run in flight keeps its shape
+            self._shapes = self._set_shape(shape)
+        shapes = self._shapes
+        self._view(slot, self._input, shapes)[:] = (
+            batch if batch.shape == shape else np.resize(batch, shape)
+        )
+        device.upload(slot.buffers[self._input], self._size(self._input, shapes), self._copying)
+        device.record(slot.uploaded, self._copying)
+        device.hold_until(self._computing, slot.uploaded)
+        self._execute(slot)
+        for name in self._outputs:
+            device.download(slot.buffers[name], self._size(name, shapes), self._computing)
+        device.record(slot.finished, self._computing)
+        return shapes
+
+    def _finish(self, slot: _Slot, shapes: Shapes, count: int) -> dict[str, np.ndarray]:
+        self._device.wait_for(slot.finished)
+        return {name: self._view(slot, name, shapes)[:count].copy() for name in self._outputs}
+
+    def run_all(self, batches: Iterable[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
+        """Each batch's outputs, by name. A batch is copied in while the one before it runs."""
+        self._device.synchronise()
+        running = None
+        for index, batch in enumerate(batches):
+            if len(batch) > self.batch_size:
+                raise ValueError(f"a batch of {len(batch)} for buffers of {self.batch_size}")
+            self._prepare(batch.shape[1:])
+            slot = self._slots[index % 2]
+            previous, running = running, (slot, self._start(slot, batch), len(batch))
+            if previous:
+                yield self._finish(*previous)
+        if running:
+            yield self._finish(*running)
+
+    def latency(self, samples: np.ndarray) -> dict[str, float]:
+        """Of a full batch that is on the device already, by CUDA events."""
+        list(self.run_all([np.resize(samples, (self.batch_size, *samples.shape[1:]))]))
+        device, slot, times = self._device, self._slots[0], []
+        start, end = device.event(), device.event()
+        for _ in range(WARM_UP_RUNS + TIMED_RUNS):
+            device.record(start, self._computing)
+            self._execute(slot)
+            device.record(end, self._computing)
+            device.wait_for(end)
+            times.append(device.milliseconds(start, end))
+        timed = np.array(times[WARM_UP_RUNS:])
+        return {
+            "batch": self.batch_size,
+            "latency_median_ms": float(np.median(timed)),
+            "latency_p99_ms": float(np.percentile(timed, 99)),
+            "samples_per_second": 1000 * self.batch_size / float(timed.mean()),
+        }

@@ -1,0 +1,93 @@
+"""The little of CUDA that running an engine needs."""
+
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: int  # 86 for compute capability 8.6
+    driver: str
+
+    def __str__(self) -> str:
+        return f"{self.name} (SM{self.capability}, driver {self.driver})"
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Pinned host bytes, and as many on the device."""
+
+    host: np.ndarray
+    address: int
+
+
+@dataclass(frozen=True)
+class Stream:
+    handle: int
+    native: Any
+
+
+class Device(ABC):
+    """The first visible GPU. Leaving a `with` block waits for its work and frees all it made.
+
+    Copies only start on their stream: leave the buffer alone until that has been waited for.
+    """
+
+    def __init__(self) -> None:
+        self._cleanup = ExitStack()
+        self._streams: list[Stream] = []
+
+    def __enter__(self) -> "Device":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._cleanup:
+            self.synchronise()
+
+    def stream(self) -> Stream:
+        self._streams.append(self._new_stream())
+        return self._streams[-1]
+
+    def synchronise(self) -> None:
+        for stream in self._streams:
+            self._wait_for_stream(stream)
+
+    @abstractmethod
+    def _new_stream(self) -> Stream: ...
+
+    @abstractmethod
+    def _wait_for_stream(self, stream: Stream) -> None: ...
+
+    @abstractmethod
+    def gpu(self) -> tuple[str, int, int]:
+        """Its name, its compute capability, and the CUDA version of its driver."""
+
+    @abstractmethod
+    def buffer(self, size: int) -> Buffer: ...
+
+    @abstractmethod
+    def upload(self, buffer: Buffer, size: int, stream: Stream) -> None: ...
+
+    @abstractmethod
+    def download(self, buffer: Buffer, size: int, stream: Stream) -> None: ...
+
+    @abstractmethod
+    def event(self) -> Any: ...
+
+    @abstractmethod
+    def record(self, event: Any, stream: Stream) -> None: ...
+
+    @abstractmethod
+    def hold_until(self, stream: Stream, event: Any) -> None:
+        """Make the stream's later work wait for the event."""
+
+    @abstractmethod
+    def wait_for(self, event: Any) -> None: ...
+
+    @abstractmethod
+    def milliseconds(self, start: Any, end: Any) -> float: ...

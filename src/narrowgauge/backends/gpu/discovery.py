@@ -1,0 +1,34 @@
+"""Finding a GPU through whichever CUDA package is installed."""
+
+from narrowgauge.backends.gpu.cuda_bindings import CudaBindingsDevice
+from narrowgauge.backends.gpu.device import Device, Gpu
+from narrowgauge.backends.gpu.host import driver_release
+from narrowgauge.backends.gpu.pycuda import PycudaDevice
+from narrowgauge.errors import NarrowgaugeError
+
+_PACKAGES = {"cuda-bindings": CudaBindingsDevice, "pycuda": PycudaDevice}
+
+
+def open_device() -> Device:
+    reasons = []
+    for package, device in _PACKAGES.items():
+        try:
+            return device()
+        except ModuleNotFoundError:
+            continue
+        # Without a driver, pycuda fails at import, and some cuda-bindings at their first call.
+        except (NarrowgaugeError, ImportError, RuntimeError) as error:
+            reasons.append(f"{package}: {str(error).partition('. ')[0]}")
+    reason = "; ".join(reasons) or "to look for one, run `pip install cuda-bindings`"
+    raise NarrowgaugeError(f"no GPU was found ({reason})")
+
+
+def find_gpu() -> Gpu | str:
+    """The GPU, or why there is none."""
+    try:
+        name, capability, cuda = open_device().gpu()
+    except NarrowgaugeError as error:
+        return str(error)
+    return Gpu(
+        name, capability, f"{driver_release()} for CUDA {cuda // 1000}.{cuda % 1000 // 10}".strip()
+    )

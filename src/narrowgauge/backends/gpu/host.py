@@ -1,0 +1,22 @@
+"""What the machine says of its NVIDIA driver and GPUs, without loading CUDA."""
+
+import os
+from pathlib import Path
+
+_DRIVER_VERSION = Path("/sys/module/nvidia/version")
+
+
+def driver_release() -> str:
+    return _DRIVER_VERSION.read_text().strip() if _DRIVER_VERSION.exists() else ""
+
+
+def host_signs() -> list[str]:
+    """Cheap to read, and different after any change that could alter which GPU CUDA finds."""
+    variables = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    return [
+        driver_release(),
+        boot.read_text() if boot.exists() else "",
+        *sorted(path.name for path in Path("/dev").glob("nvidia[0-9]*")),
+        *(f"{name}={os.environ.get(name)}" for name in variables),
+    ]

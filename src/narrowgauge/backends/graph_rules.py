@@ -1,0 +1,73 @@
+"""TensorRT's rules for Q/DQ graphs. It refuses some breaches, and silently runs others in float."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from narrowgauge.graphs import MULTIPLYING, activations, channel_axis, constant, name_of
+
+
+def _dequantiser(node: ir.Node, index: int) -> ir.Node | None:
+    value = node.inputs[index]
+    producer = None if value is None else value.producer()
+    return producer if producer and producer.op_type == "DequantizeLinear" else None
+
+
+def _layers(graph: ir.Graph) -> Iterator[tuple[ir.Node, ir.Node | None, ir.Node | None]]:
+    for node in graph:
+        if node.op_type in MULTIPLYING:
+            yield node, _dequantiser(node, 0), _dequantiser(node, 1)
+
+
+def quantised_layers(graph: ir.Graph) -> list[str]:
+    """The layers that the graph asks, wholly or in part, to have in INT8."""
+    return [name_of(node) for node, first, second in _layers(graph) if first or second]
+
+
+def _parameter_faults(node: ir.Node, is_activation: bool) -> Iterator[str]:
+    scale = constant(node.inputs[1])
+    zero = constant(node.inputs[2]) if len(node.inputs) > 2 else None
+    stored = constant(node.inputs[0])
+    if scale is None:
+        yield "its scale is not a constant"
+    elif not (np.isfinite(scale) & (scale >= np.finfo(scale.dtype).tiny)).all():
+        yield "a scale is zero, negative, denormal, infinite or NaN"
+    elif is_activation and scale.size > 1:
+        yield "an activation has a scale for each channel, so its layer would run in float"
+    if stored is not None and stored.dtype == np.int32:
+        yield "it holds int32, and biases must stay float"
+    elif zero is None:
+        if stored is None or stored.dtype != np.int8:
+            yield "it has no zero point, which is uint8 in ONNX and int8 in TensorRT"
+    elif zero.any():
+        yield "its zero point is not 0"
+    elif zero.dtype == np.uint8:
+        yield "it is uint8, which TensorRT would replace with int8"
+    source = None if node.inputs[0] is None else node.inputs[0].producer()
+    if source and source.op_type == "QuantizeLinear" and scale is not None:
+        other = constant(source.inputs[1])
+        if other is not None and not np.array_equal(other, scale, equal_nan=True):
+            yield f"its scale differs from that of {source.name!r}"
+
+
+def rule_faults(graph: ir.Graph) -> list[str]:
+    data, faults = set(activations(graph)), []
+    for node in graph:
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            found = _parameter_faults(node, node.inputs[0] in data)
+            faults += [f"{node.op_type} {node.name!r}: {fault}" for fault in found]
+    for node, first, second in _layers(graph):
+        place, weights = f"{node.op_type} {node.name!r}", node.inputs[1]
+        if (first is None) != (second is None):
+            faults.append(f"{place}: only one of its inputs is quantised, so it would run in float")
+        scale = constant(second.inputs[1]) if second else None
+        if second and weights and weights not in data and scale is not None and scale.size > 1:
+            rank = len(weights.shape or ())
+            axis, wanted = second.attributes.get_int("axis", 1), channel_axis(node, rank)
+            if rank and axis % rank != wanted:
+                faults.append(
+                    f"{place}: its weights' scales are on axis {axis} and not {wanted}, so it "
+                    "would run in float"
+                )
+    return faults

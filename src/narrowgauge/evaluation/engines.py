@@ -1,0 +1,49 @@
+"""What an engine's layers really got, set against what its graph asked for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from narrowgauge.evaluation.layer_table import as_text
+
+_COLUMNS = ["engine", "layer", "quantised", "precision", "multiply_accumulates", "evidence"]
+Receipts = Mapping[str, Mapping[str, Any]]
+
+
+def int8_share(precisions: Mapping[str, str], costs: Mapping[str, int]) -> float:
+    in_int8 = sum(cost for name, cost in costs.items() if precisions.get(name) == "int8")
+    return round(100 * in_int8 / (sum(costs.values()) or 1), 4)
+
+
+def fallback_warnings(quantised: list[str], precisions: Mapping[str, str]) -> list[str]:
+    got = {name: precisions.get(name, "unknown") for name in quantised}
+    lists = {
+        "run in float": [name for name in got if got[name] not in ("int8", "unknown")],
+        "are not shown to run in INT8": [name for name in got if got[name] == "unknown"],
+    }
+    return [
+        f"{len(names)} quantised layers {fate}: {', '.join(names)}. They lose accuracy and may "
+        "gain no speed; see build.log, and calibration.exclude."
+        for fate, names in lists.items()
+        if names
+    ]
+
+
+def precisions_csv(receipts: Receipts, costs: Mapping[str, int]) -> str:
+    rows = [
+        (
+            engine,
+            name,
+            name in receipt["quantised"],
+            receipt["precisions"].get(name, "unknown"),
+            cost,
+            f"{receipt['evidence']} of {receipt['builder']}",
+        )
+        for engine, receipt in receipts.items()
+        if receipt["engine"]
+        for name, cost in costs.items()
+    ]
+    table = pd.DataFrame(rows, columns=_COLUMNS)
+    table["layer"] = as_text(table["layer"])
+    return table.to_csv(index=False, lineterminator="\n")

@@ -1,0 +1,35 @@
+"""How much arithmetic each layer does."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from narrowgauge.backends.session import Session
+from narrowgauge.graphs import MULTIPLYING, activations, constant, name_of
+
+
+def multiply_accumulates(model: ir.Model, sample_shape: tuple[int, ...]) -> dict[str, int]:
+    """Of each convolution and matrix product, for one sample. One pass shows the shapes."""
+    data = set(activations(model.graph))
+    nodes = [n for n in model.graph if n.op_type in MULTIPLYING and n.outputs[0] in data]
+    values = {value for node in nodes for value in (*node.inputs[:2], node.outputs[0]) if value}
+    if not values:
+        return {}
+    session = Session(model, sorted(name_of(value) for value in values if constant(value) is None))
+    tensors = session.run_once(np.zeros((1, *sample_shape), np.float32))
+
+    def shape(value: ir.Value | None) -> tuple[int, ...]:
+        assert value is not None
+        stored = constant(value)
+        return (tensors[name_of(value)] if stored is None else stored).shape
+
+    costs = {}
+    for node in nodes:
+        first, second, output = shape(node.inputs[0]), shape(node.inputs[1]), shape(node.outputs[0])
+        if node.op_type.startswith("Conv"):
+            count = math.prod(output if node.op_type == "Conv" else first) * math.prod(second[1:])
+        else:
+            count = math.prod(output) * first[0 if node.attributes.get_int("transA", 0) else -1]
+        costs[name_of(node)] = count // (session.fixed_batch or 1)
+    return costs

@@ -1,0 +1,101 @@
+"""The contract of building and running, against each double and, with `-m gpu`, a real GPU."""
+
+import doubles
+import numpy as np
+import pytest
+from helpers import RESIDUAL, imported, noise, observed, refused, residual_weights
+
+from narrowgauge import NarrowgaugeError
+from narrowgauge.backends.session import Session
+from narrowgauge.backends.tensorrt import TensorRT
+from narrowgauge.graphs import save_graph
+from narrowgauge.quantize.fp16 import to_fp16
+from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.ranges import Max
+
+SAMPLES = noise(11, 3, 8, 8)
+MACHINES = [
+    *zip(doubles.VERSIONS, ["pycuda", "cuda-bindings"] * 2, strict=True),
+    *(pytest.param((name, None), marks=pytest.mark.gpu) for name in ("tensorrt", "tensorrt_rtx")),
+]
+
+
+@pytest.fixture(params=MACHINES, ids=lambda machine: machine[0])
+def library(request, pretend):
+    version, package = request.param
+    if package:
+        pretend(version, package)
+        return doubles.VERSIONS[version]
+    try:
+        if TensorRT(library=version).runs_engines():
+            return version
+    except NarrowgaugeError:
+        pass
+    return pytest.skip(f"needs a GPU that {version} can use")
+
+
+def built(backend, model, folder):
+    save_graph(model, folder / "m.onnx")
+    return backend.build(folder / "m.onnx", folder, folder)
+
+
+def outputs(backend, model, folder, samples=SAMPLES):
+    with backend.load(built(backend, model, folder).engine) as engine:
+        starts = range(0, len(samples), engine.batch_size)
+        passes = list(
+            engine.run_all(samples[start : start + engine.batch_size] for start in starts)
+        )
+    return {name: np.concatenate([each[name] for each in passes]) for name in passes[0]}
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 0.02), ("int8", 0.05)]
+)
+def test_an_engine_follows_its_graph_to_the_last_short_batch(
+    library, tmp_path, precision, tolerance
+):
+    model = imported(RESIDUAL, **residual_weights())
+    if precision == "fp16":
+        model = to_fp16(model, observed(model, SAMPLES))
+    if precision == "int8":
+        model = quantise(model, observed(model, SAMPLES), SAMPLES, Max()).model
+    backend = TensorRT(opt_batch=4, library=library)
+    found = outputs(backend, model, tmp_path)["y"]
+    np.testing.assert_allclose(found, Session(model).run(SAMPLES)["y"], atol=tolerance)
+    assert built(backend, model, tmp_path).precisions["body"] == precision
+
+
+def test_outputs_are_matched_by_name_and_a_batch_below_the_least_is_filled(library, tmp_path):
+    text = """g (uint8[N,1,2,2] x) => (float[N,1,2,2] a, float[N,1,2,2] b) {
+        a = Cast<to=1>(x)  b = Neg(a) }"""
+    samples = np.arange(36, dtype=np.float32).reshape(9, 1, 2, 2)
+    found = outputs(TensorRT(3, 4, library=library), imported(text), tmp_path, samples)
+    assert np.array_equal(found["a"], samples)
+    assert np.array_equal(found["b"], -samples)
+
+
+def test_an_engine_with_a_fixed_batch(library, tmp_path):
+    text = "g (float[4,3,8,8] x) => (float[4,192] y) { a = Flatten(x)  y = Add(a, ones) }"
+    model = imported(text, ones=np.ones((4, 192), np.float32))
+    found = outputs(TensorRT(library=library), model, tmp_path)["y"]
+    assert np.array_equal(found, SAMPLES.reshape(11, -1) + 1)
+
+
+def test_latency_and_memory_are_reported(library, tmp_path):
+    backend = TensorRT(library=library)
+    path = built(backend, imported(RESIDUAL, **residual_weights()), tmp_path).engine
+    with backend.load(path) as engine:
+        measured = engine.latency(SAMPLES[:3])
+        assert engine.device_memory() > 0
+    assert measured["batch"] == 8
+    assert 0 < measured["latency_median_ms"] <= measured["latency_p99_ms"]
+
+
+def test_a_foreign_engine_and_a_wrong_shape_are_refused(library, tmp_path):
+    backend = TensorRT(library=library)
+    path = built(backend, imported(RESIDUAL, **residual_weights()), tmp_path).engine
+    with refused("8x3x9x9", "-1x3x8x8"), backend.load(path) as engine:
+        list(engine.run_all([noise(1, 3, 9, 9)]))
+    (tmp_path / "other.engine").write_bytes(b"from another machine" * 99)
+    with refused("could not load", "Build it again"), backend.load(tmp_path / "other.engine"):
+        pass

@@ -1,0 +1,179 @@
+"""What only a double can show: the order of work, failing calls, and other machines."""
+
+import gc
+import sys
+
+import doubles
+import numpy as np
+import pytest
+from helpers import RESIDUAL, imported, noise, refused, residual_weights
+
+from narrowgauge.backends.auto import AutoBackend
+from narrowgauge.backends.engine import Engine
+from narrowgauge.backends.gpu.cuda_bindings import CudaBindingsDevice
+from narrowgauge.backends.tensorrt import TensorRT
+from narrowgauge.graphs import save_graph
+from narrowgauge.project.doctor import findings
+
+CLASSIC = TensorRT(library="tensorrt")
+BATCHES = [noise(8, 3, 8, 8, seed=seed) for seed in range(3)]
+
+
+@pytest.fixture
+def build(tmp_path):
+    save_graph(imported(RESIDUAL, **residual_weights()), tmp_path / "m.onnx")
+    return lambda backend=CLASSIC: backend.build(
+        tmp_path / "m.onnx", tmp_path, tmp_path / "scratch"
+    )
+
+
+def scores(path):
+    with CLASSIC.load(path) as engine:
+        return np.concatenate([outputs["y"] for outputs in engine.run_all(BATCHES)])
+
+
+def test_the_next_copy_is_queued_before_the_current_run_is_waited_for(pretend, build):
+    gpu = pretend()
+    scores(build().engine)
+    assert gpu.history == ["upload", "run", "upload", "run", "ran", "upload", "run", "ran", "ran"]
+
+
+def test_latency_leaves_out_the_warm_up(pretend, build):
+    pretend()
+    with CLASSIC.load(build().engine) as engine:
+        measured = engine.latency(BATCHES[0])
+    expected = {"latency_median_ms": 2, "latency_p99_ms": 2, "samples_per_second": 4000}
+    assert measured == {"batch": 8, **expected}
+
+
+@pytest.mark.parametrize(
+    ("package", "call", "after", "message"),
+    [
+        ("cuda-bindings", "cudaMalloc", 2, "cudaMalloc failed with cudaErrorMemoryAllocation"),
+        ("cuda-bindings", "cudaMemcpyAsync", 3, "cudaMemcpyAsync failed"),
+        ("cuda-bindings", "cudaEventSynchronize", 0, "cudaEventSynchronize failed"),
+        ("cuda-bindings", "create_execution_context", 0, "execution context"),
+        ("cuda-bindings", "set_tensor_address", 3, "could not bind"),
+        ("cuda-bindings", "execute_async_v3", 1, "could not run"),
+        ("pycuda", "cudaMalloc", 2, "out of memory"),
+        ("pycuda", "execute_async_v3", 1, "could not run"),
+    ],
+)
+def test_a_failing_call_is_reported_and_leaks_nothing(
+    pretend, build, package, call, after, message
+):
+    gpu = pretend(package=package)
+    path = build().engine
+    gpu.failing[call] = after
+    with refused(message):
+        scores(path)
+    assert set(gpu.leaks()) <= {"streams", "events"}  # pycuda's go with the traceback
+
+
+def test_the_double_catches_misuse(pretend, build, monkeypatch):
+    gpu = pretend()
+    path, device = build().engine, CudaBindingsDevice
+    mistakes = [
+        (device, "hold_until", lambda *_: None, "a race"),
+        (sys.modules["tensorrt"].IExecutionContext, "set_tensor_address", lambda *_: True, "unset"),
+        (Engine, "_set_shape", lambda _, shape: {"x": shape, "y": (shape[0], 6)}, "not set"),
+    ]
+    for owner, name, mistake, message in mistakes:
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, mistake)
+            with pytest.raises(doubles.Misuse, match=message):
+                scores(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(device, "wait_for", lambda *_: None)
+        with CLASSIC.load(path) as engine:
+            assert np.isnan(next(engine.run_all(BATCHES[:1]))["y"]).all()
+    host, address, stream = gpu.allocate_pinned(8), gpu.allocate(4), gpu.new_stream()
+    with pytest.raises(doubles.Misuse, match="too small"):
+        gpu.upload(address, host, 8, stream)
+    gc.collect()
+    assert gpu.leaks() == ["device memory", "pinned memory", "streams"]
+    gpu.free(host), gpu.free(address), gpu.destroy_stream(stream)
+
+
+def test_settings_reach_the_builder(pretend, build):
+    gpu = pretend()
+    options = {"version_compatible": True, "hardware_compatibility": "ampere_plus"}
+    path = build(TensorRT(2, 4, 6, 64, 5, library="tensorrt", **options)).engine
+    (config,) = gpu.configs
+    assert config._flags == {"VERSION_COMPATIBLE"}  # and no longer TF32
+    assert config._limits == {"WORKSPACE": 64 * 2**20}
+    assert [shape[0] for shape in config._profile] == [2, 4, 6]
+    assert config.builder_optimization_level == 5
+    assert config.hardware_compatibility_level.name == "AMPERE_PLUS"
+    with refused("backend.version_compatible"):
+        scores(path)
+
+
+def test_settings_that_a_version_lacks_are_refused(pretend):
+    pretend("10.0.1")
+    with refused("cannot target [86]"):
+        TensorRT(compute_capabilities=(86,), library="tensorrt").describe()
+    with refused("has no same_compute_capability"):
+        TensorRT(hardware_compatibility="same_compute_capability", library="tensorrt").describe()
+    pretend("1.7.1")
+    with refused("cannot target [90]", "75, 80, 86, 89, 120, 121"):
+        TensorRT(compute_capabilities=(90,)).describe()
+
+
+def test_the_timing_cache_survives_and_is_not_shared_between_gpus(pretend, build, tmp_path):
+    def caches():
+        return sorted(path.read_bytes() for path in (tmp_path / "scratch").iterdir())
+
+    pretend(name="A")
+    build(), build()
+    assert caches() == [b"11.4.0 A++"]
+    next((tmp_path / "scratch").iterdir()).write_bytes(b"damaged")
+    build()
+    pretend(name="B")
+    build()
+    assert caches() == [b"11.4.0 A+", b"11.4.0 B+"]
+
+
+def test_a_failed_build_shows_the_error_and_keeps_the_log(pretend, build, tmp_path):
+    pretend().failing["build"] = 0
+    with refused("no implementation for node stem", "m-build.log"):
+        build()
+    assert "node stem" in (tmp_path / "scratch/m-build.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("machine", "runs", "words"),
+    [
+        ({}, True, "auto chose tensorrt, since it is installed and there is a GPU"),
+        ({"package": None}, False, "auto chose onnxruntime, since tensorrt needs a GPU"),
+        ({"version": "1.7.1"}, True, "auto chose tensorrt_rtx, since tensorrt is not installed"),
+        ({"version": "1.7.1", "package": None}, False, "pip install cuda-bindings"),
+        ({"version": "1.7.1", "capability": (9, 0)}, False, "not built for Double (SM90"),
+        ({"version": None}, False, "tensorrt_rtx is not installed"),
+    ],
+)
+def test_auto_says_what_it_chose_and_why(pretend, machine, runs, words):
+    pretend(**machine)
+    assert AutoBackend().runs_engines() == runs
+    assert words in AutoBackend().explain()
+
+
+def test_a_backend_asked_for_by_name_never_falls_back(pretend):
+    pretend(None)
+    for library, command in (("tensorrt", "tensorrt cuda"), ("tensorrt_rtx", "tensorrt-rtx")):
+        with refused(f"pip install {command}"):
+            TensorRT(library=library).describe()
+    pretend(package=None)
+    with refused("needs a GPU"):
+        CLASSIC.describe()
+
+
+def test_doctor(pretend):
+    pretend()
+    found = dict(findings())
+    assert found["tensorrt"] == "11.4.0"
+    assert "pip install tensorrt-rtx" in found["tensorrt_rtx"]
+    assert found["GPU"].startswith("Double (SM86")
+    assert found["test engine"].startswith("ran")
+    pretend(None, None)
+    assert dict(findings())["test engine"].startswith("not run")

@@ -1,0 +1,146 @@
+"""A GPU whose streams do nothing until they are waited for, so that a missing wait shows."""
+
+import itertools
+import sys
+import weakref
+from collections import deque
+
+import numpy as np
+
+POISON = 0xFF  # as floats, NaN
+
+
+class Misuse(AssertionError):
+    pass
+
+
+def require(condition, message):
+    if not condition:
+        raise Misuse(message)
+
+
+class Gpu:
+    def __init__(self, name="Double", capability=(8, 6)):
+        self.name, self.capability = name, capability
+        self.failing = {}  # a call's name, and how many more of it succeed
+        self.history = []  # uploads and runs as they are queued, and runs as they end
+        self.tensorrt_objects = weakref.WeakSet()
+        self.configs = []
+        self.contexts_pushed = 0
+        self.needs_context = False
+        self.clock_ms = 0.0
+        self._handles = itertools.count(0x1000, 0x1000)
+        self._device, self._pinned, self._streams, self._events = {}, {}, {}, {}
+        self._writing = {}  # a device address, and the stream and place of its latest write
+        self._seen = {}  # for each stream, how far along each other stream it is known to be
+
+    def fails(self, call):
+        if call in self.failing:
+            self.failing[call] -= 1
+        return self.failing.get(call, 0) == -1
+
+    def leaks(self):
+        kinds = {
+            "device memory": self._device,
+            "pinned memory": self._pinned,
+            "streams": self._streams,
+            "events": self._events,
+            "TensorRT objects": self.tensorrt_objects,
+            "contexts": self.contexts_pushed,
+        }
+        return [kind for kind, left in kinds.items() if left]
+
+    def _new(self, table, value):
+        require(self.contexts_pushed or not self.needs_context, "no current context")
+        table[handle := next(self._handles)] = value
+        return handle
+
+    def allocate(self, size):
+        return self._new(self._device, np.full(size, POISON, np.uint8))
+
+    def allocate_pinned(self, size):
+        array = np.full(size, POISON, np.uint8)
+        self._pinned[array.ctypes.data] = array
+        return array.ctypes.data
+
+    def free(self, address):
+        require(not any(self._streams.values()), "memory freed while work is queued")
+        # The traceback of an earlier misuse holds the object that raised it.
+        is_held = isinstance(sys.exc_info()[1], Misuse)
+        require(is_held or not self.tensorrt_objects, "memory freed before TensorRT's objects")
+        require(address in self._device or address in self._pinned, "a double free")
+        (self._device if address in self._device else self._pinned).pop(address)
+
+    def new_stream(self):
+        handle = self._new(self._streams, deque())
+        self._seen[handle] = {handle: 0}
+        return handle
+
+    def destroy_stream(self, stream):
+        require(not self._streams.pop(stream), "a stream destroyed while work is queued")
+
+    def new_event(self):
+        return self._new(self._events, None)
+
+    def destroy_event(self, event):
+        del self._events[event]
+
+    def _bytes(self, table, address, size):
+        require(address in table, "an address that is unset, freed, or not pinned")
+        require(size <= len(table[address]), "a buffer that is too small")
+        return table[address][:size]
+
+    def device_bytes(self, address, size):
+        return self._bytes(self._device, address, size)
+
+    def queue(self, stream, work, reads=(), writes=()):
+        require(stream in self._streams, "the default stream, or a destroyed one")
+        seen = self._seen[stream]
+        for address in (*reads, *writes):
+            other, place = self._writing.get(address, (stream, 0))
+            pending = any(queued <= place for queued, _ in self._streams.get(other, ()))
+            require(not pending or seen.get(other, 0) >= place, "a race between two streams")
+        seen[stream] += 1
+        self._writing.update(dict.fromkeys((*reads, *writes), (stream, seen[stream])))
+        self._streams[stream].append((seen[stream], work))
+
+    def upload(self, address, host, size, stream):
+        source, target = self._bytes(self._pinned, host, size), self.device_bytes(address, size)
+        snapshot = source.copy()
+
+        def work():
+            require(np.array_equal(source, snapshot), "a host buffer changed during its copy")
+            target[:] = source
+
+        self.history.append("upload")
+        self.queue(stream, work, writes=[address])
+
+    def download(self, host, address, size, stream):
+        target, source = self._bytes(self._pinned, host, size), self.device_bytes(address, size)
+        target[:] = POISON  # what a read before the wait gets
+        self.queue(stream, lambda: np.copyto(target, source), reads=[address])
+
+    def record(self, event, stream):
+        moment = {}
+        self.queue(stream, lambda: moment.update(ms=self.clock_ms))
+        self._events[event] = (stream, dict(self._seen[stream]), moment)
+
+    def hold_until(self, stream, event):
+        require(self._events[event], "a wait for an event that was never recorded")
+        other, seen, _ = self._events[event]
+        self.queue(stream, lambda: self.run(other, seen[other]))
+        self._seen[stream][other] = seen[other]
+
+    def run(self, stream, up_to=np.inf):
+        queue = self._streams[stream]
+        while queue and queue[0][0] <= up_to:
+            queue.popleft()[1]()
+
+    def wait_for(self, event):
+        stream, seen, _ = self._events[event]
+        self.run(stream, seen[stream])
+
+    def milliseconds(self, start, end):
+        moments = [self._events[event][2] for event in (start, end)]
+        require(all(moments), "the time of an event that has not happened")
+        return moments[1]["ms"] - moments[0]["ms"]

@@ -1,0 +1,292 @@
+"""TensorRT's module in each version's form. An engine is its graph, run by ONNX Runtime."""
+
+import enum
+import json
+import math
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from doubles.cuda import module_of
+from doubles.gpu import require
+
+VERSIONS = {
+    "10.0.1": "tensorrt",
+    "10.16.1": "tensorrt",
+    "11.4.0": "tensorrt",
+    "1.7.1": "tensorrt_rtx",
+}
+
+
+def _enum(name, members, start=0):
+    return enum.IntEnum(name, members, start=start)
+
+
+def _shape(value):
+    return tuple(size.dim_value or -1 for size in value.type.tensor_type.shape.dim)
+
+
+class _Strict:
+    """Like a real binding, it refuses to set an attribute that it does not have."""
+
+    def __setattr__(self, name, value):
+        require(name.startswith("_") or hasattr(type(self), name), f"no attribute {name}")
+        super().__setattr__(name, value)
+
+
+def _described_layers(graph):
+    makers = {output: node.op_type for node in graph.node for output in node.output}
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    for node in (node for node in graph.node if node.op_type in ("Conv", "Gemm", "MatMul")):
+        kind = "Row major linear FP32"
+        if all(makers.get(name) == "DequantizeLinear" for name in node.input[:2]):
+            kind = "Thirty-two wide channel vectorized row major Int8 format"
+        elif types.get(node.input[0]) == onnx.TensorProto.FLOAT16:
+            kind = "Channel major FP16 format where channel % 8 == 0"
+        inputs, metadata = [{"Format/Datatype": kind}], f"[ONNX Layer: {node.name}]"
+        yield {"LayerType": "CaskConvolution", "Inputs": inputs, "Metadata": metadata}
+
+
+def _building(gpu, version, enums):
+    is_rtx, stamp = VERSIONS[version] == "tensorrt_rtx", f"{version} {gpu.name}"
+
+    class ILogger:
+        Severity = _enum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE")
+
+    class ITensor:
+        name = shape = None
+
+    class INetworkDefinition:
+        def get_input(self, index):
+            value, tensor = self._model.graph.input[index], ITensor()
+            tensor.name, tensor.shape = value.name, _shape(value)
+            return tensor
+
+    class OnnxParser:
+        num_errors = 0
+
+        def __init__(self, network, logger):
+            self._network = network
+
+        def parse(self, model):
+            self._network._model = onnx.load_from_string(model)
+            return True
+
+        def get_error(self, index):
+            raise IndexError(index)
+
+    class ParserError:
+        node_name = desc = None
+
+    class IOptimizationProfile:
+        def set_shape(self, name, *shapes):
+            self._shapes = shapes
+
+    class ITimingCache:
+        def serialize(self):
+            return self._content + b"+"
+
+    class IBuilderConfig(_Strict):
+        profiling_verbosity = builder_optimization_level = hardware_compatibility_level = None
+
+        def __init__(self):
+            self._flags, self._limits, self._targets = {"TF32"}, {}, {}
+            self._profile = self._cache = None
+            gpu.configs.append(self)
+
+        def set_flag(self, flag):
+            self._flags.add(flag.name)
+
+        def clear_flag(self, flag):
+            self._flags.remove(flag.name)
+
+        def set_memory_pool_limit(self, pool, size):
+            self._limits[pool.name] = size
+
+        def add_optimization_profile(self, profile):
+            self._profile = profile._shapes
+            return 0
+
+        def create_timing_cache(self, content):
+            cache = ITimingCache()
+            cache._content = content or stamp.encode()
+            return cache
+
+        def set_timing_cache(self, cache, ignore_mismatch):
+            self._cache = cache
+            return ignore_mismatch or cache._content.startswith(stamp.encode())
+
+        if is_rtx:
+            num_compute_capabilities = 0
+
+            def set_compute_capability(self, capability, index):
+                self._targets[index] = capability.name
+                return index < self.num_compute_capabilities
+
+    class Builder:
+        def __init__(self, logger):
+            self._logger = logger
+
+        def create_network(self, flags):
+            typed = enums["NetworkDefinitionCreationFlag"].STRONGLY_TYPED
+            require(flags == 1 << typed, "a network that is not strongly typed")
+            return INetworkDefinition()
+
+        def create_builder_config(self):
+            return IBuilderConfig()
+
+        def create_optimization_profile(self):
+            return IOptimizationProfile()
+
+        def build_serialized_network(self, network, config):
+            if gpu.fails("build"):
+                self._logger.log(ILogger.Severity.ERROR, "no implementation for node stem")
+                return None
+            require(config._profile or -1 not in network.get_input(0).shape, "no profile")
+            host_code = "VERSION_COMPATIBLE" in config._flags
+            header = {"stamp": stamp, "profile": config._profile, "host_code": host_code}
+            return memoryview(
+                json.dumps(header).encode() + b"\n" + network._model.SerializeToString()
+            )
+
+    return [
+        *(ILogger, ITensor, INetworkDefinition, OnnxParser, ParserError),
+        *(IOptimizationProfile, ITimingCache, IBuilderConfig, Builder),
+    ]
+
+
+def _running(gpu, version, enums, severity):
+    class IExecutionContext:
+        def __init__(self, engine):
+            self._engine, self._shapes, self._addresses, self._queued = engine, None, {}, []
+            gpu.tensorrt_objects.add(self)
+
+        def set_input_shape(self, name, shape):
+            require(not self._queued, "a shape set while a run is queued")
+            engine = self._engine
+            least, _, most = engine.get_tensor_profile_shape(name, 0)
+            if not all(a <= b <= c for a, b, c in zip(least, shape, most, strict=True)):
+                return False
+            self._shapes = {n: (shape[0], *_shape(v)[1:]) for n, v in engine._values.items()}
+            return True
+
+        def get_tensor_shape(self, name):
+            return self._shapes[name] if self._shapes else self._engine.get_tensor_shape(name)
+
+        def set_tensor_address(self, name, address):
+            require(type(address) is int, "an address that is not an int")
+            self._addresses[name] = address
+            return not gpu.fails("set_tensor_address")
+
+        def execute_async_v3(self, stream_handle):
+            if gpu.fails("execute_async_v3"):
+                return False
+            require(self._shapes, "an input shape that is not set")
+            arrays = {}
+            for name, shape in self._shapes.items():
+                dtype = self._engine.get_tensor_dtype(name)
+                raw = gpu.device_bytes(self._addresses.get(name), math.prod(shape) * dtype.itemsize)
+                arrays[name] = raw.view(dtype).reshape(shape)
+            session, queued, image = self._engine._session, self._queued, self._engine._input
+            outputs = [name for name in arrays if name != image]
+
+            def work():
+                results = session.run(outputs, {image: arrays[image]})
+                for name, result in zip(outputs, results, strict=True):
+                    arrays[name][:] = result
+                queued.pop()
+                gpu.history.append("ran")
+                # 2 ms a run, after twenty slow ones.
+                gpu.clock_ms += 2 if gpu.history.count("ran") > 20 else 100
+
+            queued.append(work)
+            gpu.history.append("run")
+            gpu.queue(stream_handle, work, writes=self._addresses.values())
+            return True
+
+    class EngineInspector:
+        def get_engine_information(self, layout):
+            return json.dumps({"Layers": list(_described_layers(self._graph))})
+
+    class ICudaEngine:
+        num_io_tensors = None
+        if version == "10.0.1":
+            device_memory_size = 4096
+        else:
+            device_memory_size_v2 = 4096
+
+        def __init__(self, header, content):
+            self._graph, self._profile = onnx.load_from_string(content).graph, header["profile"]
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = 1
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
+            self._session = onnxruntime.InferenceSession(content, options)
+            self._input = self._graph.input[0].name
+            # In another order than the graph's, as TensorRT may have them.
+            self._values = {v.name: v for v in reversed([*self._graph.input, *self._graph.output])}
+            self.num_io_tensors = len(self._values)
+            gpu.tensorrt_objects.add(self)
+
+        def get_tensor_name(self, index):
+            return list(self._values)[index]
+
+        def get_tensor_mode(self, name):
+            return enums["TensorIOMode"]["INPUT" if name == self._input else "OUTPUT"]
+
+        def get_tensor_dtype(self, name):
+            kind = self._values[name].type.tensor_type.elem_type
+            return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(kind))
+
+        def get_tensor_shape(self, name):
+            return _shape(self._values[name])
+
+        def get_tensor_profile_shape(self, name, index):
+            return self._profile or [self.get_tensor_shape(name)] * 3
+
+        def create_execution_context(self):
+            return None if gpu.fails("create_execution_context") else IExecutionContext(self)
+
+        def create_engine_inspector(self):
+            inspector = EngineInspector()
+            inspector._graph = self._graph
+            return inspector
+
+    class Runtime(_Strict):
+        engine_host_code_allowed = False
+
+        def __init__(self, logger):
+            self._logger = logger
+            gpu.tensorrt_objects.add(self)
+
+        def deserialize_cuda_engine(self, plan):
+            header, _, content = plan.partition(b"\n")
+            header = json.loads(header) if header.startswith(b"{") else {}
+            is_allowed = self.engine_host_code_allowed or not header.get("host_code")
+            if header.get("stamp") != f"{version} {gpu.name}" or not is_allowed:
+                self._logger.log(severity.ERROR, "the plan is not compatible")
+                return None
+            return ICudaEngine(header, content)
+
+    return [IExecutionContext, EngineInspector, ICudaEngine, Runtime]
+
+
+def tensorrt(gpu, version):
+    levels = "NONE AMPERE_PLUS" + ("" if version == "10.0.1" else " SAME_COMPUTE_CAPABILITY")
+    enums = [
+        _enum("NetworkDefinitionCreationFlag", "STRONGLY_TYPED", int(version.startswith("10."))),
+        _enum("BuilderFlag", "TF32 VERSION_COMPATIBLE"),
+        _enum("ProfilingVerbosity", "DETAILED"),
+        _enum("MemoryPoolType", "WORKSPACE"),
+        _enum("HardwareCompatibilityLevel", levels),
+        _enum("TensorIOMode", "INPUT OUTPUT"),
+        _enum("LayerInformationFormat", "JSON"),
+    ]
+    if VERSIONS[version] == "tensorrt_rtx":
+        enums.append(_enum("ComputeCapability", "SM75 SM80 SM86 SM89 SM120 SM121"))
+    members = {each.__name__: each for each in enums}
+    members |= {each.__name__: each for each in _building(gpu, version, members)}
+    running = _running(gpu, version, members, members["ILogger"].Severity)
+    members |= {each.__name__: each for each in running}
+    others = {"__version__": version, "nptype": lambda dtype: dtype.type}
+    return module_of(VERSIONS[version], members | others)
