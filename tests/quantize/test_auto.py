@@ -72,7 +72,7 @@ def test_rescaling_and_shifting_leave_the_float_function_unchanged(
             monkeypatch.setattr(
                 rounding, "nearest", lambda matrix: (matrix, np.ones((*matrix.shape[:2], 1), "f4"))
             )
-            weights = fitting.TensorFit(tensor, [], grid, only(), linear).weights(linear, None)
+            weights = fitting.TensorFit(tensor, [], grid, only(), linear).weights(linear)
             scheme.layers[linear.layer.name] = weights
             unrounded[linear.layer.name] = weights.integers
     rewritten = insert_qdq(model, scheme)
@@ -159,14 +159,30 @@ def test_rescaling_and_shifting_each_lower_the_error():
     assert errors[2] < errors[0] / 2
 
 
-def test_bias_correction_removes_the_mean_error_of_the_whole_network():
-    model, samples = chain()
+def test_bias_correction_removes_a_layers_mean_error():
+    text = "g (float[N,4,6,6] x) => (float[N,4,6,6] y) { y = Conv<pads=[1,1,1,1]>(x, w) }"
+    model, samples = imported(text, w=noise(4, 4, 3, 3)), noise(32, 4, 6, 6, seed=1) + 3
 
-    def mean_error(method):
-        error = result(insert_qdq(model, fitted(model, samples, method)), samples)
+    def mean_error(*switches):
+        error = result(insert_qdq(model, fitted(model, samples, only(*switches))), samples)
         return np.abs((error - result(model, samples)).mean(axis=(0, 2, 3))).max()
 
-    assert mean_error(only("bias_correction")) < 1e-4 < 0.01 < mean_error(only())
+    assert mean_error("bias_correction") < 1e-4 < 0.01 < mean_error()
+    assert mean_error(*SWITCHES) < 1e-4
+
+
+def test_a_correction_does_not_make_up_for_earlier_layers():
+    model, samples = chain()
+    scheme = fitted(model, samples, only("bias_correction"))
+    first = next(iter(scheme.layers))
+    scheme.layers[first].correction[:] += 1
+    plain = Scheme(scheme.grids, scheme.layers)
+    layers = weighted_layers(model.graph)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fitting, "is_regular", lambda layer: layer.name != first)
+        after = fitting.fit(model, layers, plain, samples, range(64), only("bias_correction"))
+    # The first layer's error of 1 reaches the output as over 100.
+    assert np.abs(after.layers["second"].correction).max() < 5
 
 
 def slow_gptq(weights, covariance, scales):

@@ -125,9 +125,3 @@ class Budget:
             "the budget keeps %.1f%% of the multiply-accumulates in FP16: %s", 100 * share, names
         )
         return chosen
-
-    def better(self, proven: Scheme, other: Scheme) -> Scheme:
-        """`other` if it meets the budget too and lies closer to FP32, and else `proven`."""
-        metrics = self._metrics(other)
-        is_better = self._is_met(metrics) and metrics["kl"] < self._metrics(proven)["kl"]
-        return other if is_better else proven

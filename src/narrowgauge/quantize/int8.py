@@ -91,21 +91,15 @@ def quantise(
         spare = len(samples) // (2 if options.has_budget else 4)
         fitted = min(affordable_samples(model, layers, statistics), len(samples) - spare)
 
-    def scheme_for(chosen: Sequence[Layer]) -> Scheme:
-        if isinstance(method, Auto):
-            return _auto_scheme(model, chosen, statistics, samples, fitted, method)
-        return plain_scheme(chosen, statistics, method)
-
     budget = None
     if options.has_budget:
         budget = Budget(model, samples, range(fitted, len(samples)), options, truth, graph_of)
-    scheme = scheme_for(layers)
+    if isinstance(method, Auto):
+        scheme = _auto_scheme(model, layers, statistics, samples, fitted, method)
+    else:
+        scheme = plain_scheme(layers, statistics, method)
     if budget:
         scheme = budget.meet(scheme)
-        if scheme.kept_in_fp16 and fitted:
-            # The first fit made up for errors of layers that are no longer quantised.
-            refitted = scheme_for([layer for layer in layers if layer.name in scheme.layers])
-            scheme = budget.better(scheme, replace(refitted, kept_in_fp16=scheme.kept_in_fp16))
     for warning in scheme.warnings:
         log.warning("%s", warning)
     quantised = graph_of(scheme)

@@ -1,7 +1,7 @@
 """Every number that turns a float graph into its INT8 form, apart from the graph itself."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -43,18 +43,13 @@ class Grid:
 
 @dataclass(frozen=True)
 class Weights:
-    """A layer's int8 weights, for an input that has been through its grid.
-
-    `correction` is added to the bias. It may also cancel the mean error of earlier layers, so
-    `own_correction` is the one to use when those are not all quantised.
-    """
+    """A layer's int8 weights, for an input that has been through its grid."""
 
     tensor: str
     integers: np.ndarray
     scales: np.ndarray
     techniques: tuple[str, ...]
-    correction: np.ndarray | None = None
-    own_correction: np.ndarray | None = None
+    correction: np.ndarray | None = None  # to add to the bias
 
 
 @dataclass(frozen=True)
@@ -66,13 +61,7 @@ class Scheme:
 
     def only(self, names: Collection[str]) -> "Scheme":
         """The scheme for these layers alone."""
-        if set(names) >= self.layers.keys():
-            return self
-        layers = {
-            name: replace(weights, correction=weights.own_correction)
-            for name, weights in self.layers.items()
-            if name in names
-        }
+        layers = {name: weights for name, weights in self.layers.items() if name in names}
         return Scheme({each.tensor: self.grids[each.tensor] for each in layers.values()}, layers)
 
     def save(self, path: Path) -> None:

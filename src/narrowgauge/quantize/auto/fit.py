@@ -63,7 +63,7 @@ class TensorFit:
             self._mean = bias.mean_input(batches, first)
             self._mean_level = bias.mean_input((_levels(grid, batch) for batch in batches), first)
 
-    def weights(self, linear: Linear, float_mean: np.ndarray | None) -> Weights:
+    def weights(self, linear: Linear) -> Weights:
         grid, method, matrix = self._grid, self._method, linear.matrix
         if grid.factors is not None:
             matrix = matrix / linear.per_column(grid.factors)
@@ -79,12 +79,12 @@ class TensorFit:
             integers, scales = rounding.nearest(matrix)
 
         quantised = integers * scales
-        own = total = None if offsets is None else (quantised * offsets).sum(axis=2).reshape(-1)
-        if float_mean is not None:
+        correction = None if offsets is None else (quantised * offsets).sum(axis=2).reshape(-1)
+        if method.bias_correction:
             padding = _levels(grid, np.zeros((linear.channels, *(1,) * linear.layer.spatial_rank)))
             read = linear.mean_patch(self._mean_level, padding) * grid.scale
-            total = bias.correction(linear.matrix, float_mean, quantised, read)
-            own = bias.correction(linear.matrix, linear.mean_patch(self._mean), quantised, read)
+            exact = linear.mean_patch(self._mean)
+            correction = bias.correction(linear.matrix, exact, quantised, read)
         used = {
             "range_selection": method.range_selection,
             "rescaling": grid.factors is not None,
@@ -94,7 +94,7 @@ class TensorFit:
         }
         techniques = tuple(name for name in used if used[name])
         return Weights(
-            self._name, linear.as_weights(integers), scales.reshape(-1), techniques, total, own
+            self._name, linear.as_weights(integers), scales.reshape(-1), techniques, correction
         )
 
 
@@ -115,10 +115,6 @@ def fit(
     }
     batch_size = dimensions(model.graph.inputs[0])[0] or 1
     rows = [rows[index % len(rows)] for index in range(-(-len(rows) // batch_size) * batch_size)]
-    means = {}
-    if method.bias_correction and linears:
-        means = bias.float_means(model, linears, in_batches(samples, rows, batch_size))
-
     scheme, run = Scheme(), Layerwise(model, in_batches(samples, rows, batch_size))
 
     def fit_tensor(name: str) -> None:
@@ -130,7 +126,7 @@ def fit(
             scheme.grids[name] = best_grid(channels, linears[name], has_skip, method)
         tensor = TensorFit(name, batches, scheme.grids[name], method, first)
         for linear in linears[name]:
-            scheme.layers[linear.layer.name] = tensor.weights(linear, means.get(linear.layer.name))
+            scheme.layers[linear.layer.name] = tensor.weights(linear)
 
     with progress("fitting layers", len(layers)) as advance:
         for name, group in readers.items():
