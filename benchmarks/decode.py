@@ -114,16 +114,13 @@ def reduced_on_large_images(samples: Sequence[Sample], scratch: Path) -> None:
 
 
 def reduced_accuracy(samples: Sequence[Sample], model: Path, scratch: Path) -> None:
-    from narrowgauge.backends.session import Session
+    from narrowgauge.evaluation.collect import Task
     from narrowgauge.evaluation.metrics import classification_metrics
-    from narrowgauge.evaluation.predictions import predict
+    from narrowgauge.evaluation.runs import run_graph
     from narrowgauge.graphs import load_graph
 
-    session, names = Session(load_graph(model)), [sample.name for sample in samples]
     exact, reduced = (
-        predict(
-            session.run_all, (x for x, _ in BatchStream(ours(samples, recipe, scratch), 1)), names
-        )
+        run_graph(load_graph(model), ours(samples, recipe, scratch), Task(), "scoring").scores
         for recipe in (IMAGENET, REDUCED)
     )
     labels = np.array([sample.label for sample in samples])

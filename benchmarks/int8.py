@@ -19,15 +19,16 @@ import numpy as np
 from int8_tables import write_tables
 
 from narrowgauge import BatchStream, NarrowgaugeError
-from narrowgauge.backends.session import RUNTIME, Session
+from narrowgauge.backends.session import RUNTIME
 from narrowgauge.backends.tensorrt import TensorRT
 from narrowgauge.data.dataset import SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.image_list import read_image_list
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import draw
+from narrowgauge.evaluation.collect import Task
 from narrowgauge.evaluation.metrics import classification_metrics
-from narrowgauge.evaluation.predictions import predict
+from narrowgauge.evaluation.runs import run_graph
 from narrowgauge.graphs import load_graph, save_graph
 from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.placement import weighted_layers
@@ -109,8 +110,7 @@ def measure(
     targets = np.array(manifest.labels) + model.label_offset
 
     def scores(path: Path) -> np.ndarray:
-        batches = (batch.tensors for batch in BatchStream(folder / "evaluation", 1))
-        return predict(Session(load_graph(path)).run_all, batches, manifest.names)
+        return run_graph(load_graph(path), folder / "evaluation", Task(), "scoring").scores
 
     reference = scores(float_graph)
     rows = {"fp32": classification_metrics(reference, reference, targets)}

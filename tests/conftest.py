@@ -56,15 +56,20 @@ def server(tmp_path, monkeypatch):
                 return
             self.send_response(200)
             self.send_header("Content-Length", str(len(content)))
+            for name, value in httpd.headers.items():
+                self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(content)
+            if self.command == "GET":
+                self.wfile.write(content)
+
+        do_HEAD = do_GET
 
         def log_message(self, *arguments):
             pass
 
     monkeypatch.setenv("NARROWGAUGE_CACHE", str(tmp_path / "downloads"))
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        httpd.files, httpd.requests = {}, []
+        httpd.files, httpd.headers, httpd.requests = {}, {}, []
         httpd.url = f"http://127.0.0.1:{httpd.server_port}"
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd

@@ -8,7 +8,14 @@ SOURCE = Path(narrowgauge.__file__).parent
 
 
 def test_the_public_names():
-    assert narrowgauge.__all__ == ["BatchStream", "NarrowgaugeError", "pack_pixels", "run_stage"]
+    assert narrowgauge.__all__ == [
+        "BatchStream",
+        "NarrowgaugeError",
+        "pack_pixels",
+        "read_wts",
+        "run_stage",
+        "write_wts",
+    ]
     for module in (narrowgauge, targets):
         assert all(getattr(module, name).__name__ == name for name in module.__all__)
 

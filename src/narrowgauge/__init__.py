@@ -11,14 +11,17 @@ if TYPE_CHECKING:
     from narrowgauge.data.batch_stream import BatchStream
     from narrowgauge.data.recipe import pack_pixels
     from narrowgauge.errors import NarrowgaugeError
+    from narrowgauge.models.wts import read_wts, write_wts
     from narrowgauge.project.runner import run_stage
 
-__all__ = ["BatchStream", "NarrowgaugeError", "pack_pixels", "run_stage"]
+__all__ = ["BatchStream", "NarrowgaugeError", "pack_pixels", "read_wts", "run_stage", "write_wts"]
 __getattr__ = lazy_names(
     {
         "BatchStream": "data.batch_stream",
         "NarrowgaugeError": "errors",
         "pack_pixels": "data.recipe",
+        "read_wts": "models.wts",
+        "write_wts": "models.wts",
         "run_stage": "project.runner",
     }
 )

@@ -53,12 +53,15 @@ def inspect(
     kind: Annotated[
         PictureFormat, typer.Option("--format", case_sensitive=False, help="The pictures' format.")
     ] = PictureFormat.PNG,
+    cfg: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The cfg of a .weights or .wts file.")
+    ] = None,
 ) -> None:
-    """Describe a .batch, IDX, CIFAR, ONNX or calibration cache file."""
+    """Describe a .batch, IDX, CIFAR, ONNX, Darknet, .wts or calibration cache file."""
     from narrowgauge.project.inspection import inspect_file
 
     with reporting():
-        print(inspect_file(file, save, count, kind.value))
+        print(inspect_file(file, save, count, kind.value, cfg))
 
 
 @app.command()

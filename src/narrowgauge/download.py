@@ -8,7 +8,6 @@ from pathlib import Path
 
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.files import digest
-from narrowgauge.settings import is_url
 
 log = logging.getLogger(__name__)
 CHECKSUM = re.compile(r"(sha256:)?[0-9a-f]{64}|md5:[0-9a-f]{32}", re.IGNORECASE)
@@ -36,7 +35,7 @@ def verify(path: Path, checksum: str, key: str) -> None:
 def check_download(urls: Sequence[str], checksum: str | None, key: str) -> str:
     """Return the checksum, which the setting `key` holds, in its normal form."""
     checksum = _normal_form(checksum, key)
-    if not urls or not all(map(is_url, urls)):
+    if not urls or not all(url.lower().startswith(("http://", "https://")) for url in urls):
         raise NarrowgaugeError(
             f"The mirrors that go with {key} must be http or https URLs, not {list(urls)}."
         )

@@ -18,4 +18,4 @@ EXAMPLE_FOLDER = Path(__file__).parent / "example"
 
 
 def is_url(location: str) -> bool:
-    return location.lower().startswith(("http://", "https://"))
+    return location.lower().startswith(("http://", "https://", "hf://"))

@@ -6,9 +6,11 @@ from helpers import noise, refused
 
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.checks import label_warnings, require_settled_labels
+from narrowgauge.evaluation.collect import Task, collect
+from narrowgauge.evaluation.distance import distance
 from narrowgauge.evaluation.intervals import drop_interval
 from narrowgauge.evaluation.metrics import classification_metrics, kl_divergence
-from narrowgauge.evaluation.predictions import predict
+from narrowgauge.evaluation.predictions import Predictions
 
 
 def test_metrics_worked_out_by_hand():
@@ -52,19 +54,37 @@ def test_the_interval_covers(lost, gained):
     assert 0.93 <= covered <= (0.97 if gained > 0.01 else 1)
 
 
-def test_outputs_are_chosen_by_name_and_never_guessed():
-    def model(batches):
-        return ({"features": -batch, "scores": batch[:, :, None, None]} for batch in batches)
+def collected(model, batches, names, labels=None, output=None):
+    manifest = Manifest([], "chw", None, list(names), [], labels, [], False, [])
+    return collect(lambda each: map(model, each), batches, manifest, "test", Task(output))
 
-    batches, names = [noise(2, 4), noise(1, 4, seed=1)], ["a", "b", "c"]
-    assert np.array_equal(predict(model, batches, names, output="scores"), np.concatenate(batches))
+
+def test_outputs_are_chosen_by_name_and_never_guessed():
+    def model(batch):
+        return {"features": -batch, "scores": batch[:, :, None, None]}
+
+    batches = [noise(2, 4), noise(1, 4, seed=1)]
+    assert np.array_equal(
+        collected(model, batches, "abc", output="scores").scores, np.concatenate(batches)
+    )
     with refused("model.output", "features, scores"):
-        predict(model, batches, names)
-    with refused("3 samples", "manifest 2"):
-        predict(model, batches, names[:2], output="scores")
+        collected(model, batches, "abc", labels=[0, 1, 2])
+    for names in ("ab", "abcd"):
+        with refused("manifest differ"):
+            collected(model, batches, names, output="scores")
     batches[1][0, 0] = np.nan
-    with refused("NaN", "first being c"):
-        predict(model, batches, names, output="scores")
+    with refused("NaN or infinity for c"):
+        collected(model, batches, "abc", output="scores")
+
+
+def test_a_model_of_an_unknown_task_gets_each_outputs_error(tmp_path):
+    batches = [np.full((2, 3, 100, 100), 4, np.float32)]
+    reference = collected(lambda x: {"mask": x, "depth": x[:, 0]}, batches, "ab")
+    collected(lambda x: {"depth": x[:, 0], "mask": x + 1}, batches, "ab").save(tmp_path / "p")
+    found = distance(reference, Predictions.load(tmp_path / "p"))
+    assert found["output_error"] == 0.25
+    assert found["outputs"]["mask"] == {"relative_error": 0.25, "largest_error": 1, "infinite": 0}
+    assert found["outputs"]["depth"]["largest_error"] == 0
 
 
 LABELS = np.arange(200) % 10

@@ -97,3 +97,28 @@ def test_inspect_refuses_in_one_line(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     for path in (tmp_path / "notes.txt", tmp_path / "absent", tmp_path):
         assert narrowgauge("inspect", path, status=1).count("\n") == 1
+
+
+def test_inspect_prints_the_layer_table(tmp_path):
+    def rows(*arguments):
+        return [line.split() for line in narrowgauge("inspect", *arguments).splitlines()]
+
+    layers = "[conv]\nfilters=4\nsize=3\nbatch_normalize=1\n[max]\nstride=2\n[conn]\noutput=2\n"
+    (tmp_path / "m.cfg").write_text("[net]\nwidth=6\nheight=6\nchannels=1\n" + layers)
+    expected = [
+        ["0", "convolutional", "1x6x6", "4x4x4", "0", "52", "576"],
+        ["1", "maxpool", "4x4x4", "4x2x2", "52", "0", "0"],
+        ["2", "connected", "4x2x2", "2x1x1", "52", "34", "32"],
+        ["total", "86", "608"],
+    ]
+    (tmp_path / "m.weights").write_bytes(bytes(16 + 4 * 86))
+    (tmp_path / "other.weights").write_bytes(bytes(16 + 4 * 86))
+    assert rows(tmp_path / "m.cfg")[-4:] == rows(tmp_path / "m.weights")[-4:] == expected
+    assert rows(tmp_path / "other.weights", "--cfg", tmp_path / "m.cfg")[-4:] == expected
+    assert ["weights", "86"] in rows(tmp_path / "other.weights")
+    (tmp_path / "w.wts").write_text("2\na 2 0 0\nb 1 0\n")
+    assert rows(tmp_path / "w.wts")[-2] == ["1", "b", "?", "?", "2", "1", "?"]
+    onnx.save(onnx_proto(RESIDUAL, **residual_weights()), tmp_path / "m.onnx")
+    assert ["2", "Conv", "body", "1x8x8x8", "1x8x8x8", "224", "584", "36,864"] in rows(
+        tmp_path / "m.onnx"
+    )

@@ -50,7 +50,7 @@ def test_a_groups_name_picks_a_file_as_dvc_writes_it(tmp_path):
         ("use: {model: onnx}", ["model.path is not set"]),
         ("use: {model: onnx}\nmodel: {paht: m.onnx}", ["model.path?"]),
         ("use: {model: onnx}\nmodel: {path: 'http://127.0.0.1/m'}", ["model.checksum"]),
-        ("use: {model: onnx, dataset: cifar10}", ["preprocess=NAME", "imagenet"]),
+        ("use: {model: onnx, dataset: cifar10}\nmodel: {path: m}", ["preprocess=NAME", "imagenet"]),
         ("model: {_target_: no.Such}", ["no.Such cannot be imported"]),
         ("model: {_target_: narrowgauge.targets.Max}", ["must derive", "ModelSource"]),
         ("model: {output: '${nothing}'}", ["model.output", "nothing"]),

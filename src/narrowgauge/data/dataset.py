@@ -4,12 +4,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from narrowgauge.data.batch_file import MAX_LABEL
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.settings import SPLITS, Split
+
+
+class Box(NamedTuple):
+    """In fractions of the upright image."""
+
+    label: int
+    left: float
+    top: float
+    width: float
+    height: float
+    is_crowd: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +36,7 @@ class Sample:
     source: Path | Callable[[], np.ndarray]
     label: int | None = None
     place: str = ""  # where the user wrote it, for messages
+    boxes: tuple[Box, ...] | None = None  # for detection, where none at all is a background image
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ TASK_BYTES = 2**20
 class _Decoded(NamedTuple):
     tensor: np.ndarray
     content_hash: str
-    ready_made: bool
+    frame: tuple[int, int, int, int] | None  # None for a tensor that came ready-made
 
 
 class _Unreadable(NamedTuple):
@@ -60,7 +60,7 @@ def _ready_made(array: np.ndarray, target: ModelInput) -> _Decoded | _Unreadable
         return _Unreadable("it holds NaN or infinity")
     if target.dtype == "uint8" and not np.array_equal(tensor, np.clip(np.rint(tensor), 0, 255)):
         return _Unreadable("the model takes uint8, and these values are not bytes")
-    return _Decoded(tensor, _hash(tensor), ready_made=True)
+    return _Decoded(tensor, _hash(tensor), None)
 
 
 def _decode(sample: Sample, recipe: Recipe, target: ModelInput) -> _Decoded | _Unreadable:
@@ -81,7 +81,7 @@ def _decode(sample: Sample, recipe: Recipe, target: ModelInput) -> _Decoded | _U
         return _Unreadable(str(error))
     shape = in_layout(target.layout, target.channels, *pixels.shape[:2])
     _require_shape(sample, shape, target, "Choose a recipe that resizes (preprocess.resize).")
-    return _Decoded(recipe.tensor(pixels, target), _hash(pixels), ready_made=False)
+    return _Decoded(recipe.tensor(pixels, target), _hash(pixels), recipe.frame(image.size, target))
 
 
 def _require_shape(
@@ -139,7 +139,7 @@ def decode(
     hashes: list[str] = []
     skipped: list[str] = []
     failures: list[str] = []
-    ready_made = False
+    frames: list[list[float]] = []
     with replacing_folder(folder) as partial:
         writer = BatchWriter(partial, target.shape, per_file)
         with writer, progress(f"decoding {folder.name}", len(samples)) as advance:
@@ -152,21 +152,24 @@ def decode(
                     writer.add(result.tensor, sample.label)
                     kept.append(sample)
                     hashes.append(result.content_hash)
-                    ready_made = result.ready_made
+                    frames += [list(result.frame)] if result.frame else []
                 advance(1)
         if failures:
             _report_unreadable(failures, len(samples), skip_unreadable)
         labels = [sample.label for sample in kept if sample.label is not None]
+        boxes = [[list(box) for box in each.boxes] for each in kept if each.boxes is not None]
         manifest = Manifest(
             files=writer.names,
             layout=target.layout,
-            recipe=None if ready_made else asdict(recipe),
+            recipe=asdict(recipe) if frames else None,
             names=[sample.name for sample in kept],
             hashes=hashes,
             labels=labels if len(labels) == len(kept) else None,
             classes=list(sample_set.classes),
             classes_guessed=sample_set.classes_guessed,
             skipped=skipped,
+            boxes=boxes or None,
+            frames=frames if boxes else None,
         )
         manifest.save(partial)
     return manifest

@@ -23,6 +23,9 @@ class Manifest:
     classes: list[str]
     classes_guessed: bool  # labels come from sorting folder names, so a missing folder shifts them
     skipped: list[str]
+    # For detection: each sample's `Box` rows, and where its whole image lies in the model's input.
+    boxes: list[list[list[float]]] | None = None
+    frames: list[list[float]] | None = None
 
     def save(self, folder: Path) -> None:
         write_json(folder / MANIFEST_NAME, {"format_version": FORMAT_VERSION, **vars(self)})

@@ -71,38 +71,37 @@ class Recipe:
         """The HWC pixels at the model's size. A greyscale image keeps its one channel."""
         if target.channels == 1 and image.mode != "L":
             image = image.convert("L")
-        size = (target.width, target.height)
         if self.resize == "none":
-            pixels = np.asarray(image)
-        elif self.resize == "stretch":
-            pixels = resize(image, size, self.interpolation, (0, 0, *size))
-        elif self.resize == "centre_crop":
-            pixels = self._centre_crop(image, *size)
-        else:
-            pixels = self._letterbox(image, *size)
-        return np.atleast_3d(pixels)
-
-    def _centre_crop(self, image: Image.Image, width: int, height: int) -> np.ndarray:
-        # The nudge makes a typed fraction such as 224/232 = 0.9655172414 give 232.
-        cover_width, cover_height = (
-            int(side / self.crop_fraction + 1e-6) for side in (width, height)
-        )
-        if cover_width * image.height >= cover_height * image.width:
-            size = (cover_width, cover_width * image.height // image.width)
-        else:
-            size = (cover_height * image.width // image.height, cover_height)
-        check_size(*size, what="the image would be resized to")
-        to_whole = round if self.crop_rounding == "nearest" else math.floor
-        left, top = to_whole((size[0] - width) / 2), to_whole((size[1] - height) / 2)
-        return resize(image, size, self.interpolation, (left, top, left + width, top + height))
-
-    def _letterbox(self, image: Image.Image, width: int, height: int) -> np.ndarray:
-        left, top, *inner_size = letterbox_area(image.size, (width, height))
-        size = (inner_size[0], inner_size[1])
-        inner = resize(image, size, self.interpolation, (0, 0, *size))
-        canvas = np.full((height, width, *inner.shape[2:]), self.pad, inner.dtype)
-        canvas[top : top + size[1], left : left + size[0]] = inner
+            return np.atleast_3d(np.asarray(image))
+        left, top, width, height = self.frame(image.size, target)
+        check_size(width, height, what="the image would be resized to")
+        right, bottom = min(width, target.width - left), min(height, target.height - top)
+        visible = (max(-left, 0), max(-top, 0), right, bottom)
+        pixels = np.atleast_3d(resize(image, (width, height), self.interpolation, visible))
+        if self.resize != "letterbox":
+            return pixels
+        canvas = np.full((target.height, target.width, pixels.shape[2]), self.pad, pixels.dtype)
+        canvas[top : top + height, left : left + width] = pixels
         return canvas
+
+    def frame(self, size: tuple[int, int], target: ModelInput) -> tuple[int, int, int, int]:
+        """The left, top, width and height of a whole image of this size, in the model's input."""
+        width, height = target.width, target.height
+        if self.resize == "letterbox":
+            ratio = min(width / size[0], height / size[1])
+            width, height = (max(1, round(side * ratio)) for side in size)
+            return (target.width - width) // 2, (target.height - height) // 2, width, height
+        if self.resize != "centre_crop":
+            return 0, 0, width, height
+        # The nudge makes a typed fraction such as 224/232 = 0.9655172414 give 232.
+        width, height = (int(side / self.crop_fraction + 1e-6) for side in (width, height))
+        if width * size[1] >= height * size[0]:
+            height = width * size[1] // size[0]
+        else:
+            width = height * size[0] // size[1]
+        to_whole = round if self.crop_rounding == "nearest" else math.floor
+        left, top = to_whole((width - target.width) / 2), to_whole((height - target.height) / 2)
+        return -left, -top, width, height
 
     def _per_channel(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
         mean, std = (
@@ -133,13 +132,6 @@ class Recipe:
         mean, std = self._per_channel(len(planes))
         values = np.clip(np.rint((planes * std + mean) * self.scale), 0, 255)
         return np.asarray(values, np.uint8).transpose(1, 2, 0)
-
-
-def letterbox_area(image: tuple[int, int], canvas: tuple[int, int]) -> tuple[int, int, int, int]:
-    """The left, top, width and height of an image, scaled to fit and centred on a canvas."""
-    ratio = min(canvas[0] / image[0], canvas[1] / image[1])
-    width, height = (max(1, round(side * ratio)) for side in image)
-    return (canvas[0] - width) // 2, (canvas[1] - height) // 2, width, height
 
 
 def pack_pixels(pixels: np.ndarray) -> np.ndarray:

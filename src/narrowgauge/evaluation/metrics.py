@@ -9,6 +9,10 @@ LEAST_PROBABILITY = 1e-12
 _ROWS_AT_ONCE = 1024
 
 
+def is_score_row(output: np.ndarray) -> bool:
+    return output.dtype.kind == "f" and sum(size != 1 for size in output.shape[1:]) == 1
+
+
 def are_probabilities(scores: np.ndarray) -> bool:
     return bool(scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
 

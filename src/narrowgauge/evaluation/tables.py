@@ -1,20 +1,23 @@
 """The tables that people and `dvc plots` read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.layer_table import as_text
 
 # Each column's heading and number format on a terminal.
 _COLUMNS = {
     "top1": ("top-1 %", ".2f"),
     "top5": ("top-5 %", ".2f"),
+    "map": ("mAP %", ".2f"),
+    "map50": ("mAP50 %", ".2f"),
     "drop": ("drop", ".2f"),
+    "drop50": ("drop50", ".2f"),
     "agreement": ("agreement %", ".2f"),
     "kl": ("KL", ".2g"),
+    "output_error": ("output error", ".2g"),
     "graph_mb": ("graph MB", ".2f"),
     "engine_mb": ("engine MB", ".2f"),
     "int8_share": ("INT8 %", ".1f"),
@@ -47,19 +50,9 @@ def table_text(table: pd.DataFrame) -> str:
 
 
 def class_table(
-    predictions: Mapping[str, Predictions], classes: np.ndarray, offset: int
+    tables: Mapping[tuple[str, str], pd.DataFrame], names: Sequence[str]
 ) -> pd.DataFrame:
-    """For each precision and class, the percentage of its samples that were put in that class."""
-    rows = pd.concat(
-        pd.DataFrame(
-            {
-                "precision": precision,
-                "runtime": each.runtime,
-                "class": classes,
-                "recall": 100.0 * (each.scores.argmax(axis=1) - offset == classes),
-            }
-        )
-        for precision, each in predictions.items()
-    )
-    grouped = rows.groupby(["precision", "class", "runtime"])
-    return grouped.agg(recall=("recall", "mean"), samples=("recall", "size")).round(4)
+    """Join the per-class tables of each (precision, runtime)."""
+    table = pd.concat(dict(tables), names=["precision", "runtime"]).reset_index()
+    table["name"] = as_text(table["class"].map(dict(enumerate(names))).fillna(""))
+    return table

@@ -1,12 +1,22 @@
 """How much arithmetic each layer does."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import Session
 from narrowgauge.graphs import MULTIPLYING, activations, constant, name_of
+
+
+def node_cost(
+    node: ir.Node, first: Sequence[int], second: Sequence[int], output: Sequence[int]
+) -> int:
+    """The multiply-accumulates of a convolution or matrix product with these shapes."""
+    if node.op_type.startswith("Conv"):
+        return math.prod(output if node.op_type == "Conv" else first) * math.prod(second[1:])
+    return math.prod(output) * first[0 if node.attributes.get_int("transA", 0) else -1]
 
 
 def multiply_accumulates(model: ir.Model, sample_shape: tuple[int, ...]) -> dict[str, int]:
@@ -27,9 +37,6 @@ def multiply_accumulates(model: ir.Model, sample_shape: tuple[int, ...]) -> dict
     costs = {}
     for node in nodes:
         first, second, output = shape(node.inputs[0]), shape(node.inputs[1]), shape(node.outputs[0])
-        if node.op_type.startswith("Conv"):
-            count = math.prod(output if node.op_type == "Conv" else first) * math.prod(second[1:])
-        else:
-            count = math.prod(output) * first[0 if node.attributes.get_int("transA", 0) else -1]
+        count = node_cost(node, first, second, output)
         costs[name_of(node)] = count // (session.fixed_batch or 1)
     return costs

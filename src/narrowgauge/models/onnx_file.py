@@ -11,7 +11,9 @@ from narrowgauge.download import check_download, download, verify
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.files import existing
 from narrowgauge.graphs import MAX_BYTES, load_graph, stored_tensors
+from narrowgauge.models.hub import download_from_hub, hub_parts
 from narrowgauge.models.source import ModelSource
+from narrowgauge.models.wts import replace_weights
 from narrowgauge.settings import EXAMPLE_FOLDER, Location, is_url
 
 _DOWNLOADED = "model.onnx"
@@ -55,9 +57,12 @@ class OnnxFile(ModelSource):
     path: Location
     checksum: str | None = None
     mirrors: tuple[str, ...] = ()
+    weights: Location | None = None
 
     def __post_init__(self) -> None:
-        if is_url(self.path):
+        if self.path.startswith("hf://"):
+            hub_parts(self.path)
+        elif is_url(self.path):
             check_download([self.path, *self.mirrors], self.checksum, "model.checksum")
 
     def local_files(self) -> Iterator[Path]:
@@ -65,16 +70,26 @@ class OnnxFile(ModelSource):
             path = existing(self.path, "model.path")
             yield path
             yield from _external_files(load_graph(path), path)
+        if self.weights:
+            yield existing(self.weights, "model.weights")
+
+    def _file(self, fetched: Path) -> Path:
+        return fetched / _DOWNLOADED if is_url(self.path) else Path(self.path)
 
     def fetch(self, folder: Path) -> None:
-        if is_url(self.path):
+        if self.path.startswith("hf://"):
+            shutil.copyfile(download_from_hub(self.path), folder / _DOWNLOADED)
+        elif is_url(self.path):
             cached = download([self.path, *self.mirrors], self.checksum, "model.checksum")
             shutil.copyfile(cached, folder / _DOWNLOADED)
-        elif self.checksum:
-            verify(Path(self.path), self.checksum, "model.checksum")
+        if self.checksum:
+            verify(self._file(folder), self.checksum, "model.checksum")
 
     def load(self, fetched: Path) -> ir.Model:
-        return read_onnx(fetched / _DOWNLOADED if is_url(self.path) else Path(self.path))
+        model = read_onnx(self._file(fetched))
+        if self.weights:
+            replace_weights(model, Path(self.weights))
+        return model
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -13,6 +14,10 @@ class ModelSource(ABC):
     @abstractmethod
     def local_files(self) -> Iterable[Path]:
         """Every local file that the model is read from."""
+
+    def recipe(self) -> tuple[str, dict[str, Any]] | None:
+        """Its own recipe, if it knows one: a file in conf/preprocess, and keys to change."""
+        return None
 
     def fetch(self, folder: Path) -> None:  # noqa: B027 - local files need no fetching
         """Download into the empty `folder`."""

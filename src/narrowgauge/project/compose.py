@@ -105,24 +105,25 @@ def _hydra(conf: Path, picks: Mapping[str, Any]) -> Settings:
 
 
 def choose_files(conf: Path, params: Mapping[str, Any]) -> tuple[Settings, Settings]:
-    """Return the files that `params` picks, and what they hold together."""
-    picks, overrides = _picks_and_overrides(params)
-    if picks.get("preprocess", "auto") != "auto":
-        return picks, _hydra(conf, picks)
-    picks.pop("preprocess", None)
-    composed = _hydra(conf, picks)
-    defaults = [
-        {**composed.get(group, {}), **overrides.get(group, {})}.get("default_preprocess")
-        for group in ("model", "dataset")
-    ]
-    if not any(defaults):
-        raise NarrowgaugeError(
-            "The model does not say how its images are prepared, so choose a recipe with "
-            "preprocess=NAME (`use.preprocess` in params.yaml). Valid choices: "
-            f"{', '.join(_options(conf, 'preprocess'))}."
-        )
-    picks["preprocess"] = next(filter(None, defaults))
+    """Return the files that `params` picks, and what they hold. `preprocess=auto` picks none."""
+    picks = _picks_and_overrides(params)[0]
+    if picks.get("preprocess") == "auto":
+        del picks["preprocess"]
     return picks, _hydra(conf, picks)
+
+
+def _default_recipe(conf: Path, model: Section, dataset: Section) -> tuple[str, Settings]:
+    if name := model.shared.default_preprocess:
+        return name, {}
+    if own := model.target.recipe():
+        return own[0], own[1]
+    if name := dataset.shared.default_preprocess:
+        return name, {}
+    raise NarrowgaugeError(
+        "The model does not say how its images are prepared, so choose a recipe with "
+        "preprocess=NAME (`use.preprocess` in params.yaml). Valid choices: "
+        f"{', '.join(_options(conf, 'preprocess'))}."
+    )
 
 
 def _merged(composed: Settings, overrides: Settings) -> Settings:
@@ -182,14 +183,22 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
             f"version {PROJECT_FORMAT}. Upgrade narrowgauge."
         )
     overrides = _picks_and_overrides(params)[1]
-    # Keys come first: a misspelt one is the better explanation of a required one that is missing.
     for name in composed:
         if name not in SHARED_KEYS:
             raise NarrowgaugeError(f"{conf}: {unknown('a section', name, SHARED_KEYS)}")
-    for name in SHARED_KEYS:
-        _check_keys(name, {**_mapping(composed.get(name), name), **overrides.get(name, {})})
-    merged = _merged(composed, overrides)
-    sections = {name: _section(name, merged.get(name, {}), root) for name in SHARED_KEYS}
+
+    def checked(names: list[str]) -> dict[str, Section]:
+        # Keys come first: a misspelt one best explains a required one that is missing.
+        for name in names:
+            _check_keys(name, {**_mapping(composed.get(name), name), **overrides.get(name, {})})
+        merged = _merged(composed, overrides)
+        return {name: _section(name, merged.get(name, {}), root) for name in names}
+
+    sections = checked([name for name in SHARED_KEYS if name != "preprocess"])
+    if "preprocess" not in composed:
+        choices["preprocess"], own = _default_recipe(conf, sections["model"], sections["dataset"])
+        composed["preprocess"] = _hydra(conf, choices)["preprocess"] | own
+    sections |= checked(["preprocess"])
     method = sections["calibration"]
     needs_samples = isinstance(method.target, RangeMethod) or method.shared.has_budget
     if needs_samples and "calibration" not in sections["dataset"].target.splits():

@@ -62,9 +62,9 @@ def export(target_folder: Path) -> None:
     )
     manifests = [Manifest.load(paths.BATCHES / split) for split in SPLITS]
     scores = next((v for v in graph.outputs if v.name == model.output), graph.outputs[0])
-    labels = _labels(
-        manifests, math.prod(size or 0 for size in dimensions(scores)[1:]), model.label_offset
-    )
+    is_detector = any(each.frames for each in manifests)
+    outputs = 0 if is_detector else math.prod(size or 0 for size in dimensions(scores)[1:])
+    labels = _labels(manifests, outputs, model.label_offset)
 
     name, fixed_batch = name_of(graph.inputs[0]), dimensions(graph.inputs[0])[0]
     settings = backend if isinstance(backend, BuildSettings) else BuildSettings()
@@ -74,6 +74,9 @@ def export(target_folder: Path) -> None:
     ready_made = any(each.names and each.recipe is None for each in manifests)
     if ready_made:
         obstacles = ["the dataset's tensors came ready-made, so their recipe is not known"]
+
+    if is_detector:
+        obstacles.append("a detector's output needs a box parser of your own")
 
     with replacing_folder(target_folder.absolute()) as folder:
         for path in (*map(paths.graph, PRECISIONS), paths.CALIBRATION_CACHE):
@@ -87,7 +90,7 @@ def export(target_folder: Path) -> None:
         write_text(
             folder / "trtexec.sh", "\n".join(['set -e\ncd "$(dirname "$0")"', *commands, ""])
         )
-        deepstream = "nvinfer cannot follow this recipe, so prepare the input in nvdspreprocess:\n"
+        deepstream = "nvinfer alone cannot run this model as it was measured:\n"
         deepstream += "".join(f"\n- {obstacle}" for obstacle in obstacles)
         if not obstacles:
             deepstream = _NVINFER

@@ -22,6 +22,9 @@ _LIBRARIES = {
     "onnxscript": ["onnxscript"],
     "pandas": ["pandas"],
     "PIL": ["pillow"],
+    "pycocotools": ["pycocotools"],
+    "timm": ["timm"],
+    "torch": ["torch"],
 }
 _MANY_FILES = 5000
 

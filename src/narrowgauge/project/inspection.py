@@ -5,6 +5,7 @@ import struct
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ class _Description:
     samples: int = 0
     picture: Callable[[int], np.ndarray] | None = None
     labels: np.ndarray | None = None
+    layers: str = ""
 
 
 def _labels_text(labels: np.ndarray | None) -> str:
@@ -89,6 +91,7 @@ def _cifar(path: Path) -> _Description:
 
 def _onnx(path: Path) -> _Description:
     from narrowgauge.graphs import dimensions, load_graph, stored_tensors
+    from narrowgauge.models.layer_listing import listing, onnx_rows
 
     model = load_graph(path)
     graph = model.graph
@@ -99,7 +102,32 @@ def _onnx(path: Path) -> _Description:
     operators = Counter(node.op_type for node in graph.all_nodes())
     facts["operators"] = ", ".join(f"{count} {name}" for name, count in operators.most_common())
     facts["stored values"] = f"{sum(tensor.size for tensor in stored_tensors(model)):,}"
-    return _Description(facts)
+    return _Description(facts, layers=listing(onnx_rows(model)))
+
+
+def _darknet(path: Path, cfg: Path | None = None) -> _Description:
+    """A cfg, or weights with their cfg: the one given, or one of the same name beside them."""
+    from narrowgauge.models.darknet.network import read_network
+    from narrowgauge.models.darknet.weights import Header, read_weights
+    from narrowgauge.models.layer_listing import darknet_rows, listing, wts_rows
+    from narrowgauge.models.wts import read_wts
+
+    kind = path.suffix.lower()
+    facts: dict[str, object] = {"format": "tensorrtx .wts" if kind == ".wts" else f"Darknet {kind}"}
+    if kind == ".weights":
+        header = Header.read(path)
+        facts |= {"version": ".".join(map(str, header.version)), "weights": f"{header.floats:,}"}
+    cfg = path if kind == ".cfg" else existing(cfg, "--cfg") if cfg else path.with_suffix(".cfg")
+    if not cfg.is_file():
+        facts["shapes"] = "unknown, since the file has no graph; give its cfg with --cfg"
+        return _Description(
+            facts, layers=listing(wts_rows(read_wts(path))) if kind == ".wts" else ""
+        )
+    layers = read_network(cfg)
+    if kind != ".cfg":
+        read_weights(path, layers)
+        facts["fits"] = cfg
+    return _Description(facts, layers=listing(darknet_rows(layers)))
 
 
 def _cache(path: Path) -> _Description:
@@ -115,8 +143,10 @@ def _cache(path: Path) -> _Description:
     return _Description(facts)
 
 
-def _reader(path: Path) -> Callable[[Path], _Description]:
+def _reader(path: Path, cfg: Path | None) -> Callable[[Path], _Description]:
     by_suffix = {".batch": _batch, ".onnx": _onnx, ".cache": _cache, ".bin": _cifar}
+    if path.suffix.lower() in (".cfg", ".weights", ".wts"):
+        return partial(_darknet, cfg=cfg)
     with path.open("rb") as file:
         head = file.read(16)
     idx_heads = (b"\x1f\x8b", *(struct.pack(">I", m) for m in (idx.IMAGES_MAGIC, idx.LABELS_MAGIC)))
@@ -128,13 +158,13 @@ def _reader(path: Path) -> Callable[[Path], _Description]:
         return _idx
     raise NarrowgaugeError(
         f"{path} is no kind of file that inspect knows. It reads IDX files, calibration caches, "
-        "and files that end in .batch, .bin (CIFAR) or .onnx."
+        "and files that end in .batch, .bin (CIFAR), .onnx, .cfg, .weights or .wts."
     )
 
 
-def inspect_file(path: Path, save: Path | None, count: int, kind: str) -> str:
+def inspect_file(path: Path, save: Path | None, count: int, kind: str, cfg: Path | None) -> str:
     """Describe a file, and write its first `count` samples into the folder `save`."""
-    description = _reader(existing(path, "FILE"))(path)
+    description = _reader(existing(path, "FILE"), cfg)(path)
     facts = dict(description.facts)
     if save is not None:
         picture, labels = description.picture, description.labels
@@ -149,4 +179,5 @@ def inspect_file(path: Path, save: Path | None, count: int, kind: str) -> str:
         )
         facts["saved"] = f"{save_pictures(pictures, save, kind)} pictures in {save}"
     width = max(map(len, facts))
-    return "\n".join(f"{name:<{width}}  {value}" for name, value in facts.items())
+    text = "\n".join(f"{name:<{width}}  {value}" for name, value in facts.items())
+    return f"{text}\n\n{description.layers}".rstrip()

@@ -45,12 +45,12 @@ def apply_overrides(conf: Path, params: Settings, overrides: Sequence[str]) -> S
         if not equals or not key:
             raise NarrowgaugeError(f"{override!r} is not a setting. Write key=value.")
         typed[f"use.{key}" if key in GROUPS else key] = text
-    for key in (key for key in typed if key.startswith("use.") or key.endswith("preprocess")):
+    for key in (key for key in typed if key.startswith("use.")):
         _assign(params, key, _parsed(typed[key]))
     composed = choose_files(conf, params)[1]
     locations = {
         f"{group}.{name}"
-        for group in GROUPS
+        for group in GROUPS.keys() & composed.keys()
         for name in location_fields(target_class(group, composed[group]))
     }
     for key, text in typed.items():

@@ -34,9 +34,13 @@ def _stage_files(configuration: Configuration, memo: Memo) -> dict[str, Settings
     builder = backend.target.describe()
     log.info("recipe: %s", configuration.choices["preprocess"])
     log.info("backend: %s", backend.target.explain())
-    evaluate = stage("evaluate", output=model.shared.output)
+    task = {
+        "output": model.shared.output,
+        "detection": asdict(configuration.sections["detection"].shared),
+    }
+    evaluate = stage("evaluate", **task)
     if backend.target.runs_engines():
-        evaluate = stage("evaluate", "backend", output=model.shared.output, builder=builder)
+        evaluate = stage("evaluate", "backend", **task, builder=builder)
     options = asdict(method.shared)
     draw = {key: options.pop(key) for key in ("samples", "seed")}
     scores = {"output": model.shared.output, "label_offset": model.shared.label_offset}

@@ -3,14 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.evaluation.checks import require_settled_labels
-from narrowgauge.evaluation.metrics import classification_metrics
+from narrowgauge.evaluation.collect import Task
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.runs import run_engine
+from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.files import existing
 from narrowgauge.project import paths
 from narrowgauge.project.current import bring_up_to_date, configuration
@@ -22,19 +19,12 @@ def score_engine(path: Path, output: str | None) -> dict[str, Any]:
     with backend.load(existing(path, "ENGINE")):
         pass  # before the long part, in case it cannot be loaded
     bring_up_to_date("evaluate@fp32")
+    task = Task(output or model.output, sections["detection"].shared)
     with backend.load(path) as engine:
-        found = run_engine(engine, backend.describe(), folder, output or model.output, "scoring")
-    reference, manifest = Predictions.load(paths.predictions("fp32")), Manifest.load(folder)
-    if found.scores.shape != reference.scores.shape:
-        raise NarrowgaugeError(
-            f"{path} gives {found.scores.shape[1]} scores, and the project's model "
-            f"{reference.scores.shape[1]}. Score it in its own model's project."
-        )
-    require_settled_labels(manifest, found.scores.shape[1], model.label_offset)
-    targets = None if manifest.labels is None else np.array(manifest.labels) + model.label_offset
+        found = run_engine(engine, backend.describe(), folder, task, "scoring")
+    reference = Predictions.load(paths.predictions("fp32"))
     return {
-        **classification_metrics(reference.scores, found.scores, targets),
-        "samples": len(found.scores),
+        **Scorer(reference, Manifest.load(folder), model.label_offset).score(found)[0],
         **found.measured,
         "engine_bytes": path.stat().st_size,
         "runtime": found.runtime,

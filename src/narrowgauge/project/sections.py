@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from narrowgauge.evaluation.detections import DetectionSettings
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.settings import Count, Index
 
@@ -43,6 +44,7 @@ SHARED_KEYS: dict[str, type] = {
     "calibration": CalibrationKeys,
     "backend": NoKeys,
     "decode": DecodeKeys,
+    "detection": DetectionSettings,
 }
 # The sections that have a folder in conf/, and the base class of each one's `_target_`.
 GROUPS = {

@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.evaluation.collect import class_scores
 from narrowgauge.evaluation.metrics import classification_metrics
-from narrowgauge.evaluation.predictions import class_scores
 from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.quantize.fidelity import Samples, outputs_of
 from narrowgauge.quantize.options import Int8Options
@@ -78,7 +78,7 @@ class Budget:
 
     def _scores(self, model: ir.Model) -> np.ndarray:
         outputs = outputs_of(model, self._samples, self._rows)
-        return class_scores(outputs, self._output, len(self._rows))
+        return class_scores(outputs, self._output)
 
     def _metrics(self, scheme: Scheme) -> dict[str, float]:
         scores = self._scores(self._graph_of(scheme))

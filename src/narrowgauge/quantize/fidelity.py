@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import Session
-from narrowgauge.evaluation.metrics import kl_divergence
+from narrowgauge.evaluation.metrics import is_score_row, kl_divergence
 
 Outputs = dict[str, np.ndarray]
 
@@ -33,23 +33,17 @@ def outputs_of(model: ir.Model, samples: Samples, rows: Sequence[int]) -> Output
     }
 
 
-def as_scores(output: np.ndarray) -> np.ndarray | None:
-    """An output that is one row of scores for each sample, as a matrix."""
-    is_row = output.dtype.kind == "f" and sum(size != 1 for size in output.shape[1:]) == 1
-    return output.reshape(len(output), -1) if is_row else None
-
-
 def output_error(reference: Outputs, outputs: Outputs) -> float:
     """Summed over outputs: KL divergence for scores, and relative squared error for the rest."""
     total = 0.0
     for name, expected in reference.items():
-        found, scores = outputs[name], as_scores(expected)
+        found = outputs[name]
         if expected.dtype.kind != "f" or found.shape != expected.shape:
             continue
         if not np.isfinite(found).all():
             return np.inf
-        if scores is not None:
-            total += kl_divergence(scores, found.reshape(scores.shape))
+        if is_score_row(expected):
+            total += kl_divergence(expected.reshape(len(found), -1), found.reshape(len(found), -1))
         else:
             energy = np.square(expected, dtype=float).sum()
             total += float(np.square(found - expected, dtype=float).sum() / (energy or 1))

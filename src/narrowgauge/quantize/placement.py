@@ -67,6 +67,14 @@ def weighted_layers(graph: ir.Graph) -> list[Layer]:
     return layers
 
 
+def _decodes_boxes(layer: Layer) -> bool:
+    """YOLOv8's last convolution turns a Softmax into distances, and is part of the decoding."""
+    source = layer.activation.producer()
+    while source and source.op_type in ("Transpose", "Reshape") and source.inputs[0]:
+        source = source.inputs[0].producer()
+    return layer.node.op_type == "Conv" and source is not None and source.op_type == "Softmax"
+
+
 def chosen_layers(graph: ir.Graph, options: Int8Options) -> list[Layer]:
     layers = weighted_layers(graph)
     if not layers:
@@ -75,6 +83,7 @@ def chosen_layers(graph: ir.Graph, options: Int8Options) -> list[Layer]:
             "so there is nothing to quantise. Export it in FP32, with its weights as constants."
         )
     excluded = {layer for layer in layers if layer.node.op_type in options.exclude_types}
+    excluded.update(filter(_decodes_boxes, layers))
     for pattern in options.exclude:
         matches = [
             each for each in layers if each.name == pattern or fnmatchcase(each.name, pattern)

@@ -1,7 +1,11 @@
 from dataclasses import replace
 
+from narrowgauge.data.manifest import Manifest
 from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.evaluation.runs import against_graph, run_engine, run_graph
+from narrowgauge.evaluation.collect import Task
+from narrowgauge.evaluation.detections import DetectionSettings
+from narrowgauge.evaluation.distance import distance
+from narrowgauge.evaluation.runs import run_engine, run_graph
 from narrowgauge.files import digest
 from narrowgauge.graphs import load_graph
 from narrowgauge.project import paths
@@ -9,12 +13,16 @@ from narrowgauge.project.host import current_backend
 from narrowgauge.project.receipts import read_receipt
 from narrowgauge.project.schema import Settings
 
+# How many samples the CPU also runs, to compare an engine with its graph.
+COMPARED_SAMPLES = 256
+
 
 def run(resolved: Settings, precision: str) -> None:
     model, folder = load_graph(paths.graph(precision)), paths.BATCHES / "evaluation"
-    output, task = resolved["output"], f"evaluating {precision}"
+    task = Task(resolved["output"], DetectionSettings(**resolved["detection"]))
+    title = f"evaluating {precision}"
     if "backend" not in resolved:
-        run_graph(model, folder, output, task).save(paths.predictions(precision))
+        run_graph(model, folder, task, title).save(paths.predictions(precision))
         return
     backend = current_backend(resolved)
     built = read_receipt(paths.ENGINES / precision / paths.TO_RUN)["engine"] or {}
@@ -25,6 +33,9 @@ def run(resolved: Settings, precision: str) -> None:
             "`dvc repro` to build it again."
         )
     with backend.load(path) as engine:
-        predictions = run_engine(engine, resolved["builder"], folder, output, task)
-    measured = {**predictions.measured, **against_graph(predictions, model, folder, output)}
+        predictions = run_engine(engine, resolved["builder"], folder, task, title)
+    expected = run_graph(model, folder, task, "running its graph", COMPARED_SAMPLES)
+    samples = min(COMPARED_SAMPLES, len(Manifest.load(folder).names))
+    compared = {**distance(expected, predictions), "samples": samples, "runtime": expected.runtime}
+    measured = {**predictions.measured, **{f"graph_{key}": compared[key] for key in compared}}
     replace(predictions, measured=measured).save(paths.predictions(precision))

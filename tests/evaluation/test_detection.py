@@ -1,0 +1,171 @@
+import contextlib
+import json
+import shlex
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import imported, noise, observed, pixels, refused, run, save_image
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from narrowgauge import NarrowgaugeError
+from narrowgauge.backends.session import Session
+from narrowgauge.data.boxes import read_yolo_labels
+from narrowgauge.data.dataset import Box
+from narrowgauge.data.detection_dataset import Detection
+from narrowgauge.data.recipe import Recipe
+from narrowgauge.evaluation.average_precision import by_class
+from narrowgauge.evaluation.detections import DetectionSettings, detect, suppress
+from narrowgauge.model_input import ModelInput
+from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.ranges import Max
+
+
+def boxes_of(path, **settings):
+    found = Detection(evaluation=str(path), **settings).read("evaluation", None)
+    assert all(sample.source.is_file() for sample in found.samples)
+    return {sample.name: sample.boxes for sample in found.samples}
+
+
+def test_yolo_labels_with_backgrounds(tmp_path):
+    for name in "abc":
+        save_image(tmp_path / f"images/val/{name}.png", pixels(4, 4))
+    (tmp_path / "labels/val").mkdir(parents=True)
+    (tmp_path / "labels/val/a.txt").write_bytes(
+        b"\xef\xbb\xbf3 0.5 0.5\t0.5 1\r\n\r\n1.0,.5,.5,1,1"
+    )
+    (tmp_path / "labels/val/b.txt").write_text("\n")
+    expected = {"a.png": (Box(3, 0.25, 0, 0.5, 1), Box(1, 0, 0, 1, 1)), "b.png": (), "c.png": ()}
+    assert boxes_of(tmp_path / "images/val") == expected
+    assert tmp_path / "labels/val/c.txt" in Detection(str(tmp_path / "images/val")).local_files(
+        "calibration"
+    )
+    shutil.move(tmp_path / "labels/val/a.txt", tmp_path / "images/val")
+    shutil.rmtree(tmp_path / "labels")
+    (tmp_path / "list.txt").write_text("images/val/a.png\n")
+    assert boxes_of(tmp_path / "list.txt") == {"images/val/a.png": expected["a.png"]}
+
+
+@pytest.mark.parametrize(
+    "line", ["0 320 240 50 50", "cat .5 .5 1 1", "0 .1 .1 .2 .2 .3 .3", "0 nan 0 0 0"]
+)
+def test_a_line_that_is_no_box_is_named(tmp_path, line):
+    (tmp_path / "a.txt").write_text(f"0 .5 .5 1 1\n{line}")
+    with refused("a.txt, line 2", "fractions"):
+        read_yolo_labels(tmp_path / "a.txt")
+
+
+@given(st.text("01.e- \n", max_size=24))
+def test_labels_raise_only_our_error(tmp_path, text):
+    (tmp_path / "a.txt").write_text(text)
+    with contextlib.suppress(NarrowgaugeError):
+        assert all(box.width >= 0 for box in read_yolo_labels(tmp_path / "a.txt"))
+
+
+def test_coco_json(tmp_path):
+    for name in "ab":
+        save_image(tmp_path / f"val2017/{name}.png", pixels(20, 40))
+    content = {
+        "categories": [{"id": 90, "name": "toothbrush"}, {"id": 3, "name": "car"}],
+        "images": [
+            {"id": ord(n), "file_name": f"{n}.png", "width": 40, "height": 20} for n in "ab"
+        ],
+        "annotations": [{"image_id": 97, "category_id": 90, "bbox": [10, 10, 20, 5], "iscrowd": 1}],
+    }
+    path = tmp_path / "annotations/instances_val2017.json"
+    path.parent.mkdir()
+    path.write_text(json.dumps(content))
+    assert boxes_of(path) == {"a.png": (Box(1, 0.25, 0.5, 0.5, 0.25, True),), "b.png": ()}
+    path.write_text(json.dumps(content).replace('"category_id": 90', '"category_id": 7'))
+    with refused("annotation 0", "7 is missing"):
+        boxes_of(path)
+    path.write_text("[]")
+    with refused("not COCO's"):
+        boxes_of(path)
+
+
+@pytest.mark.parametrize("resize", ["stretch", "letterbox", "centre_crop"])
+def test_the_geometry_is_undone_exactly(resize):
+    image = np.zeros((40, 80), np.uint8)
+    image[10:30, 30:40] = 255
+    recipe, target = Recipe(resize, interpolation="nearest", pad=0), ModelInput(1, 160, 160)
+    rows, columns, _ = np.nonzero(recipe.pixels(Image.fromarray(image), target))
+    width, height = np.ptp(columns) + 1, np.ptp(rows) + 1
+    output = np.array([[columns.min() + width / 2, rows.min() + height / 2, width, height, 1, 1]])
+    found = detect(output, list(recipe.frame((80, 40), target)), DetectionSettings("yolov5"))
+    np.testing.assert_allclose(found[0, 2:] * [80, 40, 80, 40], [30, 10, 10, 20])
+
+
+def test_both_layouts_and_nms_within_each_class():
+    boxes = np.array([[50, 50, 20, 20], [52, 50, 20, 20], [10, 10, 4, 4], *[[0, 0, 1, 1]] * 7])
+    classes = np.array([[0.8, 0], [0.6, 0.4], [0.008, 0.5], *[[0, 0]] * 7])
+    yolov5 = np.column_stack([boxes, np.full(10, 0.5), classes])
+    yolov8 = np.column_stack([boxes, classes / 2]).T
+    expected = [
+        [0, 0.4, 0.4, 0.4, 0.2, 0.2],
+        [1, 0.25, 0.08, 0.08, 0.04, 0.04],
+        [1, 0.2, 0.42, 0.4, 0.2, 0.2],
+    ]
+    for output in (yolov5, yolov8):
+        np.testing.assert_allclose(detect(output, [0, 0, 100, 100], DetectionSettings()), expected)
+    with refused("detection.layout"):
+        detect(noise(3, 4, 4), [0, 0, 1, 1], DetectionSettings())
+
+
+@given(seed=st.integers(0, 999))
+def test_nms_matches_opencv(seed):
+    boxes = np.random.default_rng(seed).uniform(5, 30, (40, 4))
+    expected = cv2.dnn.NMSBoxes(boxes.tolist(), np.linspace(1, 0.1, 40).tolist(), 0, 0.45)
+    assert suppress(boxes, 0.45, 100) == list(expected)
+
+
+def test_average_precision_worked_out_by_hand():
+    truth = [[Box(0, 0, 0, 0.5, 0.5), Box(4, 0, 0, 1, 1)], [Box(0, 0, 0, 1, 1, True)], []]
+    detections = [
+        [1, 0, 0.95, 0, 0, 0.1, 0.1],  # within a crowd, so ignored
+        [2, 0, 0.9, 0, 0, 0.5, 0.5],  # on the background image
+        [0, 0, 0.8, 0, 0, 0.5, 0.36],  # an IoU of 0.72, which passes 5 thresholds of 10
+    ]
+    table = by_class(truth, np.array(detections))
+    np.testing.assert_allclose(table.loc[0], [25, 50, 100])
+    np.testing.assert_allclose(table.loc[4], 0)
+    assert by_class(truth, np.empty((0, 7)))["map"].tolist() == [0, 0]
+
+
+def test_the_decoding_tail_stays_float():
+    text = """g (float[N,4,6,6] x) => (float[N,2,6,6] y) {
+        [head] a = Conv(x, w)  s = Softmax<axis=1>(a)  [distances] d = Conv(s, steps)
+        c = Conv(x, v)  scores = Sigmoid(c)  y = Concat<axis=1>(d, scores) }"""
+    steps = np.linspace(0, 640, 16, dtype=np.float32).reshape(1, 16, 1, 1)
+    model = imported(text, w=noise(16, 4, 1, 1), v=noise(1, 4, 1, 1), steps=steps)
+    samples = noise(8, 4, 6, 6)
+    made = quantise(model, observed(model, samples), samples, Max())
+    assert "distances" not in made.scheme.layers
+    expected, found = (Session(each).run(samples)["y"][:, 1] for each in (model, made.model))
+    assert np.abs(found - expected).max() < 0.02
+
+
+def test_the_yolo_guide(real_data, tmp_path):
+    for path in (*(real_data / "darknet").glob("yolo-fastest*"), real_data / "coco"):
+        (tmp_path / path.name).symlink_to(path)
+    guide = (Path(__file__).parents[2] / "docs/yolo.md").read_text()
+    commands = guide.split("```sh\n")[1].split("```")[0]
+    assert shlex.split(commands)[:2] == ["narrowgauge", "inspect"]
+    output = run("sh", "-e", "-c", commands, cwd=tmp_path)
+    assert "346,062" in output  # the weights that the file holds
+    assert "warning" not in output
+    metrics = tmp_path / "yolo/metrics"
+    summary = json.loads((metrics / "summary.json").read_text())
+    assert summary["fp32"]["map50"] == pytest.approx(37.06, abs=0.2)
+    assert summary["fp32"]["map"] == pytest.approx(16.14, abs=0.2)
+    assert max(abs(summary["int8"][key]) for key in ("drop", "drop50")) <= 1
+    classes = pd.read_csv(metrics / "classes.csv").query("precision == 'fp32'")
+    assert (len(classes), classes["name"].iloc[0]) == (73, "person")
+    if find_spec("tensorrt_rtx"):
+        assert [each["int8_share"] for each in summary.values()] == [0, 0, 100]
