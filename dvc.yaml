@@ -139,8 +139,8 @@ plots:
       y:
         metrics/table.csv: precision
   - classes:
-      template: bar_horizontal
+      template: conf/plots/classes.json
       title: Recall of each class
-      x: recall
+      x: class
       y:
-        metrics/classes.csv: class
+        metrics/classes.csv: recall

@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROUNDS = 15
+ROUNDS = 11
 TRIVIAL = "stages:\n  trivial:\n    cmd: echo\n    always_changed: true\n"
 
 

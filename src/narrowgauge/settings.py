@@ -1,14 +1,10 @@
 """The types in which configurable classes declare their settings."""
 
 from pathlib import Path
-from typing import Annotated, Literal, NewType
-
-from annotated_types import Ge
+from typing import Literal, NewType
 
 # A path or a URL. A project resolves the relative paths in fields of this type against its root.
 Location = NewType("Location", str)
-Count = Annotated[int, Ge(1)]
-Index = Annotated[int, Ge(0)]
 Layout = Literal["chw", "hwc"]
 Split = Literal["calibration", "evaluation"]
 Precision = Literal["fp32", "fp16", "int8"]

@@ -7,7 +7,7 @@ from annotated_types import Interval
 
 from narrowgauge.backends.library import Library
 from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.settings import Count
+from narrowgauge.limits import Count
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from PIL import Image
 from narrowgauge.data.images import check_size
 from narrowgauge.data.resize import Interpolation, resize
 from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.limits import Count
 from narrowgauge.model_input import InputRequest, ModelInput, in_layout, shape_text
-from narrowgauge.settings import Count, Layout
+from narrowgauge.settings import Layout
 
 PerChannel = float | tuple[float] | tuple[float, float, float]
 

@@ -8,7 +8,7 @@ import numpy as np
 from annotated_types import Interval
 
 from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.settings import Count
+from narrowgauge.limits import Count
 
 Fraction = Annotated[float, Interval(ge=0, le=1)]
 

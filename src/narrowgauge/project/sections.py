@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from narrowgauge.evaluation.detections import DetectionSettings
+from narrowgauge.limits import Count, Index
 from narrowgauge.quantize.options import Int8Options
-from narrowgauge.settings import Count, Index
 
 
 @dataclass(frozen=True)

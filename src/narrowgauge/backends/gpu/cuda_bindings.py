@@ -14,8 +14,10 @@ class CudaBindingsDevice(Device):
     def __init__(self) -> None:
         super().__init__()
         self._cuda = import_module("cuda.bindings.runtime")
+        if not self._call("cudaDriverGetVersion"):
+            raise NarrowgaugeError("there is no NVIDIA driver")
         if not self._call("cudaGetDeviceCount"):
-            raise NarrowgaugeError("CUDA sees no device.")
+            raise NarrowgaugeError("CUDA sees no device")
 
     def _call(self, name: str, *arguments: object) -> Any:
         status, *results = getattr(self._cuda, name)(*arguments)
