@@ -25,7 +25,7 @@ test: .venv/installed-rtx-$(RTX)
 	test -x .venv/bin/pip || $(PYTHON) -m venv $(VENV_FLAGS) .venv
 	$(INSTALL) --editable '.[dev]'
 ifeq ($(RTX),yes)
-	$(INSTALL) --only-binary :all: tensorrt-rtx cuda-bindings || echo "tensorrt-rtx could not be installed here, so no engines will be built."
+	$(INSTALL) --only-binary tensorrt-rtx-cu13-bindings,cuda-bindings tensorrt-rtx cuda-bindings || echo "tensorrt-rtx could not be installed here, so no engines will be built."
 else
 	.venv/bin/python -m pip uninstall --quiet --yes tensorrt-rtx tensorrt-rtx-cu13 tensorrt-rtx-cu13-bindings tensorrt-rtx-cu13-libs
 endif

@@ -96,9 +96,7 @@ def int8_layers(graph: Path, float_graph: Path) -> str:
     return f"{sum(precisions.get(name) == 'int8' for name in names)} of {len(names)}"
 
 
-def measure(
-    model: Model, original: Path, images: Path, folder: Path, peers: Path, auto_only: bool
-) -> dict:
+def measure(model: Model, original: Path, images: Path, folder: Path, peers: Path) -> dict:
     graph, target = normalise(load_graph(original), model.recipe.request())
     float_graph, tensors, out = folder / "fp32.onnx", folder / "samples.npy", folder / "int8.onnx"
     save_graph(graph, float_graph)
@@ -115,8 +113,6 @@ def measure(
     reference = scores(float_graph)
     rows = {"fp32": classification_metrics(reference, reference, targets)}
     for name in COMPARED + ([] if model.is_held_out else TIMED_ONLY + ABLATED):
-        if auto_only and not name.startswith("ours:auto"):
-            continue
         python = sys.executable if name.startswith("ours") else peers
         command = [python, HERE / "quantizers.py", name, float_graph, tensors, out]
         cost = last_line(command, folder / f"{name.replace(':', '_')}.log")
@@ -139,7 +135,6 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--models", nargs="*", choices=list(MODELS), default=list(MODELS))
-    parser.add_argument("--auto-only", action="store_true", help="keep the other rows in WORK")
     arguments = parser.parse_args()
     peers = peers_python(arguments.work)
     stored = arguments.work / "results.json"
@@ -154,10 +149,7 @@ def main() -> None:
             if not original.exists() and last_line(export, folder / "export.log") is None:
                 print(f"{name} could not be downloaded or exported; see {folder / 'export.log'}")
                 continue
-        images, earlier = arguments.data / "imagenet", results.get(name, {}).get("rows", {})
-        results[name] = measure(model, original, images, folder, peers, arguments.auto_only)
-        if arguments.auto_only:
-            results[name]["rows"] = earlier | results[name]["rows"]
+        results[name] = measure(model, original, arguments.data / "imagenet", folder, peers)
         results = {name: results[name] for name in MODELS if name in results}
         stored.write_text(json.dumps(results, indent=1) + "\n")
     if all(name in results for name, model in MODELS.items() if not model.is_held_out):

@@ -18,7 +18,7 @@ from narrowgauge.data.images import load_image
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import replacing_folder, require_free_space
+from narrowgauge.files import digest, replacing_folder, require_free_space
 from narrowgauge.model_input import ModelInput, in_layout, shape_text
 from narrowgauge.parallel import ordered_map
 from narrowgauge.progress import progress
@@ -32,6 +32,7 @@ TASK_BYTES = 2**20
 class _Decoded(NamedTuple):
     tensor: np.ndarray
     content_hash: str
+    source_hash: str
     frame: tuple[int, int, int, int] | None  # None for a tensor that came ready-made
 
 
@@ -60,7 +61,8 @@ def _ready_made(array: np.ndarray, target: ModelInput) -> _Decoded | _Unreadable
         return _Unreadable("it holds NaN or infinity")
     if target.dtype == "uint8" and not np.array_equal(tensor, np.clip(np.rint(tensor), 0, 255)):
         return _Unreadable("the model takes uint8, and these values are not bytes")
-    return _Decoded(tensor, _hash(tensor), None)
+    content = _hash(tensor)
+    return _Decoded(tensor, content, content, None)
 
 
 def _decode(sample: Sample, recipe: Recipe, target: ModelInput) -> _Decoded | _Unreadable:
@@ -81,7 +83,9 @@ def _decode(sample: Sample, recipe: Recipe, target: ModelInput) -> _Decoded | _U
         return _Unreadable(str(error))
     shape = in_layout(target.layout, target.channels, *pixels.shape[:2])
     _require_shape(sample, shape, target, "Choose a recipe that resizes (preprocess.resize).")
-    return _Decoded(recipe.tensor(pixels, target), _hash(pixels), recipe.frame(image.size, target))
+    origin = digest(source)[:32] if isinstance(source, Path) else _hash(source)
+    frame = recipe.frame(image.size, target)
+    return _Decoded(recipe.tensor(pixels, target), _hash(pixels), origin, frame)
 
 
 def _require_shape(
@@ -137,6 +141,7 @@ def decode(
 
     kept: list[Sample] = []
     hashes: list[str] = []
+    sources: list[str] = []
     skipped: list[str] = []
     failures: list[str] = []
     frames: list[list[float]] = []
@@ -152,6 +157,7 @@ def decode(
                     writer.add(result.tensor, sample.label)
                     kept.append(sample)
                     hashes.append(result.content_hash)
+                    sources.append(result.source_hash)
                     frames += [list(result.frame)] if result.frame else []
                 advance(1)
         if failures:
@@ -170,6 +176,7 @@ def decode(
             skipped=skipped,
             boxes=boxes or None,
             frames=frames if boxes else None,
+            sources=sources,
         )
         manifest.save(partial)
     return manifest

@@ -1,6 +1,6 @@
 """The manifest that says what a folder of our `.batch` files holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ class Manifest:
     # For detection: each sample's `Box` rows, and where its whole image lies in the model's input.
     boxes: list[list[list[float]]] | None = None
     frames: list[list[float]] | None = None
+    # Hashes of the samples as they came, which no recipe changes.
+    sources: list[str] = field(default_factory=list)
 
     def save(self, folder: Path) -> None:
         write_json(folder / MANIFEST_NAME, {"format_version": FORMAT_VERSION, **vars(self)})
