@@ -112,13 +112,17 @@ stages:
     deps:
       - artifacts/config/report.json
       - artifacts/batches/calibration/manifest.json
-      - artifacts/batches/evaluation/manifest.json
+      - artifacts/batches/evaluation
+      - artifacts/statistics.npz
       - artifacts/scheme.npz
       - artifacts/onnx
       - artifacts/engines
       - artifacts/predictions
+      - metrics/layers.csv
     outs:
       - report
+      - metrics/run.json:
+          cache: false
       - metrics/table.csv:
           cache: false
       - metrics/classes.csv:

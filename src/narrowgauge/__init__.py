@@ -8,17 +8,29 @@ from typing import TYPE_CHECKING
 from narrowgauge.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from narrowgauge.api import evaluate_model, quantize_model
     from narrowgauge.data.batch_stream import BatchStream
     from narrowgauge.data.recipe import pack_pixels
     from narrowgauge.errors import NarrowgaugeError
     from narrowgauge.models.wts import read_wts, write_wts
     from narrowgauge.project.runner import run_stage
 
-__all__ = ["BatchStream", "NarrowgaugeError", "pack_pixels", "read_wts", "run_stage", "write_wts"]
+__all__ = [
+    "BatchStream",
+    "NarrowgaugeError",
+    "evaluate_model",
+    "pack_pixels",
+    "quantize_model",
+    "read_wts",
+    "run_stage",
+    "write_wts",
+]
 __getattr__ = lazy_names(
     {
         "BatchStream": "data.batch_stream",
         "NarrowgaugeError": "errors",
+        "evaluate_model": "api",
+        "quantize_model": "api",
         "pack_pixels": "data.recipe",
         "read_wts": "models.wts",
         "write_wts": "models.wts",

@@ -25,6 +25,26 @@ class PictureFormat(Enum):
     TGA = "tga"
 
 
+class VerdictFormat(Enum):
+    TERMINAL = "terminal"
+    MARKDOWN = "markdown"
+    JSON = "json"
+
+
+class Where(Enum):
+    HERE = "here"
+    LOCAL = "local"
+    SLURM = "slurm"
+
+
+class Criterion(Enum):
+    TOP1 = "top1"
+    MAP = "map"
+    KL = "kl"
+    OUTPUT_ERROR = "output_error"
+    AGREEMENT = "agreement"
+
+
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
@@ -40,6 +60,67 @@ def init(
         committed = init_project(folder, settings or [])
     print(f"Made {folder}{'' if committed else '; commit its new files when you are ready'}.")
     print(f"Next: cd {shlex.quote(str(folder))} && dvc repro")
+
+
+@app.command()
+def sweep(
+    settings: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="KEY=A,B...", help="Such as calibration=max,mse or 'key=range(1,4)'"
+        ),
+    ],
+    rank_by: Annotated[
+        Criterion | None, typer.Option(help="By default, the first of these that the points have.")
+    ] = None,
+    executor: Annotated[
+        Where, typer.Option(help="local and slurm run submitit's jobs, through a DVC remote.")
+    ] = Where.HERE,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="The most jobs at once: 2 local, or 16 on Slurm.")
+    ] = None,
+    slurm: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of sbatch.")
+    ] = None,
+) -> None:
+    """Run each combination of settings as a DVC experiment, and rank them."""
+    if (slurm and executor != Where.SLURM) or (jobs and executor == Where.HERE):
+        raise typer.BadParameter("--slurm needs --executor slurm, and --jobs local or slurm.")
+    from narrowgauge.project.overrides import split_override
+    from narrowgauge.project.sweep.command import sweep as run_sweep
+    from narrowgauge.project.sweep.executors import Executor
+
+    with reporting():
+        sbatch = dict(map(split_override, slurm or []))
+        chosen = Executor(executor.value, jobs or (16 if executor == Where.SLURM else 2), sbatch)
+        succeeded = run_sweep(settings, chosen, rank_by.value if rank_by else None)
+    raise typer.Exit(0 if succeeded else 1)
+
+
+@app.command()
+def compare(
+    revision: Annotated[
+        str, typer.Argument(metavar="[REV]", help="A git revision, or a DVC experiment.")
+    ] = "HEAD",
+    no_baseline: Annotated[
+        bool, typer.Option("--no-baseline", help="Judge against FP32 alone.")
+    ] = False,
+    kind: Annotated[
+        VerdictFormat, typer.Option("--format", case_sensitive=False)
+    ] = VerdictFormat.TERMINAL,
+) -> None:
+    """Judge the workspace against a revision, and INT8 and FP16 against FP32.
+
+    The exit status is 0 for a pass, 1 for a regression, and 2 if it could not compare.
+    """
+    from narrowgauge.project.compare import compare as judge
+    from narrowgauge.report import text
+
+    with reporting():
+        judgement, changes = judge(None if no_baseline else revision)
+    render = {"terminal": text.as_terminal, "markdown": text.as_markdown, "json": text.as_json}
+    print(render[kind.value](judgement, changes))
+    raise typer.Exit(judgement.exit_status)
 
 
 @app.command()

@@ -6,9 +6,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.recipe import Recipe
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.files import replacing
 from narrowgauge.settings import Layout
+
+
+def stored_recipe(manifest: Manifest) -> Recipe | None:
+    """As much of the recipe behind some tensors as it takes to undo it."""
+    if manifest.recipe is None:
+        return None
+    return Recipe(**{key: manifest.recipe[key] for key in ("scale", "mean", "std", "channels")})
 
 
 def stretched(tensor: np.ndarray, layout: Layout) -> np.ndarray:

@@ -11,6 +11,8 @@ from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.limits import Count
 
 Fraction = Annotated[float, Interval(ge=0, le=1)]
+# From this score on, a person would count a box as found. mAP does not use it.
+CONFIDENT_SCORE = 0.25
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from narrowgauge.evaluation.layer_table import as_text
-
 _COLUMNS = ["engine", "layer", "quantised", "precision", "multiply_accumulates", "evidence"]
 Receipts = Mapping[str, Mapping[str, Any]]
 
@@ -30,7 +28,7 @@ def fallback_warnings(quantised: list[str], precisions: Mapping[str, str]) -> li
     ]
 
 
-def precisions_csv(receipts: Receipts, costs: Mapping[str, int]) -> str:
+def precisions_table(receipts: Receipts, costs: Mapping[str, int]) -> pd.DataFrame:
     rows = [
         (
             engine,
@@ -44,6 +42,4 @@ def precisions_csv(receipts: Receipts, costs: Mapping[str, int]) -> str:
         if receipt["engine"]
         for name, cost in costs.items()
     ]
-    table = pd.DataFrame(rows, columns=_COLUMNS)
-    table["layer"] = as_text(table["layer"])
-    return table.to_csv(index=False, lineterminator="\n")
+    return pd.DataFrame(rows, columns=_COLUMNS)

@@ -1,12 +1,20 @@
-"""Confidence intervals for a difference between two models on the same samples."""
+"""95% intervals for the difference between two models on the same samples."""
 
 import math
+from dataclasses import dataclass
 from statistics import NormalDist
 
+import numpy as np
+
 _Z = NormalDist().inv_cdf(0.975)
+MOST_SAMPLES = 10**7
 
 
-def _upper_limit(lost: int, gained: int, samples: int) -> float:
+def percent(share: float) -> float:
+    return round(100 * float(share), 4) + 0.0
+
+
+def _upper_limit(lost: float, gained: float, samples: int) -> float:
     def rejects(drop: float) -> bool:
         # The share of gains that is most likely if `drop` is the true difference.
         linear = (2 * samples - lost + gained) * drop - lost - gained
@@ -22,9 +30,83 @@ def _upper_limit(lost: int, gained: int, samples: int) -> float:
     return high
 
 
-def drop_interval(lost: int, gained: int, samples: int) -> tuple[float, float]:
-    """Tango's 95% score interval for `(lost - gained) / samples`.
+@dataclass(frozen=True)
+class Estimate:
+    """A figure in points. This base is exact, and its subclasses rest on a sample."""
 
-    `lost` counts the samples that only the reference gets right, and `gained` the reverse.
-    """
-    return -_upper_limit(gained, lost, samples), _upper_limit(lost, gained, samples)
+    value: float
+    samples: int
+
+    def interval_at(self, samples: int) -> tuple[float, float]:
+        """The interval that this many samples would give, if they behaved as these did."""
+        return self.value, self.value
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.interval_at(self.samples)
+
+    def samples_to_decide(self, limit: float) -> int | None:
+        """About how many samples would put the interval on one side of `limit`, if any would."""
+        samples = self.samples
+        while samples <= MOST_SAMPLES:
+            low, high = self.interval_at(samples)
+            if not low <= limit <= high:
+                return samples
+            step = 10 ** max(0, len(str(samples)) - 2)  # so that it has two significant digits
+            samples += step - samples % step
+        return None
+
+
+@dataclass(frozen=True)
+class Share(Estimate):
+    """A percentage of the samples, with Wilson's score interval."""
+
+    def interval_at(self, samples: int) -> tuple[float, float]:
+        share, weight = self.value / 100, _Z**2 / samples
+        centre = share + weight / 2
+        reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+        return percent((centre - reach) / (1 + weight)), percent((centre + reach) / (1 + weight))
+
+
+@dataclass(frozen=True)
+class Flips(Estimate):
+    """A drop in the share of right answers, with Tango's score interval for paired proportions."""
+
+    lost: int
+    gained: int
+
+    @classmethod
+    def between(cls, was_right: np.ndarray, right: np.ndarray) -> "Flips":
+        lost, gained = int((was_right & ~right).sum()), int((right & ~was_right).sum())
+        return cls(percent((lost - gained) / len(right)), len(right), lost, gained)
+
+    def interval_at(self, samples: int) -> tuple[float, float]:
+        lost, gained = (count * samples / self.samples for count in (self.lost, self.gained))
+        low, high = -_upper_limit(gained, lost, samples), _upper_limit(lost, gained, samples)
+        return percent(low), percent(high)
+
+
+@dataclass(frozen=True)
+class Resampled(Estimate):
+    """A drop in a figure of the whole set, with a bootstrap's percentile interval."""
+
+    below: float
+    above: float
+    reference: float
+
+    @classmethod
+    def between(cls, before: np.ndarray, after: np.ndarray, samples: int) -> "Resampled":
+        """Each array has the figure for the set itself, and then for the same resamples of it."""
+        drops = before.astype(float) - after
+        low, high = np.nanpercentile(drops[1:], [2.5, 97.5])
+        drop = float(drops[0])
+        return cls(round(drop, 4) + 0.0, samples, drop - low, high - drop, float(before[0]))
+
+    def interval_at(self, samples: int) -> tuple[float, float]:
+        # A bootstrap cannot see a change that no sample shows. This share of them could have one.
+        unseen = self.reference * _Z**2 / (samples + _Z**2)
+        below, above = (
+            math.hypot(max(reach, 0) * math.sqrt(self.samples / samples), unseen)
+            for reach in (self.below, self.above)
+        )
+        return round(self.value - below, 4), round(self.value + above, 4)

@@ -1,9 +1,12 @@
 """`metrics/layers.csv`: the layers, by the error that each causes."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from narrowgauge.evaluation.tables import FORMULA_START, csv_text
 
 COLUMNS = [
     "layer",
@@ -21,13 +24,11 @@ COLUMNS = [
 ]
 
 
-def as_text(names: "pd.Series[Any]") -> "pd.Series[str]":
-    """A spreadsheet would run a name such as =A1 as a formula."""
-    return names.astype(str).str.replace(r"^(?=[-=+@\t\r])", "'", regex=True)
-
-
 def layers_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     table = pd.DataFrame(list(rows), columns=COLUMNS)
-    table = table.sort_values("error", ascending=False, kind="stable")
-    table["layer"] = as_text(table["layer"])
-    return table.to_csv(index=False, float_format="%.4g", lineterminator="\n")
+    return csv_text(table.sort_values("error", ascending=False, kind="stable"), "%.4g")
+
+
+def read_layers(path: Path) -> pd.DataFrame:
+    table = pd.read_csv(path, dtype={"layer": str}, keep_default_na=False, na_values=[""])
+    return table.assign(layer=table["layer"].str.replace(f"^'(?={FORMULA_START})", "", regex=True))

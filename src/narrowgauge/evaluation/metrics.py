@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from narrowgauge.evaluation.intervals import drop_interval
+from narrowgauge.evaluation.intervals import Flips, percent
 
 # Stands in for a probability that underflowed to zero, whose logarithm would be infinite.
 LEAST_PROBABILITY = 1e-12
@@ -46,10 +46,6 @@ def ranks(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.where(known, ahead.sum(axis=1), np.iinfo(np.int64).max)
 
 
-def _percent(share: float) -> float:
-    return round(100 * float(share), 4) + 0.0
-
-
 def classification_metrics(
     reference: np.ndarray, scores: np.ndarray, targets: np.ndarray | None
 ) -> dict[str, float]:
@@ -57,19 +53,20 @@ def classification_metrics(
     metrics = {}
     if targets is not None:
         places = ranks(scores, targets)
-        right, was_right = places == 0, ranks(reference, targets) == 0
-        lost, gained = int((was_right & ~right).sum()), int((right & ~was_right).sum())
+        flips = Flips.between(ranks(reference, targets) == 0, places == 0)
         # The reference differs from itself by exactly nothing, on any samples.
-        low, high = (0, 0) if scores is reference else drop_interval(lost, gained, len(scores))
+        low, high = (0.0, 0.0) if scores is reference else flips.interval
         metrics = {
-            "top1": _percent(right.mean()),
-            "top5": _percent((places < 5).mean()),
-            "drop": _percent((lost - gained) / len(scores)),
-            "drop_low": _percent(low),
-            "drop_high": _percent(high),
+            "top1": percent((places == 0).mean()),
+            "top5": percent((places < 5).mean()),
+            "drop": flips.value,
+            "drop_low": low,
+            "drop_high": high,
+            "lost": flips.lost,
+            "gained": flips.gained,
         }
     return {
         **metrics,
-        "agreement": _percent((scores.argmax(axis=1) == reference.argmax(axis=1)).mean()),
+        "agreement": percent((scores.argmax(axis=1) == reference.argmax(axis=1)).mean()),
         "kl": float(f"{kl_divergence(reference, scores):.4g}"),
     }

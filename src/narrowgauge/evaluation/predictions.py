@@ -1,5 +1,6 @@
 """What a model gave for every sample, with the runtime that produced it."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,12 @@ class Predictions:
     outputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # a row of values for each
     detections: np.ndarray | None = None  # rows of sample, class, score, left, top, width, height
     measured: Mapping[str, float | str] = field(default_factory=dict)  # of an engine, on a GPU
+
+    def content_hash(self) -> str:
+        hashed = hashlib.sha256()
+        for array in (self.scores, self.detections, *self.outputs.values()):
+            hashed.update(b"" if array is None else array.tobytes())
+        return hashed.hexdigest()
 
     def save(self, path: Path) -> None:
         header = {"runtime": self.runtime, "measured": self.measured, "outputs": list(self.outputs)}

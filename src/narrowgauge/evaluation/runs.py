@@ -1,6 +1,7 @@
 """Running a graph or an engine over a folder of `.batch` files."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,12 +28,16 @@ def _manifest(folder: Path) -> Manifest:
     )
 
 
+def batch_size(session: Session, sample_shape: Sequence[int]) -> int:
+    return session.fixed_batch or max(1, BATCH_VALUES // math.prod(sample_shape))
+
+
 def run_graph(
     model: ir.Model, folder: Path, task: Task, title: str, limit: int | None = None
 ) -> Predictions:
     manifest, session = _manifest(folder), Session(model)
     manifest = replace(manifest, names=manifest.names[:limit])
-    size = session.fixed_batch or max(1, BATCH_VALUES // math.prod(BatchStream(folder, 1).dims))
+    size = batch_size(session, BatchStream(folder, 1).dims)
     stream = BatchStream(folder, size, max_batches=limit and math.ceil(limit / size))
     batches = (batch.tensors[: limit and limit - size * row] for row, batch in enumerate(stream))
     return collect(session.run_all, batches, manifest, RUNTIME, task, title)

@@ -1,14 +1,15 @@
 """The tables that people and `dvc plots` read."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from narrowgauge.evaluation.layer_table import as_text
-
+# What makes a spreadsheet run a cell such as =A1, and the quote that we guard it with.
+FORMULA_START = r"[-=+@\t\r']"
 # Each column's heading and number format on a terminal.
-_COLUMNS = {
+COLUMNS = {
     "top1": ("top-1 %", ".2f"),
     "top5": ("top-5 %", ".2f"),
     "map": ("mAP %", ".2f"),
@@ -25,6 +26,13 @@ _COLUMNS = {
 }
 
 
+def csv_text(table: pd.DataFrame, float_format: str | None = None) -> str:
+    def guarded(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and re.match(FORMULA_START, cell) else cell
+
+    return table.map(guarded).to_csv(index=False, float_format=float_format, lineterminator="\n")
+
+
 def accuracy_table(
     summary: Mapping[str, Mapping[str, Any]], engines: Mapping[str, Mapping[str, Any]]
 ) -> pd.DataFrame:
@@ -33,20 +41,26 @@ def accuracy_table(
     for kind in ("graph", "engine"):
         if f"{kind}_bytes" in table:
             table[f"{kind}_mb"] = table[f"{kind}_bytes"] / 1e6
-    return table.reindex(columns=[*_COLUMNS, "samples", "runtime"])
+    return table.reindex(columns=[*COLUMNS, "samples", "runtime"])
 
 
-def table_text(table: pd.DataFrame) -> str:
+def shown_columns(table: pd.DataFrame) -> pd.DataFrame:
     shown = pd.DataFrame(
         {
             heading: table[column].map(f"{{:{style}}}".format)
-            for column, (heading, style) in _COLUMNS.items()
+            for column, (heading, style) in COLUMNS.items()
             if table[column].notna().all()
         }
     )
-    runtimes = ", ".join(table["runtime"].unique())
-    footer = f"{table['samples'].iloc[0]:,} samples, run by {runtimes}."
-    return f"{shown.reset_index().to_string(index=False)}\n\n{footer}"
+    return shown.reset_index()
+
+
+def footer(table: pd.DataFrame) -> str:
+    return f"{table['samples'].iloc[0]:,} samples, run by {', '.join(table['runtime'].unique())}."
+
+
+def table_text(table: pd.DataFrame) -> str:
+    return f"{shown_columns(table).to_string(index=False)}\n\n{footer(table)}"
 
 
 def class_table(
@@ -54,5 +68,5 @@ def class_table(
 ) -> pd.DataFrame:
     """Join the per-class tables of each (precision, runtime)."""
     table = pd.concat(dict(tables), names=["precision", "runtime"]).reset_index()
-    table["name"] = as_text(table["class"].map(dict(enumerate(names))).fillna(""))
+    table["name"] = table["class"].map(dict(enumerate(names))).fillna("")
     return table

@@ -44,10 +44,14 @@ class Configuration:
     choices: dict[str, str]
     precisions: list[str]
     sections: dict[str, Section]
+    params: Mapping[str, Any]
 
 
 def read_params(path: Path) -> Settings:
-    text = read_text(existing(path, "The project's settings"))
+    return parse_params(read_text(existing(path, "The project's settings")), str(path))
+
+
+def parse_params(text: str, path: str) -> Settings:
     try:
         # OmegaConf's loader, since PyYAML's own reads 1e-5 as text and allows a key twice.
         params = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
@@ -86,14 +90,14 @@ def _picks_and_overrides(params: Mapping[str, Any]) -> tuple[Settings, Settings]
     return picks, overrides
 
 
-def _options(conf: Path, group: str) -> list[str]:
+def group_options(conf: Path, group: str) -> list[str]:
     return sorted(path.stem for path in (conf / group).glob("*.yaml"))
 
 
 def _hydra(conf: Path, picks: Mapping[str, Any]) -> Settings:
     for group, name in picks.items():
-        if name not in _options(conf, group):
-            choices = _options(conf, group) + (["auto"] if group == "preprocess" else [])
+        if name not in group_options(conf, group):
+            choices = group_options(conf, group) + (["auto"] if group == "preprocess" else [])
             raise NarrowgaugeError(unknown(f"a file in conf/{group}/", name, choices, f"{group}="))
     try:
         with hydra.initialize_config_dir(str(conf.absolute()), version_base="1.3"):
@@ -122,7 +126,7 @@ def _default_recipe(conf: Path, model: Section, dataset: Section) -> tuple[str, 
     raise NarrowgaugeError(
         "The model does not say how its images are prepared, so choose a recipe with "
         "preprocess=NAME (`use.preprocess` in params.yaml). Valid choices: "
-        f"{', '.join(_options(conf, 'preprocess'))}."
+        f"{', '.join(group_options(conf, 'preprocess'))}."
     )
 
 
@@ -205,4 +209,4 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
         raise NarrowgaugeError(
             "dataset.calibration is not set. Only calibration=cache, with no budget, needs none."
         )
-    return Configuration(choices, _precisions(params.get("precisions")), sections)
+    return Configuration(choices, _precisions(params.get("precisions")), sections, params)

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from narrowgauge.progress import progress
 from narrowgauge.project.memo import Memo
+from narrowgauge.project.paths import user_root
 
 # The libraries whose version can change a result, with the distributions that provide each.
-_LIBRARIES = {
+LIBRARIES = {
     "numpy": ["numpy"],
     "onnx": ["onnx"],
     "onnx_ir": ["onnx-ir"],
@@ -29,7 +30,7 @@ _LIBRARIES = {
 _MANY_FILES = 5000
 
 
-def _hash(content: object) -> str:
+def content_hash(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
@@ -43,7 +44,9 @@ def files_fingerprint(paths: Iterable[Path], memo: Memo) -> str:
                 digests[os.path.abspath(path)] = digest  # noqa: PTH100 - must not follow links
             advance(1)
     base = os.path.commonpath([str(Path(name).parent) for name in digests]) if digests else ""
-    return _hash([(Path(name).relative_to(base).as_posix(), d) for name, d in digests.items()])
+    return content_hash(
+        [(Path(name).relative_to(base).as_posix(), d) for name, d in digests.items()]
+    )
 
 
 @cache
@@ -70,13 +73,13 @@ def _source_file(module: str, roots: dict[str, Path]) -> Path | None:
     # The package's own `__init__` only hands out names; following it would reach everything.
     if module == "narrowgauge":
         return None
-    base = roots.get(module.partition(".")[0], Path()).joinpath(*module.split("."))
+    base = roots.get(module.partition(".")[0], user_root()).joinpath(*module.split("."))
     return next((p for p in (base.with_suffix(".py"), base / "__init__.py") if p.is_file()), None)
 
 
 def _versions(imported: set[str]) -> Iterator[tuple[str, str]]:
-    for library in sorted(_LIBRARIES.keys() & {name.partition(".")[0] for name in imported}):
-        for name in _LIBRARIES[library]:
+    for library in sorted(LIBRARIES.keys() & {name.partition(".")[0] for name in imported}):
+        for name in LIBRARIES[library]:
             for distribution in list(metadata.distributions(name=name))[:1]:
                 yield name, distribution.version
 
@@ -95,4 +98,4 @@ def code_fingerprint(module: str, classes: Iterable[type], memo: Memo) -> dict[s
                 digests[name] = memo.digest(path)
                 package = name if path.stem == "__init__" else name.rpartition(".")[0]
                 waiting += _imports(path, package)
-    return {"source": _hash(sorted(digests.items())), **dict(_versions(seen))}
+    return {"source": content_hash(sorted(digests.items())), **dict(_versions(seen))}

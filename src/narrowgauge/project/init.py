@@ -1,8 +1,8 @@
 """`narrowgauge init`: a new git and DVC project."""
 
+import logging
 import os
 import shutil
-import subprocess
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -10,17 +10,19 @@ from pathlib import Path
 from omegaconf import OmegaConf
 
 from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import read_text
-from narrowgauge.project import paths
+from narrowgauge.files import read_text, write_text
+from narrowgauge.project import git, paths
 from narrowgauge.project.compose import compose, read_params
 from narrowgauge.project.overrides import apply_overrides
 from narrowgauge.project.schema import Settings, location_fields
+from narrowgauge.project.workflow import REQUIREMENTS, WORKFLOW, requirements_text, workflow_text
 from narrowgauge.settings import is_url
 
+log = logging.getLogger(__name__)
 _COPIED = ("dvc.yaml", "conf", "stages", ".dvc/config", ".dvc/.gitignore")
-_OWNED = ("dvc.yaml", "params.yaml", "conf", "stages", ".dvc")
+_OWNED = ("dvc.yaml", "params.yaml", "conf", "stages", ".dvc", str(WORKFLOW), str(REQUIREMENTS))
 _GENERATED = ("artifacts", "metrics", "report", "dvc.lock")
-_IGNORED = "/.narrowgauge/\n/artifacts/\n/report/\n/dvc_plots/\n__pycache__/\n"
+_IGNORED = "/.narrowgauge/\n/artifacts/\n/report/\n/sweeps/\n/dvc_plots/\n__pycache__/\n"
 
 
 def template_folder() -> Path:
@@ -29,8 +31,8 @@ def template_folder() -> Path:
     return package / "template" if (package / "template").is_dir() else package.parents[1]
 
 
-def _checked_params(folder: Path, overrides: Sequence[str]) -> Settings:
-    """The new project's settings, with paths typed here made to start from there."""
+def _checked_params(folder: Path, overrides: Sequence[str]) -> tuple[Settings, list[str]]:
+    """The settings, with paths typed here made to start from there, and the keys of those paths."""
     template = template_folder()
     params = apply_overrides(template / paths.CONF, read_params(template / paths.PARAMS), overrides)
     sections = compose(template / paths.CONF, params, Path()).sections
@@ -38,23 +40,20 @@ def _checked_params(folder: Path, overrides: Sequence[str]) -> Settings:
     list(sections["calibration"].target.local_files())
     for split in sections["dataset"].target.splits():
         list(sections["dataset"].target.local_files(split))
+    local = []
     for name, section in sections.items():
         for key in location_fields(type(section.target)) if section.target else ():
             typed = params.get(name, {}).get(key)
-            if typed and not is_url(typed) and not Path(typed).expanduser().is_absolute():
+            if not typed or is_url(typed):
+                continue
+            local.append(f"{name}.{key}")
+            if not Path(typed).expanduser().is_absolute():
                 here = Path(typed).parent.resolve() / Path(typed).name
                 params[name][key] = Path(os.path.relpath(here, folder.resolve())).as_posix()
-    return params
+    return params, local
 
 
-def _git(folder: Path, *arguments: str, check: bool = True) -> bool:
-    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
-    if check and done.returncode:
-        raise NarrowgaugeError(f"git failed in {folder}: {done.stderr.strip()}")
-    return done.returncode == 0
-
-
-def _write_files(folder: Path, params: Settings) -> None:
+def _write_files(folder: Path, params: Settings, requirements: str) -> None:
     template = template_folder()
     (folder / ".dvc").mkdir(parents=True)
     for name in _COPIED:
@@ -66,37 +65,39 @@ def _write_files(folder: Path, params: Settings) -> None:
     lines = read_text(template / paths.PARAMS).splitlines(keepends=True)
     comment = "".join(takewhile(lambda line: line.startswith("#"), lines))
     (folder / paths.PARAMS).write_text(comment + OmegaConf.to_yaml(params), encoding="utf-8")
+    write_text(folder / WORKFLOW, workflow_text(read_text(template / WORKFLOW)))
+    write_text(folder / REQUIREMENTS, requirements)
     with (folder / ".gitignore").open("a", encoding="utf-8") as file:
         file.write(("\n" if file.tell() else "") + _IGNORED)
 
 
 def _first_commit(folder: Path) -> None:
     """DVC's experiments need a commit to start from."""
-    _git(folder, "init", "--initial-branch=main")
-    _git(folder, "add", "--force", "--", ".gitignore", *_OWNED)
-    known_author = _git(folder, "var", "GIT_AUTHOR_IDENT", check=False)
-    identity = [] if known_author else ["-c", "user.name=narrowgauge", "-c", "user.email="]
-    _git(folder, *identity, "commit", "--message", "Start a narrowgauge project")
+    git.git("init", "--initial-branch=main", folder=folder)
+    git.git("add", "--force", "--", ".gitignore", *_OWNED, folder=folder)
+    git.git("commit", "-m", "Start a narrowgauge project", folder=folder, env=git.identity(folder))
 
 
 def init_project(folder: Path, overrides: Sequence[str]) -> bool:
     """Make the project, and say whether it was committed: a user's own repository never is."""
-    if shutil.which("git") is None:
-        raise NarrowgaugeError("git is not installed, and DVC needs it. Install git.")
     if taken := [name for name in (*_OWNED, *_GENERATED) if (folder / name).exists()]:
         raise NarrowgaugeError(f"{folder} has {', '.join(taken)} already. Choose a new folder.")
-    params = _checked_params(folder, overrides)
+    (params, local), requirements = _checked_params(folder, overrides), requirements_text()
     before = set(folder.iterdir()) if folder.exists() else None
     is_new_repository = not (folder / ".git").exists()
     try:
-        _write_files(folder, params)
+        _write_files(folder, params, requirements)
         if is_new_repository:
             _first_commit(folder)
     except BaseException:
-        for path in [folder] if before is None else set(folder.iterdir()) - before:
+        for path in [folder] if before is None else {*folder.iterdir(), folder / WORKFLOW} - before:
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
             elif path.exists():
                 path.unlink()
         raise
+    if local:
+        log.info("For CI, %s must be a URL, or in the project under `dvc add`.", ", ".join(local))
+    if "file://" in requirements:
+        log.info("For CI, %s must name a narrowgauge that is not on this machine.", REQUIREMENTS)
     return is_new_repository

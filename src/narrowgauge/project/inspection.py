@@ -13,12 +13,10 @@ import numpy as np
 from narrowgauge.data import cifar, idx
 from narrowgauge.data.batch_file import NO_LABEL, BatchFile
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.preview import save_pictures, stretched
-from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.preview import save_pictures, stored_recipe, stretched
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.files import existing
 from narrowgauge.model_input import guess_layout, shape_text
-from narrowgauge.project.schema import field_names, validate
 from narrowgauge.quantize.cache import read_cache
 
 
@@ -46,10 +44,7 @@ def _batch(path: Path) -> _Description:
     if manifest and path.name not in manifest.files:
         manifest = None
     layout = manifest.layout if manifest else guess_layout(file.sample_shape)
-    recipe = None
-    if manifest and manifest.recipe:
-        known = {k: v for k, v in manifest.recipe.items() if k in field_names(Recipe)}
-        recipe = validate(Recipe, "preprocess", known)
+    recipe = stored_recipe(manifest) if manifest else None
     formula = "unknown, so pictures span each sample's own range"
     if recipe:
         formula = f"(x / {recipe.scale:g} - {recipe.mean}) / {recipe.std}"

@@ -38,12 +38,19 @@ def _assign(params: Settings, key: str, value: object) -> None:
     params[last] = value
 
 
+def split_override(override: str) -> tuple[str, str]:
+    key, equals, text = override.lstrip("+").partition("=")
+    if not equals or not key:
+        raise NarrowgaugeError(f"{override!r} is not a setting. Write key=value.")
+    return key, text
+
+
 def apply_overrides(conf: Path, params: Settings, overrides: Sequence[str]) -> Settings:
     params, typed = copy.deepcopy(params), {}
-    for override in overrides:
-        key, equals, text = override.lstrip("+").partition("=")
-        if not equals or not key:
-            raise NarrowgaugeError(f"{override!r} is not a setting. Write key=value.")
+    for group in GROUPS:
+        if isinstance(params.get(group), str):  # which would win over `use`
+            _assign(params, f"use.{group}", params.pop(group))
+    for key, text in map(split_override, overrides):
         typed[f"use.{key}" if key in GROUPS else key] = text
     for key in (key for key in typed if key.startswith("use.")):
         _assign(params, key, _parsed(typed[key]))

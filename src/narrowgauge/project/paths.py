@@ -1,10 +1,13 @@
 """Where things lie in a project. `dvc.yaml` names the same paths."""
 
 import os
+import sys
 from pathlib import Path
 
 CONF = Path("conf")
 PARAMS = Path("params.yaml")
+PIPELINE = Path("dvc.yaml")
+STAGES = Path("stages")
 SCRATCH = Path(".narrowgauge")
 MEMO = SCRATCH / "configure.json"
 
@@ -21,7 +24,14 @@ ENGINES = Path("artifacts/engines")
 TO_RUN = "to_run"  # within an engine's folder
 CALIBRATION_CACHE = Path("artifacts/calibration.cache")
 METRICS = Path("metrics")
+SUMMARY = METRICS / "summary.json"
+ENGINE_METRICS = METRICS / "engines.json"
+RECORD = METRICS / "run.json"
+LAYERS = METRICS / "layers.csv"
 REPORT = Path("report")
+SWEEPS = Path("sweeps")
+# How a sweep tells the stages in its copy of a project where the real one is.
+ROOT_VARIABLE = "NARROWGAUGE_REAL_PROJECT"
 
 
 def graph(precision: str) -> Path:
@@ -34,6 +44,11 @@ def predictions(precision: str) -> Path:
 
 def user_root() -> Path:
     """What the user's relative paths start from: the real project, also in an experiment's copy."""
-    root = Path(os.environ.get("DVC_ROOT", "."))
+    root = Path(os.environ.get(ROOT_VARIABLE) or os.environ.get("DVC_ROOT", "."))
     is_copy = root.resolve() != Path.cwd().resolve() and (root / PARAMS).is_file()
     return root if is_copy else Path()
+
+
+def allow_own_classes() -> None:
+    """Let the user's modules be imported, also those that git left out of an experiment's copy."""
+    sys.path.extend(dict.fromkeys(str(root.absolute()) for root in (Path(), user_root())))

@@ -2,20 +2,27 @@
 
 import logging
 from dataclasses import asdict
+from importlib import metadata
 
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.project import paths
 from narrowgauge.project.compose import Configuration, compose, read_params
 from narrowgauge.project.fingerprints import code_fingerprint, files_fingerprint
 from narrowgauge.project.memo import Memo
+from narrowgauge.project.provenance import flat_settings, model_name, params_hash
 from narrowgauge.project.runner import stage_module
 from narrowgauge.project.schema import Settings
+from narrowgauge.report import TEMPLATES
 from narrowgauge.settings import SPLITS
 
 log = logging.getLogger(__name__)
+# The keys of the report's file that change how figures are shown or judged, and no figure.
+PRESENTATION = ("limits", "settings", "templates", "thumbnails")
 
 
-def _stage_files(configuration: Configuration, memo: Memo) -> dict[str, Settings]:
+def stage_files(
+    configuration: Configuration, memo: Memo, *, on_this_host: bool = True
+) -> dict[str, Settings]:
     dataset, model, recipe, method, backend, decode = (
         configuration.sections[name]
         for name in ("dataset", "model", "preprocess", "calibration", "backend", "decode")
@@ -31,15 +38,14 @@ def _stage_files(configuration: Configuration, memo: Memo) -> dict[str, Settings
     for split in dataset.target.splits():
         data[split] = files_fingerprint(dataset.target.local_files(split), memo)
     weights = files_fingerprint(model.target.local_files(), memo)
-    builder = backend.target.describe()
-    log.info("recipe: %s", configuration.choices["preprocess"])
-    log.info("backend: %s", backend.target.explain())
+    builder = backend.target.describe() if on_this_host else None
+    report = configuration.sections["report"].shared
     task = {
         "output": model.shared.output,
         "detection": asdict(configuration.sections["detection"].shared),
     }
     evaluate = stage("evaluate", **task)
-    if backend.target.runs_engines():
+    if on_this_host and backend.target.runs_engines():
         evaluate = stage("evaluate", "backend", **task, builder=builder)
     options = asdict(method.shared)
     draw = {key: options.pop(key) for key in ("samples", "seed")}
@@ -56,13 +62,10 @@ def _stage_files(configuration: Configuration, memo: Memo) -> dict[str, Settings
             data=files_fingerprint(method.target.local_files(), memo),
             scores=scores if method.shared.has_budget else None,
         ),
-        "rank_layers": stage("rank_layers"),
+        "rank_layers": stage("rank_layers", samples=report.ranking_samples),
         "convert": stage("convert"),
         "build": stage("build", "backend", builder=builder),
         "evaluate": evaluate,
-        "report": stage(
-            "report", precisions=configuration.precisions, label_offset=model.shared.label_offset
-        ),
     }
     for split, other in zip(SPLITS, reversed(SPLITS), strict=True):
         files[f"decode_{split}"] = stage(
@@ -74,6 +77,21 @@ def _stage_files(configuration: Configuration, memo: Memo) -> dict[str, Settings
             skip_unreadable=dataset.shared.skip_unreadable,
             **asdict(decode.shared),
         )
+    versions = {name: v for each in files.values() for name, v in each["code"].items()}
+    del versions["source"]
+    settings = flat_settings(configuration)
+    files["report"] = stage(
+        "report",
+        precisions=configuration.precisions,
+        label_offset=model.shared.label_offset,
+        limits=asdict(configuration.sections["compare"].shared),
+        thumbnails=report.thumbnails,
+        templates=files_fingerprint(sorted(TEMPLATES.iterdir()), memo),
+        settings=settings,
+        model_name=model_name(settings),
+        params_hash=params_hash(configuration.params),
+        versions={"narrowgauge": metadata.version("narrowgauge"), **dict(sorted(versions.items()))},
+    )
     return files
 
 
@@ -86,4 +104,7 @@ def plan(memo: Memo) -> dict[str, Settings]:
         configuration = compose(paths.CONF, params, paths.user_root())
     except NarrowgaugeError as error:
         raise NarrowgaugeError(f"{paths.PARAMS}: {error}") from error
-    return _stage_files(configuration, memo)
+    files = stage_files(configuration, memo)
+    log.info("recipe: %s", configuration.choices["preprocess"])
+    log.info("backend: %s", configuration.sections["backend"].target.explain())
+    return files

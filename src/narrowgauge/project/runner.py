@@ -1,9 +1,7 @@
 """The entry point of every script in `stages/`."""
 
 import json
-import sys
 from importlib import import_module
-from pathlib import Path
 
 from narrowgauge.console import reporting
 from narrowgauge.errors import NarrowgaugeError
@@ -42,7 +40,7 @@ def run_stage(stage: str, *items: str) -> None:
         if len(items) != bool(STAGES[stage]) or not set(items) <= set(STAGES[stage]):
             wanted = f"one of {', '.join(STAGES[stage])}" if STAGES[stage] else "no argument"
             raise NarrowgaugeError(f"The stage {stage} takes {wanted}, not {list(items)}.")
-        sys.path.append(str(Path.cwd()))  # for the user's own classes
+        paths.allow_own_classes()
         module = import_module(stage_module(stage))
         if stage == "configure":
             module.run()

@@ -24,7 +24,7 @@ def score_engine(path: Path, output: str | None) -> dict[str, Any]:
         found = run_engine(engine, backend.describe(), folder, task, "scoring")
     reference = Predictions.load(paths.predictions("fp32"))
     return {
-        **Scorer(reference, Manifest.load(folder), model.label_offset).score(found)[0],
+        **Scorer(reference, Manifest.load(folder), model.label_offset).score(found).metrics,
         **found.measured,
         "engine_bytes": path.stat().st_size,
         "runtime": found.runtime,

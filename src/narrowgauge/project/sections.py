@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from narrowgauge.evaluation.detections import DetectionSettings
+from narrowgauge.evaluation.gate import Limits
 from narrowgauge.limits import Count, Index
 from narrowgauge.quantize.options import Int8Options
 
@@ -33,6 +34,12 @@ class DecodeKeys:
 
 
 @dataclass(frozen=True)
+class ReportKeys:
+    ranking_samples: Index = 16
+    thumbnails: Index = 24
+
+
+@dataclass(frozen=True)
 class NoKeys:
     pass
 
@@ -45,6 +52,8 @@ SHARED_KEYS: dict[str, type] = {
     "backend": NoKeys,
     "decode": DecodeKeys,
     "detection": DetectionSettings,
+    "compare": Limits,
+    "report": ReportKeys,
 }
 # The sections that have a folder in conf/, and the base class of each one's `_target_`.
 GROUPS = {

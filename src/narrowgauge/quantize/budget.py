@@ -16,9 +16,10 @@ from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.quantize.fidelity import Samples, outputs_of
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.scheme import Scheme
-from narrowgauge.quantize.sensitivity import RANKING_SAMPLES, sensitivities
+from narrowgauge.quantize.sensitivity import sensitivities
 
 log = logging.getLogger(__name__)
+RANKING_SAMPLES = 16
 # How many of the worst layers are also tried on their own.
 _TRIED_ALONE = 3
 

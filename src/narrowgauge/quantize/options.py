@@ -1,11 +1,9 @@
 """The settings of the INT8 graph that hold for every calibration method."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
-from annotated_types import Interval
-
-Percentage = Annotated[float, Interval(ge=0, le=100)]
+from narrowgauge.limits import Percentage
 
 
 @dataclass(frozen=True)

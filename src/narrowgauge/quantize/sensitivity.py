@@ -15,8 +15,6 @@ from narrowgauge.quantize.placement import Layer, weighted_layers
 from narrowgauge.quantize.qdq import insert_qdq
 from narrowgauge.quantize.scheme import HIGHEST, LOWEST, Scheme
 
-RANKING_SAMPLES = 16
-
 
 @dataclass(frozen=True)
 class Sensitivity:

@@ -10,13 +10,13 @@ from narrowgauge.project.receipts import read_receipt
 from narrowgauge.project.schema import Settings
 from narrowgauge.quantize.placement import weighted_layers
 from narrowgauge.quantize.scheme import Scheme
-from narrowgauge.quantize.sensitivity import RANKING_SAMPLES, sensitivities
+from narrowgauge.quantize.sensitivity import sensitivities
 
 
 def run(resolved: Settings) -> None:
     model, scheme = load_graph(paths.graph("fp32")), Scheme.load(paths.SCHEME)
     samples = StoredSamples(paths.BATCHES / "calibration")
-    rows = range(len(samples))[-RANKING_SAMPLES:]
+    rows = range(max(0, len(samples) - resolved["samples"]), len(samples))
     measured = sensitivities(model, scheme, samples, rows) if rows else {}
     costs = read_receipt(paths.IMPORTED)["multiply_accumulates"]
     table = []
@@ -35,4 +35,4 @@ def run(resolved: Settings) -> None:
             row.update(asdict(measured[layer.name]) if rows else {}, precision="int8")
             row.update(range_low=low, range_high=high, techniques=" ".join(weights.techniques))
         table.append(row)
-    write_text(paths.METRICS / "layers.csv", layers_csv(table))
+    write_text(paths.LAYERS, layers_csv(table))

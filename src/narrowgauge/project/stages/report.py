@@ -1,36 +1,61 @@
+from typing import Any
+
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation import checks
-from narrowgauge.evaluation.engines import int8_share, precisions_csv
+from narrowgauge.evaluation.engines import int8_share, precisions_table
+from narrowgauge.evaluation.gate import Judgement, Limits, Results
+from narrowgauge.evaluation.layer_table import read_layers
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.scoring import Scorer
-from narrowgauge.evaluation.tables import accuracy_table, class_table, table_text
-from narrowgauge.files import replacing_folder, write_json, write_text
+from narrowgauge.evaluation.tables import accuracy_table, class_table, csv_text, table_text
+from narrowgauge.files import digest, replacing_folder, write_text
 from narrowgauge.project import paths
 from narrowgauge.project.receipts import read_receipt
+from narrowgauge.project.record import Record
 from narrowgauge.project.schema import Settings
 from narrowgauge.quantize.scheme import Scheme
+from narrowgauge.quantize.statistics import Statistics
+from narrowgauge.report.charts import worst_layers
+from narrowgauge.report.flips import Samples
+from narrowgauge.report.page import Page
+from narrowgauge.report.text import headline
+
+
+def _provenance(resolved: Settings, results: Results, calibration: Manifest) -> dict[str, str]:
+    fp32 = results.summary["fp32"]
+    calibration_hash = digest(paths.BATCHES / "calibration/manifest.json")
+    return {
+        "model": resolved["model_name"],
+        **{f"{name}.onnx": f"sha256:{digest(paths.graph(name))}" for name in results.summary},
+        "calibration": f"{len(calibration.names):,} samples, sha256:{calibration_hash}",
+        "evaluation": f"{fp32['samples']:,} samples, sha256:{results.data_hash}",
+        "run by": fp32["runtime"],
+        "built by": fp32.get("builder", "no engines"),
+        **resolved["versions"],
+    }
 
 
 def run(resolved: Settings) -> None:
-    calibration = Manifest.load(paths.BATCHES / "calibration")
-    evaluation = Manifest.load(paths.BATCHES / "evaluation")
+    folder, offset = paths.BATCHES / "evaluation", resolved["label_offset"]
+    calibration, evaluation = Manifest.load(paths.BATCHES / "calibration"), Manifest.load(folder)
     predictions = {p: Predictions.load(paths.predictions(p)) for p in resolved["precisions"]}
     receipts = {precision: read_receipt(paths.ENGINES / precision) for precision in predictions}
-    costs = read_receipt(paths.IMPORTED)["multiply_accumulates"]
-    scorer = Scorer(predictions["fp32"], evaluation, resolved["label_offset"])
+    costs, scheme = read_receipt(paths.IMPORTED)["multiply_accumulates"], Scheme.load(paths.SCHEME)
+    scorer = Scorer(predictions["fp32"], evaluation, offset)
+    runs = {precision: (found, scorer.score(found)) for precision, found in predictions.items()}
     shared = checks.shared_samples(calibration, evaluation)
     warnings = [
         *checks.overlap_warnings(shared),
         *checks.skip_warnings(calibration, evaluation),
-        *Scheme.load(paths.SCHEME).warnings,
+        *scheme.warnings,
         *scorer.warnings(),
     ]
 
-    summary, engines, classes = {}, {}, {}
-    for precision, found in predictions.items():
-        metrics, classes[precision, found.runtime] = scorer.score(found)
+    summary: dict[str, dict[str, Any]] = {}
+    engines = {}
+    for precision, (found, scored) in runs.items():
         summary[precision] = {
-            **metrics,
+            **scored.metrics,
             "skipped": len(evaluation.skipped),
             "calibration_skipped": len(calibration.skipped),
             "calibration_overlap": len(shared),
@@ -44,15 +69,37 @@ def run(resolved: Settings) -> None:
             summary[precision] |= {"int8_share": share, "builder": receipt["builder"]}
             size = {"engine_bytes": receipt["engine_bytes"], "runtime": receipt["builder"]}
             engines[precision] = {**found.measured, **size}
-    table = accuracy_table(summary, engines)
-    text = "\n".join([table_text(table), *(f"warning: {warning}" for warning in warnings)])
+    outcomes = {precision: scored.outcomes for precision, (_, scored) in runs.items()}
+    results = Results("this run", scorer.data_hash, summary, engines, outcomes)
+    judgement = Judgement(Limits(**resolved["limits"]))
+    judgement.against_fp32(results)
 
-    write_json(paths.METRICS / "summary.json", summary)
-    write_json(paths.METRICS / "engines.json", engines)
-    write_text(paths.METRICS / "table.csv", table.to_csv(lineterminator="\n"))
-    write_text(paths.METRICS / "precisions.csv", precisions_csv(receipts, costs))
-    by_class = class_table(classes, evaluation.classes)
-    write_text(paths.METRICS / "classes.csv", by_class.to_csv(index=False, lineterminator="\n"))
-    with replacing_folder(paths.REPORT) as folder:
-        write_text(folder / "summary.txt", text + "\n")
+    table, built = accuracy_table(summary, engines), precisions_table(receipts, costs)
+    by_class = {(name, found.runtime): scored.classes for name, (found, scored) in runs.items()}
+    ranked, provenance = read_layers(paths.LAYERS), _provenance(resolved, results, calibration)
+    page = Page(
+        judgement,
+        table,
+        warnings,
+        runs,
+        Samples(folder, evaluation, offset),
+        resolved["thumbnails"],
+        worst_layers(ranked, scheme, Statistics.load(paths.STATISTICS)) if "int8" in runs else [],
+        ranked.set_index("layer").reindex(costs).dropna(how="all").reset_index(),
+        built,
+        provenance,
+        resolved["settings"],
+    ).html()
+    lines = [table_text(table), *(f"warning: {warning}" for warning in warnings)]
+    if judgement.verdict != "error":
+        lines.append(f"{headline(judgement)}.")
+    text = "\n".join([*lines, f"The report is {paths.REPORT / 'index.html'}."])
+
+    Record(results, provenance, resolved["settings"], resolved["params_hash"]).save()
+    write_text(paths.METRICS / "table.csv", csv_text(table.reset_index()))
+    write_text(paths.METRICS / "precisions.csv", csv_text(built))
+    write_text(paths.METRICS / "classes.csv", csv_text(class_table(by_class, evaluation.classes)))
+    with replacing_folder(paths.REPORT) as report:
+        write_text(report / "summary.txt", text + "\n")
+        write_text(report / "index.html", page)
     print(text)

@@ -1,0 +1,64 @@
+# Runs the whole pipeline again, and judges it against the metrics committed on the base branch.
+name: narrowgauge
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+  pull-requests: write
+
+jobs:
+  compare:
+    runs-on: ubuntu-latest
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the baseline is read from history
+
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+
+      - name: Install
+        run: python -m pip install --requirement ci-requirements.txt
+
+      - name: Get the data that `dvc add` tracks
+        env:
+          # The text of a .dvc/config.local, if the remote needs credentials.
+          DVC_CONFIG_LOCAL: ${{ secrets.DVC_CONFIG_LOCAL }}
+        run: |
+          printf '%s\n' "$DVC_CONFIG_LOCAL" > .dvc/config.local
+          git ls-files -z '*.dvc' | xargs -0 --no-run-if-empty dvc pull
+
+      - name: Reproduce
+        # With --force, every figure is measured here, and none is taken from git or a cache.
+        run: dvc repro --force
+
+      - name: Compare
+        env:
+          BASELINE: ${{ github.event.pull_request.base.sha || 'HEAD' }}
+        run: narrowgauge compare "$BASELINE" --format markdown | tee verdict.md "$GITHUB_STEP_SUMMARY"
+
+      - name: Post the verdict
+        # A pull request from a fork may not comment. Its verdict is in the run's summary.
+        if: >-
+          !cancelled() && hashFiles('verdict.md') != ''
+          && github.event.pull_request.head.repo.full_name == github.repository
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ github.event.pull_request.number }}
+        run: gh pr comment "$NUMBER" --body-file verdict.md --edit-last --create-if-none
+
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: report
+          path: |
+            report/index.html
+            metrics/

@@ -1,0 +1,118 @@
+"""Quantising and evaluating from arrays, with no project."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike
+
+from narrowgauge.backends.session import RUNTIME, Session
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.evaluation.collect import Task, collect
+from narrowgauge.evaluation.distance import distance
+from narrowgauge.evaluation.metrics import classification_metrics
+from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.runs import batch_size
+from narrowgauge.files import existing
+from narrowgauge.graphs import dimensions, load_graph, save_graph
+from narrowgauge.model_input import InputRequest, guess_layout, shape_text
+from narrowgauge.models.dequantise import is_quantised
+from narrowgauge.models.inputs import image_input
+from narrowgauge.models.normalise import normalise
+from narrowgauge.project.schema import unknown, validate
+from narrowgauge.quantize.auto.method import Auto
+from narrowgauge.quantize.fidelity import in_batches
+from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.observe import observe
+from narrowgauge.quantize.options import Int8Options
+from narrowgauge.quantize.ranges import Entropy, Max, Mse, Percentile
+
+_METHODS = {"auto": Auto, "entropy": Entropy, "max": Max, "mse": Mse, "percentile": Percentile}
+
+
+def _model_for(samples: np.ndarray, path: str | PathLike[str]) -> ir.Model:
+    model = load_graph(existing(Path(path), "model"))
+    value = image_input(model.graph)
+    takes = [None, *dimensions(value)[1:]]
+    sizes = zip(takes, samples.shape, strict=False)
+    if samples.ndim != 4 or not samples.size or any(size not in (None, has) for size, has in sizes):
+        raise NarrowgaugeError(
+            f"The samples are {shape_text(samples.shape)}, and {path} takes {shape_text(takes)}. "
+            "Give an array of at least one sample, prepared as the model expects."
+        )
+    if (samples.dtype.kind == "f") != (value.dtype == ir.DataType.FLOAT):
+        raise NarrowgaugeError(
+            f"The samples are {samples.dtype}, and {path} takes {value.dtype}. Scale and convert "
+            "them as the model expects."
+        )
+    return model
+
+
+def _names(samples: np.ndarray) -> list[str]:
+    return [f"samples[{row}]" for row in range(len(samples))]
+
+
+def quantize_model(
+    source: str | PathLike[str],
+    target: str | PathLike[str],
+    samples: ArrayLike,
+    *,
+    method: str = "auto",
+    exclude: Sequence[str] = (),
+    least_agreement: float | None = None,
+) -> None:
+    """Calibrate the ONNX file `source` on `samples`, and write its INT8 graph to `target`."""
+    if method not in _METHODS:
+        raise NarrowgaugeError(unknown("a method", method, _METHODS))
+    settings = {"exclude": exclude, "least_agreement": least_agreement}
+    options, samples = validate(Int8Options, "quantize_model", settings), np.asarray(samples)
+    original = _model_for(samples, source)
+    if is_quantised(original):
+        raise NarrowgaugeError(f"{source} is quantised already. Give its float model.")
+    layout, (first, second, third) = guess_layout(samples.shape[1:]), samples.shape[1:]
+    sizes = (first, second, third) if layout == "chw" else (third, first, second)
+    model, _ = normalise(original, InputRequest(*sizes, layout))
+    samples = samples.astype(np.float32, copy=False)
+    statistics = observe(model, samples, _names(samples))
+    quantised = quantise(model, statistics, samples, _METHODS[method](), options)
+    save_graph(quantised.model, Path(target))
+
+
+def _predictions(
+    path: str | PathLike[str], samples: np.ndarray, labels: list[int] | None, output: str | None
+) -> Predictions:
+    session = Session(_model_for(samples, path))
+    batches = in_batches(samples, range(len(samples)), batch_size(session, samples.shape[1:]))
+    manifest = Manifest([], "chw", None, _names(samples), [], labels, [], False, [])
+    return collect(session.run_all, batches, manifest, RUNTIME, Task(output))
+
+
+def evaluate_model(
+    reference: str | PathLike[str],
+    model: str | PathLike[str],
+    samples: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    output: str | None = None,
+) -> dict[str, Any]:
+    """The metrics of the ONNX file `model` against `reference`, named as in `summary.json`."""
+    samples, targets = np.asarray(samples), None if labels is None else np.asarray(labels)
+    if targets is not None and (
+        targets.shape != samples.shape[:1] or targets.dtype.kind not in "iu"
+    ):
+        raise NarrowgaugeError(
+            f"The labels are {shape_text(targets.shape)} of {targets.dtype}. Give one whole number "
+            "for each sample: the index of its right output."
+        )
+    listed = None if targets is None else targets.tolist()
+    before, after = (_predictions(path, samples, listed, output) for path in (reference, model))
+    metrics = distance(before, after)
+    if targets is not None:
+        if before.scores is None or after.scores is None:
+            raise NarrowgaugeError(f"{model} gives no row of class scores. Leave out the labels.")
+        metrics = classification_metrics(before.scores, after.scores, targets)
+    return {**metrics, "samples": len(samples), "runtime": RUNTIME}

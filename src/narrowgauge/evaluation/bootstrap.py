@@ -1,0 +1,50 @@
+"""COCO's average precision over many resamples of the images, from one matching of the boxes."""
+
+import numba
+import numpy as np
+
+# Revisions are paired resample by resample, so the count and the draws are part of a stored format.
+RESAMPLES = 1000
+_RECALLS = np.linspace(0, 1, 101)
+
+
+def image_weights(order: np.ndarray) -> np.ndarray:
+    """How often each image is drawn: once in the first row, and at random in the others."""
+    draws = np.random.RandomState(0)  # the generator whose stream NumPy never changes
+    weights = np.ones((1 + RESAMPLES, len(order)), np.uint8)
+    for row in weights[1:]:
+        drawn = draws.randint(len(order), size=len(order), dtype=np.int64)
+        row[order] = np.bincount(drawn, minlength=len(order))
+    return weights
+
+
+@numba.njit(cache=True)
+def average_precisions(
+    weights: np.ndarray,
+    box_images: np.ndarray,
+    images: np.ndarray,
+    hits: np.ndarray,
+    ignored: np.ndarray,
+) -> np.ndarray:
+    """One class's, by resample and IoU threshold; NaN where a resample has no box of the class.
+
+    `images` has each detection's image, the best first. `hits` and `ignored` have a row of those
+    detections for each threshold.
+    """
+    found = np.full((len(weights), len(hits)), np.nan)
+    for row in range(len(weights)):
+        boxes, drawn = weights[row][box_images].sum(), weights[row][images]
+        for threshold in range(len(hits) if boxes else 0):
+            best, right, seen, level = np.zeros(len(_RECALLS)), 0, 0, 0
+            for index in range(len(images)):
+                if drawn[index] and not ignored[threshold, index]:
+                    seen += drawn[index]
+                    if hits[threshold, index]:
+                        right += drawn[index]
+                        while level + 1 < len(_RECALLS) and _RECALLS[level + 1] <= right / boxes:
+                            level += 1
+                        best[level] = max(best[level], right / seen)
+            for lower in range(level - 1, -1, -1):
+                best[lower] = max(best[lower], best[lower + 1])
+            found[row, threshold] = best.mean()
+    return found

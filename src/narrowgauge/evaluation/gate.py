@@ -1,0 +1,235 @@
+"""Judging figures against limits: pass, fail, or inconclusive where the interval spans a limit."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge
+
+from narrowgauge.evaluation.intervals import MOST_SAMPLES, Estimate, Flips, Share
+from narrowgauge.evaluation.outcomes import Outcomes
+from narrowgauge.limits import Percentage
+
+Verdict = Literal["pass", "inconclusive", "fail", "error"]
+_TITLES = {"top1": "top-1", "map": "mAP"}
+_COMPARED = ("top1", "map", "agreement")  # the first that a run has
+
+
+@dataclass(frozen=True)
+class Limits:
+    least_share: Percentage | None = 99.0
+    largest_drop: Percentage | None = None
+    least_agreement: Percentage | None = None
+    least_int8_share: Percentage | None = None
+    largest_output_error: Annotated[float, Ge(0)] | None = None
+    largest_slowdown: Annotated[float, Ge(0)] | None = None
+    inconclusive: Literal["pass", "fail"] = "pass"
+    allow_other_runtime: bool = False
+
+    def allowed_drop(self, reference: float) -> float | None:
+        allowed = [] if self.largest_drop is None else [self.largest_drop]
+        if self.least_share is not None:
+            allowed.append(round(reference * (1 - self.least_share / 100), 4))
+        return min(allowed, default=None)
+
+
+@dataclass(frozen=True)
+class Results:
+    """One run's figures, by precision."""
+
+    name: str
+    data_hash: str
+    summary: Mapping[str, Mapping[str, Any]]
+    engines: Mapping[str, Mapping[str, Any]]
+    outcomes: Mapping[str, Outcomes]
+
+    @property
+    def metric(self) -> str | None:
+        """What the run is judged by, sample for sample."""
+        return next((name for name in _COMPARED if name in self.outcomes["fp32"].arrays), None)
+
+
+@dataclass(frozen=True)
+class Check:
+    precision: str
+    against: str
+    measure: str
+    value: float
+    low: float
+    high: float
+    bound: Literal["at most", "at least"]
+    limit: float
+    verdict: Verdict
+    lost: int | None
+    gained: int | None
+    samples: int
+    samples_needed: int | None
+    runtime: str
+
+    def doubt(self) -> str:
+        needed = f"Even {MOST_SAMPLES:,} would not, since the figure is so near its limit."
+        if self.samples_needed:
+            needed = f"About {self.samples_needed:,} like them would."
+        return (
+            f"{self.precision} {self.measure} against {self.against}: {self.samples:,} samples "
+            f"cannot decide. {needed}"
+        )
+
+
+@dataclass
+class Judgement:
+    limits: Limits
+    checks: list[Check] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # each a reason why it cannot pass
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.problems or not self.checks:
+            return "error"
+        found = {check.verdict for check in self.checks}
+        return "fail" if "fail" in found else "inconclusive" if "inconclusive" in found else "pass"
+
+    @property
+    def exit_status(self) -> int:
+        counted = self.limits.inconclusive if self.verdict == "inconclusive" else self.verdict
+        return {"pass": 0, "fail": 1, "error": 2}[counted]
+
+    def warnings(self) -> list[str]:
+        doubts = [check.doubt() for check in self.checks if check.verdict == "inconclusive"]
+        return doubts + self.notes
+
+    def _figure(self, run: Results, precision: str, name: str, remedy: str) -> float | None:
+        value = {**run.engines.get(precision, {}), **run.summary.get(precision, {})}.get(name)
+        if isinstance(value, int | float) and math.isfinite(value):
+            return value
+        state = "is missing" if value is None else f"is {'NaN' if value != value else value!r}"
+        self.problems.append(f"In {run.name}, {precision}'s {name} {state}. {remedy}")
+        return None
+
+    def _check(
+        self,
+        subject: tuple[str, str, str],
+        found: Estimate,
+        bound: Literal["at most", "at least"],
+        limit: float,
+        runtime: str,
+    ) -> None:
+        low, high = found.interval
+        ends = [end <= limit if bound == "at most" else end >= limit for end in (low, high)]
+        verdict: Verdict = "pass" if all(ends) else "inconclusive" if any(ends) else "fail"
+        needed = found.samples_to_decide(limit) if verdict == "inconclusive" else None
+        lost, gained = (found.lost, found.gained) if isinstance(found, Flips) else (None, None)
+        figures = (*subject, found.value, low, high, bound, limit, verdict, lost, gained)
+        self.checks.append(Check(*figures, found.samples, needed, runtime))
+
+    def is_whole(self, run: Results) -> bool:
+        """Whether every figure that the run should have is there, and is a number."""
+        known = len(self.problems)
+        for precision in run.outcomes:
+            figures = run.summary.get(precision, {})
+            floats = [name for name in figures if isinstance(figures[name], float)]
+            for name in dict.fromkeys([run.metric or "output_error", *floats]):
+                self._figure(run, precision, name, "Run `dvc repro` there.")
+            if not figures.get("runtime"):
+                self.problems.append(f"In {run.name}, {precision} names no runtime.")
+        return len(self.problems) == known
+
+    def _drop(
+        self, before: Results, was: str, after: Results, precision: str, against: str
+    ) -> None:
+        if metric := after.metric:
+            allowed = self.limits.allowed_drop(before.summary[was][metric])
+            drop = before.outcomes[was].drop_to(after.outcomes[precision], metric)
+            if allowed is not None:
+                subject = (precision, against, f"{_TITLES.get(metric, metric)} drop")
+                runtime = after.summary[precision]["runtime"]
+                self._check(subject, drop, "at most", allowed, runtime)
+
+    def against_fp32(self, run: Results) -> None:
+        limits, samples = self.limits, run.outcomes["fp32"].samples
+        lower = [precision for precision in run.outcomes if precision != "fp32"]
+        has_labels = run.metric in _TITLES
+        key = "least_agreement" if run.metric else "largest_output_error"
+        if lower and not has_labels and getattr(limits, key) is None:
+            self.problems.append(
+                f"There is no top-1 or mAP to judge. Label the samples, or set compare.{key}."
+            )
+        for precision in lower:
+            runtime = run.summary[precision]["runtime"]
+            if has_labels:
+                self._drop(run, "fp32", run, precision, "fp32")
+            if limits.least_agreement is not None:
+                remedy = "compare.least_agreement needs a classifier."
+                if (value := self._figure(run, precision, "agreement", remedy)) is not None:
+                    subject, share = (precision, "fp32", "agreement"), Share(value, samples)
+                    self._check(subject, share, "at least", limits.least_agreement, runtime)
+            if limits.largest_output_error is not None:
+                remedy = "compare.largest_output_error is not for classifiers."
+                if (value := self._figure(run, precision, "output_error", remedy)) is not None:
+                    subject, error = (precision, "fp32", "output error"), Estimate(value, samples)
+                    self._check(subject, error, "at most", limits.largest_output_error, runtime)
+        if limits.least_int8_share is not None:
+            remedy = "compare.least_int8_share needs an INT8 engine; see `narrowgauge doctor`."
+            if (value := self._figure(run, "int8", "int8_share", remedy)) is not None:
+                subject, builder = ("int8", "all layers", "INT8 share"), run.summary["int8"]
+                limit, built = limits.least_int8_share, Estimate(value, samples)
+                self._check(subject, built, "at least", limit, builder["builder"])
+
+    def _obstacles(self, before: Results, after: Results) -> Iterator[str]:
+        renew = "If that is meant, commit the new metrics/ as the baseline."
+        counts = [run.outcomes["fp32"].samples for run in (before, after)]
+        if before.data_hash != after.data_hash:
+            yield (
+                f"The evaluation data differ in their images or labels: {counts[0]:,} samples in "
+                f"{before.name}, and {counts[1]:,} in {after.name}. {renew}"
+            )
+        elif before.metric != after.metric:
+            yield f"The models in {before.name} and {after.name} have different tasks. {renew}"
+        for one, other in ((before, after), (after, before)):
+            if missing := ", ".join(p for p in one.outcomes if p not in other.outcomes):
+                yield f"{missing} is in {one.name}, and missing from {other.name}. {renew}"
+
+    def against_baseline(self, before: Results, after: Results) -> None:
+        if obstacles := list(self._obstacles(before, after)):
+            self.problems += obstacles
+            return
+        runtimes = [
+            ", ".join(sorted({run.summary[precision]["runtime"] for precision in run.outcomes}))
+            for run in (before, after)
+        ]
+        if runtimes[0] != runtimes[1]:
+            text = f"The runtimes differ: {runtimes[0]} in {before.name}, and {runtimes[1]} here."
+            if self.limits.allow_other_runtime and self.limits.largest_slowdown is None:
+                self.notes.append(text)
+            else:
+                remedy = "Use the same one, or set compare.allow_other_runtime=true."
+                if self.limits.largest_slowdown is not None:
+                    remedy = "compare.largest_slowdown needs the same runtime and device."
+                self.problems.append(f"{text} {remedy}")
+                return
+        for precision in after.outcomes:
+            if precision != "fp32" or after.metric != "agreement":
+                self._drop(before, precision, after, precision, before.name)
+            if self.limits.largest_slowdown is not None:
+                self._slowdown(before, after, precision, self.limits.largest_slowdown)
+
+    def _slowdown(self, before: Results, after: Results, precision: str, limit: float) -> None:
+        remedy = "compare.largest_slowdown needs engines that ran on a GPU."
+        was, now = (
+            self._figure(run, precision, "latency_median_ms", remedy) for run in (before, after)
+        )
+        if was is None or now is None:
+            return
+        old, new = (run.engines[precision] for run in (before, after))
+        if old["batch"] != new["batch"]:
+            self.problems.append(
+                f"{precision} was timed on a batch of {old['batch']} in {before.name}, and of "
+                f"{new['batch']} here. Use the same backend.opt_batch."
+            )
+            return
+        slowdown = Estimate(round(100 * (now / was - 1), 4), after.outcomes[precision].samples)
+        self._check(
+            (precision, before.name, "slowdown"), slowdown, "at most", limit, new["runtime"]
+        )

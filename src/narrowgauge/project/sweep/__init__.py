@@ -1,0 +1,1 @@
+"""`narrowgauge sweep`: points of the configuration, each run as a named DVC experiment."""

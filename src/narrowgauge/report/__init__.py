@@ -1,0 +1,5 @@
+"""What people read: the page, verdicts as text, and plots."""
+
+from pathlib import Path
+
+TEMPLATES = Path(__file__).parent / "templates"

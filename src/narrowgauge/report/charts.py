@@ -1,0 +1,49 @@
+"""The geometry of the page's charts, in percent of their width and height."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from narrowgauge.evaluation.gate import Judgement
+from narrowgauge.quantize.scheme import Scheme
+from narrowgauge.quantize.statistics import Statistics, TensorStatistics
+
+BARS = 64
+LAYERS_SHOWN = 6
+
+
+def drops(judgement: Judgement) -> list[dict[str, Any]]:
+    """Each drop, its interval and its limit, on one axis."""
+    checks = [check for check in judgement.checks if check.measure.endswith("drop")]
+    ends = [0, *(end for check in checks for end in (check.low, check.high, check.limit))]
+    start, span = min(ends), max(ends) - min(ends) or 1
+    return [
+        {"check": check}
+        | {
+            name: 10 + 80 * (getattr(check, name, 0) - start) / span
+            for name in ("zero", "low", "value", "high", "limit")
+        }
+        for check in checks
+    ]
+
+
+def histogram(tensor: TensorStatistics, reach: float) -> dict[str, Any]:
+    """Magnitudes on a logarithmic count, and where the chosen range ends among them."""
+    top = max(tensor.peak, reach) * 1.02
+    lower, upper = tensor.edges()
+    counts = np.histogram((lower + upper) / 2, BARS, (0, top), weights=tensor.counts)[0]
+    heights = np.log1p(counts) / np.log1p(counts.max())
+    steps = "".join(f"V{100 - 96 * height:.1f}h{100 / BARS}" for height in heights)
+    return {"path": f"M0 100{steps}V100z", "reach": 100 * reach / top, "top": top}
+
+
+def worst_layers(
+    ranked: pd.DataFrame, scheme: Scheme, statistics: Statistics
+) -> list[Mapping[Any, Any]]:
+    shown: list[Mapping[Any, Any]] = []
+    for row in ranked.dropna(subset="error").head(LAYERS_SHOWN).to_dict("records"):
+        tensor = statistics.tensors[scheme.layers[row["layer"]].tensor]
+        shown.append(row | histogram(tensor, max(-row["range_low"], row["range_high"])))
+    return shown

@@ -1,0 +1,52 @@
+"""A sweep's ranking, for a terminal or as Markdown."""
+
+import pandas as pd
+
+from narrowgauge.evaluation.ranking import Ranking
+from narrowgauge.evaluation.tables import COLUMNS
+from narrowgauge.report.text import escaped, interval_text, markdown_table
+
+
+def _with_interval(done: pd.DataFrame, column: str) -> list[str]:
+    cells = []
+    for value, low, high in done[[column, f"{column}_low", f"{column}_high"]].to_numpy():
+        interval = interval_text(low, high)
+        cells.append("" if pd.isna(value) else f"{value:.2f}" + (interval and f" ({interval})"))
+    return cells
+
+
+def _shown(ranking: Ranking, done: pd.DataFrame) -> pd.DataFrame:
+    shown = done[["rank", *ranking.varied]].astype(str)
+    if set(done["precision"]) != {"int8"}:
+        shown["precision"] = done["precision"]
+    for column in dict.fromkeys([ranking.criterion, "top1", "map", "kl", ranking.cost]):
+        if column in done:
+            heading, style = COLUMNS[column]
+            shown[heading] = done[column].map(f"{{:{style}}}".format, na_action="ignore").fillna("")
+    for column, heading in (("drop", "drop from FP32"), ("behind", "behind the first")):
+        if column in done:
+            shown[heading] = _with_interval(done, column)
+    return shown.assign(Pareto=done["pareto"].map({True: "yes", False: ""}))
+
+
+def ranking_text(ranking: Ranking, *, markdown: bool) -> str:
+    table, plain = ranking.table, escaped if markdown else str
+    done, parts = table[table["status"] == "done"], []
+    if not done.empty:
+        shown = _shown(ranking, done)
+        samples = " or ".join(f"{count:,}" for count in done["samples"].unique())
+        runtimes = ", ".join(done["runtime"].unique())
+        parts += [
+            markdown_table(shown) if markdown else shown.to_string(index=False),
+            plain(f"{samples} samples, run by {runtimes}. Intervals are paired, and 95%."),
+        ]
+    for row in table[table["status"] == "failed"].to_dict("records"):
+        typed = " ".join(f"{key}={row[key]}" for key in ranking.varied)
+        parts.append(plain(f"failed: {typed}. See {row['log']}"))
+    parts += [plain(f"warning: {warning}") for warning in ranking.warnings]
+    if not done.empty:
+        if "behind" in done and (tied := int((done["behind_low"].iloc[1:] <= 0).sum())):
+            parts.append(f"These samples cannot tell the first from {tied} of the others.")
+        command = f"dvc exp apply {done['name'].iloc[0]}"
+        parts.append("To apply the first: " + (f"`{command}`" if markdown else command))
+    return "\n\n".join(parts)

@@ -1,0 +1,110 @@
+"""Tables and verdicts for a terminal, for Markdown and as JSON."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from narrowgauge.evaluation.gate import Check, Judgement
+
+FORMAT_VERSION = 1
+Changes = Mapping[str, tuple[Any, Any]]
+
+
+def escaped(text: object) -> str:
+    """Text that Markdown shows as it is."""
+    special = r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(special, r"\\\g<0>", " ".join(str(text).split()))
+
+
+def markdown_table(table: pd.DataFrame) -> str:
+    rows = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy().tolist()]
+    return "\n".join("| " + " | ".join(map(escaped, row)) + " |" for row in rows)
+
+
+def interval_text(low: float, high: float) -> str:
+    return "" if pd.isna(low) or low == high else f"{low:.2f} to {high:.2f}"
+
+
+def _row(check: Check) -> dict[str, str]:
+    style = ".2g" if check.measure == "output error" else ".2f"
+    return {
+        "precision": check.precision,
+        "against": check.against,
+        "measure": check.measure,
+        "value": f"{check.value:{style}}",
+        "95% interval": interval_text(check.low, check.high),
+        "lost/gained": "" if check.lost is None else f"{check.lost}/{check.gained}",
+        "limit": f"{check.bound} {check.limit:{style}}",
+        "verdict": check.verdict,
+    }
+
+
+def checks_table(judgement: Judgement) -> pd.DataFrame:
+    return pd.DataFrame(map(_row, judgement.checks))
+
+
+def headline(judgement: Judgement) -> str:
+    return {
+        "pass": "Pass: every figure is within its limit",
+        "fail": "Fail: a figure is beyond its limit",
+        "inconclusive": "Inconclusive: too few samples to decide, which counts as a "
+        + ("regression" if judgement.exit_status else "pass"),
+        "error": "No verdict: the comparison could not be made in full",
+    }[judgement.verdict]
+
+
+def _changes_table(changes: Changes) -> pd.DataFrame:
+    rows = [
+        (key, *(json.dumps(value, ensure_ascii=False) for value in pair))
+        for key, pair in changes.items()
+    ]
+    return pd.DataFrame(rows, columns=["changed setting", "before", "now"])
+
+
+def _footer(judgement: Judgement) -> str:
+    runtimes = " and ".join(dict.fromkeys(check.runtime for check in judgement.checks))
+    return f"{judgement.checks[0].samples:,} samples. Figures from {runtimes}."
+
+
+def _messages(judgement: Judgement) -> list[str]:
+    return [
+        *(f"error: {problem}" for problem in judgement.problems),
+        *(f"warning: {warning}" for warning in judgement.warnings()),
+    ]
+
+
+def as_terminal(judgement: Judgement, changes: Changes) -> str:
+    parts = []
+    if changes:
+        parts.append(_changes_table(changes).to_string(index=False))
+    if judgement.checks:
+        parts += [checks_table(judgement).to_string(index=False), _footer(judgement)]
+    return "\n\n".join([*parts, "\n".join([*_messages(judgement), f"{headline(judgement)}."])])
+
+
+def as_markdown(judgement: Judgement, changes: Changes) -> str:
+    parts = [f"### {headline(judgement)}"]
+    if messages := _messages(judgement):
+        parts.append("\n".join(f"- {escaped(message)}" for message in messages))
+    if judgement.checks:
+        parts += [markdown_table(checks_table(judgement)), escaped(_footer(judgement))]
+    if changes:
+        parts.append(markdown_table(_changes_table(changes)))
+    return "\n\n".join(parts)
+
+
+def as_json(judgement: Judgement, changes: Changes) -> str:
+    content = {
+        "format_version": FORMAT_VERSION,
+        "verdict": judgement.verdict,
+        "exit_status": judgement.exit_status,
+        "checks": list(map(asdict, judgement.checks)),
+        "problems": judgement.problems,
+        "warnings": judgement.warnings(),
+        "changed_settings": {key: {"before": a, "now": b} for key, (a, b) in changes.items()},
+    }
+    return json.dumps(content, indent=2)
