@@ -6,6 +6,7 @@ import struct
 import subprocess
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -19,6 +20,7 @@ from narrowgauge.model_input import InputRequest
 from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.observe import observe
 
+ROOT = Path(__file__).parents[1]
 needs_rtx = pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs the rtx extra")
 
 
@@ -224,6 +226,20 @@ def run(*command, cwd=None, status=0):
     assert "Traceback" not in done.stdout, done.stdout
     assert done.returncode == status, done.stdout
     return done.stdout
+
+
+def shell(script, **options):
+    return run("bash", "-e", "-o", "pipefail", "-c", script, **options)
+
+
+def code_blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def documented(page, start):
+    """The manual's block of code that starts so."""
+    (block,) = (code for _, code in code_blocks(page) if code.startswith(start))
+    return block
 
 
 def stages_run(output):

@@ -1,15 +1,13 @@
 import contextlib
 import json
-import shlex
 import shutil
 from importlib.util import find_spec
-from pathlib import Path
 
 import cv2
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import imported, noise, observed, pixels, refused, run, save_image
+from helpers import documented, imported, noise, observed, pixels, refused, save_image, shell
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -20,7 +18,7 @@ from narrowgauge.data.boxes import read_yolo_labels
 from narrowgauge.data.dataset import Box
 from narrowgauge.data.detection_dataset import Detection
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.evaluation.average_precision import by_class
+from narrowgauge.evaluation.average_precision import Matching
 from narrowgauge.evaluation.detections import DetectionSettings, detect, suppress
 from narrowgauge.model_input import ModelInput
 from narrowgauge.quantize.int8 import quantise
@@ -132,10 +130,11 @@ def test_average_precision_worked_out_by_hand():
         [2, 0, 0.9, 0, 0, 0.5, 0.5],  # on the background image
         [0, 0, 0.8, 0, 0, 0.5, 0.36],  # an IoU of 0.72, which passes 5 thresholds of 10
     ]
-    table = by_class(truth, np.array(detections))
+    table = Matching(truth, np.array(detections)).by_class()
     np.testing.assert_allclose(table.loc[0], [25, 50, 100])
     np.testing.assert_allclose(table.loc[4], 0)
-    assert by_class(truth, np.empty((0, 7)))["map"].tolist() == [0, 0]
+    assert Matching(truth, np.array(detections)).found_boxes().tolist() == [True, False, False]
+    assert Matching(truth, np.empty((0, 7))).by_class()["map"].tolist() == [0, 0]
 
 
 def test_the_decoding_tail_stays_float():
@@ -154,10 +153,7 @@ def test_the_decoding_tail_stays_float():
 def test_the_yolo_guide(real_data, tmp_path):
     for path in (*(real_data / "darknet").glob("yolo-fastest*"), real_data / "coco"):
         (tmp_path / path.name).symlink_to(path)
-    guide = (Path(__file__).parents[2] / "docs/yolo.md").read_text()
-    commands = guide.split("```sh\n")[1].split("```")[0]
-    assert shlex.split(commands)[:2] == ["narrowgauge", "inspect"]
-    output = run("sh", "-e", "-c", commands, cwd=tmp_path)
+    output = shell(documented("docs/yolo.md", "narrowgauge inspect"), cwd=tmp_path)
     assert "346,062" in output  # the weights that the file holds
     assert "warning" not in output
     metrics = tmp_path / "yolo/metrics"
@@ -165,6 +161,8 @@ def test_the_yolo_guide(real_data, tmp_path):
     assert summary["fp32"]["map50"] == pytest.approx(37.06, abs=0.2)
     assert summary["fp32"]["map"] == pytest.approx(16.14, abs=0.2)
     assert max(abs(summary["int8"][key]) for key in ("drop", "drop50")) <= 1
+    assert summary["int8"]["drop_low"] < summary["int8"]["drop"] < summary["int8"]["drop_high"]
+    assert '<rect class="truth"' in (tmp_path / "yolo/report/index.html").read_text()
     classes = pd.read_csv(metrics / "classes.csv").query("precision == 'fp32'")
     assert (len(classes), classes["name"].iloc[0]) == (73, "person")
     if find_spec("tensorrt_rtx"):

@@ -8,7 +8,6 @@ from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.checks import label_warnings, require_settled_labels
 from narrowgauge.evaluation.collect import Task, collect
 from narrowgauge.evaluation.distance import distance
-from narrowgauge.evaluation.intervals import drop_interval
 from narrowgauge.evaluation.metrics import classification_metrics, kl_divergence
 from narrowgauge.evaluation.predictions import Predictions
 
@@ -18,7 +17,7 @@ def test_metrics_worked_out_by_hand():
     scores = reference.copy()
     scores[0] = scores[0, ::-1]
     metrics = classification_metrics(reference, scores, np.array([0, 0, 4, 9]))
-    expected = {"top1": 25, "top5": 50, "drop": 25, "agreement": 75}
+    expected = {"top1": 25, "top5": 50, "drop": 25, "agreement": 75, "lost": 1, "gained": 0}
     assert {key: metrics[key] for key in expected} == expected
     assert metrics["drop_low"] < 0 < 25 < metrics["drop_high"]
 
@@ -39,19 +38,6 @@ def test_kl_is_the_same_from_logits_and_from_probabilities():
     assert kl_divergence(p, q) == pytest.approx(expected)
     assert kl_divergence(np.log(p) + 700, np.log(q) - 3) == pytest.approx(expected)
     assert math.isfinite(kl_divergence(p, np.float32([[1, 0]])))
-
-
-def test_with_no_flips_the_interval_is_the_closed_form():
-    limit = 1.959964**2 / (100 + 1.959964**2)
-    assert drop_interval(0, 0, 100) == pytest.approx((-limit, limit))
-
-
-@pytest.mark.parametrize(("lost", "gained"), [(0.05, 0.03), (0.004, 0.001), (0.002, 0), (0, 0)])
-def test_the_interval_covers(lost, gained):
-    draws = np.random.default_rng(0).multinomial(500, [lost, gained, 1 - lost - gained], 1000)
-    intervals = [drop_interval(int(a), int(b), 500) for a, b, _ in draws]
-    covered = np.mean([low <= lost - gained <= high for low, high in intervals])
-    assert 0.93 <= covered <= (0.97 if gained > 0.01 else 1)
 
 
 def collected(model, batches, names, labels=None, output=None):

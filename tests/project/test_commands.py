@@ -1,24 +1,18 @@
 import gzip
+import sys
 
 import numpy as np
 import onnx
 import pytest
 from helpers import RESIDUAL, batch_bytes, idx_bytes, onnx_proto, pixels, residual_weights, run
 from PIL import Image
-from typer.testing import CliRunner
+from projects import narrowgauge
 
-from narrowgauge.cli import app
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.model_input import ModelInput
 from narrowgauge.project.compose import read_params
-
-
-def narrowgauge(*arguments, status=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
 
 
 def test_init_makes_typed_paths_start_from_the_project(tmp_path, monkeypatch):
@@ -122,3 +116,13 @@ def test_inspect_prints_the_layer_table(tmp_path):
     assert ["2", "Conv", "body", "1x8x8x8", "1x8x8x8", "224", "584", "36,864"] in rows(
         tmp_path / "m.onnx"
     )
+
+
+def test_help_imports_nothing_heavy():
+    script = (
+        "import sys\n"
+        "from narrowgauge.cli import app\n"
+        "app(['--help'], standalone_mode=False)\n"
+        "sys.exit(bool({'numpy', 'dvc', 'hydra', 'pydantic'} & sys.modules.keys()))"
+    )
+    assert "sweep" in run(sys.executable, "-c", script)

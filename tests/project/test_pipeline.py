@@ -11,11 +11,14 @@ import time
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pandas as pd
-import pytest
-from helpers import RESIDUAL, onnx_proto, pixels, residual_weights, run, save_image, stages_run
-from omegaconf import OmegaConf
+from helpers import (
+    documented,
+    run,
+    save_image,
+    stages_run,
+)
+from projects import change, new_project, repro, save_model, summary
 
 import narrowgauge
 
@@ -24,64 +27,6 @@ BUILD = {f"build@{precision}" for precision in PRECISIONS}
 EVALUATE = {f"evaluate@{precision}" for precision in PRECISIONS}
 DECODE = {"decode@calibration", "decode@evaluation"}
 AFTER_INT8 = {"rank_layers", "build@int8", "evaluate@int8", "report"}
-SETTINGS = [
-    "model=onnx",
-    "model.path=model.onnx",
-    "dataset=images",
-    "dataset.calibration=data/calibration.txt",
-    "dataset.evaluation=data/evaluation.txt",
-    "preprocess=inception",
-    "calibration=mse",
-    "backend=onnxruntime",
-    "decode.samples_per_file=4",
-]
-
-
-def save_model(folder, seed=0):
-    (folder / "weights.data").unlink(missing_ok=True)
-    proto = onnx_proto(RESIDUAL, **residual_weights(seed))
-    external = {"save_as_external_data": True, "location": "weights.data", "size_threshold": 0}
-    onnx.save(proto, folder / "model.onnx", **external)
-
-
-def new_project(folder):
-    """The data and the model lie beside the project, outside its repository."""
-    for seed, split in enumerate(("calibration", "evaluation")):
-        for row in range(10):
-            save_image(folder / f"data/{split}{row}.png", pixels(9, 9, 3, seed=10 * seed + row))
-        lines = "".join(f"{split}{row}.png,{row % 6}\n" for row in range(10))
-        (folder / f"data/{split}.txt").write_text(lines)
-    save_model(folder)
-    run("narrowgauge", "init", "project", *SETTINGS, cwd=folder)
-    return folder / "project"
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    project = new_project(tmp_path_factory.mktemp("finished"))
-    assert len(repro(project)) == 16
-    run("git", "add", "--all", cwd=project)
-    run("git", "commit", "--message", "Run", cwd=project)
-    return project
-
-
-@pytest.fixture
-def project(finished, tmp_path):
-    """A copy, so every test also shows that new paths and file times rerun nothing."""
-    return shutil.copytree(finished.parent, tmp_path / "copy") / "project"
-
-
-def repro(project):
-    return stages_run(run("dvc", "repro", cwd=project))
-
-
-def change(project, **settings):
-    params = OmegaConf.merge(OmegaConf.load(project / "params.yaml"), settings)
-    OmegaConf.save(params, project / "params.yaml")
-
-
-def summary(project):
-    return json.loads((project / "metrics/summary.json").read_text())
 
 
 def results(project):
@@ -160,20 +105,16 @@ def test_the_runtimes_version(project, tmp_path, monkeypatch):
     (tmp_path / "site/onnxruntime-99.dist-info").mkdir(parents=True)
     (tmp_path / "site/onnxruntime-99.dist-info/METADATA").write_text("Version: 99\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    assert repro(project) == {"import_model", "calibrate", "quantize", "rank_layers"} | EVALUATE
+    assert (
+        repro(project)
+        == {"import_model", "calibrate", "quantize", "rank_layers", "report"} | EVALUATE
+    )
 
 
 def test_a_users_own_class_plugs_in_and_is_watched(project):
-    source = (
-        "from dataclasses import dataclass\n"
-        "from narrowgauge.targets import RangeMethod\n"
-        "@dataclass\n"
-        "class Share(RangeMethod):\n"
-        "    share: float\n"
-        "    def threshold(self, tensor):\n"
-        "        return self.share * tensor.peak\n"
-    )
-    (project / "conf/calibration/share.yaml").write_text("_target_: mine.Share\nshare: 0.5\n")
+    source = documented("docs/configuration.md", "# mine.py")
+    choice = documented("docs/configuration.md", "# conf/calibration/share.yaml")
+    (project / "conf/calibration/share.yaml").write_text(choice)
     change(project, use={"calibration": "share"})
     errors = []
     for text in (source, source.replace("self.share", "0.2 * self.share")):

@@ -43,15 +43,15 @@ MODELS = {
 
 
 def reproduce(project, settings, samples, largest_drop, largest_kl):
-    run("narrowgauge", "init", project, *settings)
     # Ranking the layers of the large models would add a minute, and show nothing new.
-    stages = ["report"] if "preprocess=imagenet" in settings else []
-    assert "warning" not in run("dvc", "repro", *stages, cwd=project)
+    unranked = ["report.ranking_samples=0"] * ("preprocess=imagenet" in settings)
+    run("narrowgauge", "init", project, *settings, *unranked)
+    assert "warning" not in run("dvc", "repro", cwd=project)
     summary = json.loads((project / "metrics/summary.json").read_text())
     assert [each["samples"] for each in summary.values()] == [samples] * 3
     assert summary["int8"]["drop"] <= largest_drop
     assert 0 < summary["fp16"]["kl"] < summary["int8"]["kl"] <= largest_kl
-    if not stages:
+    if not unranked:
         ranked = pd.read_csv(project / "metrics/layers.csv")
         assert ranked["error"].is_monotonic_decreasing
         assert (ranked["precision"] == "int8").all()

@@ -104,8 +104,8 @@ class Judgement:
         value = {**run.engines.get(precision, {}), **run.summary.get(precision, {})}.get(name)
         if isinstance(value, int | float) and math.isfinite(value):
             return value
-        state = "is missing" if value is None else f"is {'NaN' if value != value else value!r}"
-        self.problems.append(f"In {run.name}, {precision}'s {name} {state}. {remedy}")
+        state = "missing" if value is None else "NaN" if value != value else repr(value)
+        self.problems.append(f"In {run.name}, {precision}'s {name} is {state}. {remedy}")
         return None
 
     def _check(

@@ -46,7 +46,8 @@ def ranking_text(ranking: Ranking, *, markdown: bool) -> str:
     parts += [plain(f"warning: {warning}") for warning in ranking.warnings]
     if not done.empty:
         if "behind" in done and (tied := int((done["behind_low"].iloc[1:] <= 0).sum())):
-            parts.append(f"These samples cannot tell the first from {tied} of the others.")
+            hint = " --rank-by kl is less noisy." * ("kl" in done and ranking.criterion != "kl")
+            parts.append(f"These samples cannot tell the first from {tied} of the others.{hint}")
         command = f"dvc exp apply {done['name'].iloc[0]}"
         parts.append("To apply the first: " + (f"`{command}`" if markdown else command))
     return "\n\n".join(parts)

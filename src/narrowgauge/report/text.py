@@ -17,7 +17,9 @@ Changes = Mapping[str, tuple[Any, Any]]
 def escaped(text: object) -> str:
     """Text that Markdown shows as it is."""
     special = r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])"
-    return re.sub(special, r"\\\g<0>", " ".join(str(text).split()))
+    inert = re.sub(special, r"\\\g<0>", " ".join(str(text).split()))
+    # No backslash stops a forge from reading @name and #1; a space of no width does.
+    return re.sub(r"(?<!\w)[@#](?=\w)", r"\g<0>&#8203;", inert)
 
 
 def markdown_table(table: pd.DataFrame) -> str:

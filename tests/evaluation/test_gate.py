@@ -1,0 +1,139 @@
+import json
+
+import numpy as np
+import pytest
+
+from narrowgauge.evaluation.gate import Judgement, Limits, Results
+from narrowgauge.evaluation.outcomes import Outcomes
+from narrowgauge.evaluation.ranking import Entry, pareto_front, rank
+from narrowgauge.report.ranking_text import ranking_text
+from narrowgauge.report.text import as_json, as_markdown, as_terminal
+
+
+def results(lost, samples=10_000, *, name="now", data="a", runtime="cpu", latency=None, **figures):
+    """FP32 gets the first 80% right, and INT8 loses the first `lost` of those."""
+    rows, summary, outcomes = np.arange(samples), {}, {}
+    for precision, wrong in (("fp32", 0), ("int8", lost)):
+        arrays = {"top1": (rows >= wrong) & (rows < 0.8 * samples), "agreement": rows >= wrong}
+        outcomes[precision] = Outcomes(samples, f"{precision} {wrong}", arrays)
+        summary[precision] = {key: 100 * float(array.mean()) for key, array in arrays.items()}
+        summary[precision] |= {"runtime": runtime, "samples": samples, "graph_bytes": 10**6}
+    summary["int8"] |= figures
+    timed = {"latency_median_ms": latency, "batch": 8, "runtime": runtime}
+    return Results(name, data, summary, dict.fromkeys(summary, timed) if latency else {}, outcomes)
+
+
+def judged(run, baseline=None, **limits):
+    judgement = Judgement(Limits(**limits))
+    if judgement.is_whole(run):
+        judgement.against_fp32(run)
+        if baseline:
+            judgement.against_baseline(baseline, run)
+    return judgement
+
+
+@pytest.mark.parametrize(
+    ("lost", "samples", "limits", "verdict", "status"),
+    [
+        (50, 10_000, {}, "pass", 0),  # 99% of 80 points allows a drop of 0.8
+        (80, 10_000, {}, "inconclusive", 0),
+        (80, 10_000, {"inconclusive": "fail"}, "inconclusive", 1),
+        (120, 10_000, {}, "fail", 1),
+        (0, 100, {}, "inconclusive", 0),
+        (50, 10_000, {"largest_drop": 0.2}, "fail", 1),
+        (120, 10_000, {"largest_drop": 2}, "fail", 1),
+        (120, 10_000, {"largest_drop": 2, "least_share": None}, "pass", 0),
+        (50, 10_000, {"least_agreement": 99}, "pass", 0),
+        (50, 10_000, {"least_agreement": 99.9}, "fail", 1),
+        (50, 10_000, {"least_int8_share": 90}, "pass", 0),
+        (50, 10_000, {"least_int8_share": 96}, "fail", 1),
+        (0, 10_000, {"least_share": None}, "error", 2),
+    ],
+)
+def test_verdicts(lost, samples, limits, verdict, status):
+    judgement = judged(results(lost, samples, int8_share=95.0, builder="rtx"), **limits)
+    assert (judgement.verdict, judgement.exit_status) == (verdict, status)
+    assert bool(judgement.warnings()) == (verdict == "inconclusive")
+
+
+def test_too_few_samples_says_how_many_would_do():
+    assert "100 samples cannot decide. About 480 " in judged(results(0, 100)).warnings()[0]
+
+
+def test_a_loss_since_the_baseline_is_paired():
+    judgement = judged(results(60), results(10, name="main"), largest_drop=0.3)
+    check = judgement.checks[-1]
+    assert (check.against, check.value, check.lost, check.gained) == ("main", 0.5, 50, 0)
+    assert check.verdict == "fail"
+
+
+@pytest.mark.parametrize(("latency", "verdict"), [(2.1, "pass"), (2.3, "fail")])
+def test_latency(latency, verdict):
+    judgement = judged(results(0, latency=latency), results(0, latency=2), largest_slowdown=10)
+    assert judgement.verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("changes", "limits", "named"),
+    [
+        ({"top1": float("nan")}, {}, "int8's top1 is NaN"),
+        ({"kl": float("inf")}, {}, "int8's kl is inf"),
+        ({"top1": None}, {}, "int8's top1 is missing"),
+        ({"data": "b"}, {}, "evaluation data differ"),
+        ({"runtime": "gpu"}, {}, "runtimes differ: cpu in main, and gpu here"),
+        ({"runtime": "gpu"}, {"allow_other_runtime": True, "largest_slowdown": 5}, "same runtime"),
+        ({}, {"least_int8_share": 50}, "int8_share is missing"),
+        ({}, {"largest_slowdown": 5}, "latency_median_ms is missing"),
+    ],
+)
+def test_it_never_passes_by_accident(changes, limits, named):
+    judgement = judged(results(0, **changes), results(0, name="main"), **limits)
+    assert judgement.exit_status == 2
+    assert named in as_terminal(judgement, {})
+
+
+def test_another_runtime_is_compared_on_request():
+    judgement = judged(results(0, runtime="gpu"), results(0), allow_other_runtime=True)
+    assert judgement.verdict == "pass"
+    assert "runtimes differ" in judgement.warnings()[0]
+
+
+@pytest.mark.parametrize("samples", [1, 8, 13])
+def test_outcomes_survive_json(samples):
+    arrays = {"top1": np.arange(samples) % 3 == 0, "map": np.float32([1.5, np.nan])}
+    stored = json.loads(json.dumps(Outcomes(samples, "hash", arrays).to_json()))
+    np.testing.assert_equal(Outcomes.from_json(stored).arrays, arrays)
+
+
+def test_a_users_text_stays_text_in_markdown():
+    changes = {"model.path": ("a_b.onnx", "x|<img>[y](z)\n@team #1")}
+    judgement = judged(results(0))
+    row = as_markdown(judgement, changes).splitlines()[-1]
+    assert row == r'| model.path | "a_b.onnx" | "x\|\<img\>\[y\](z)\\n@&#8203;team #&#8203;1" |'
+    assert (
+        json.loads(as_json(judgement, changes))["changed_settings"]["model.path"]["before"]
+        == "a_b.onnx"
+    )
+
+
+def test_the_pareto_front():
+    assert pareto_front([1, 2, 3, 2, 1], [5, 3, 3, 4, 5]) == [True, True, False, False, True]
+
+
+def test_a_ranking_pairs_each_point_with_the_first():
+    runs = {"broken": None, "fast": results(90, latency=1), "good": results(10, latency=2)}
+    runs["slow"] = results(11, latency=3)
+    ranking = rank([Entry(name, {"k": name}, run, "a.log") for name, run in runs.items()], None)
+    table = ranking.table.set_index("name")
+    assert list(table.index) == ["good", "slow", "fast", "broken"]
+    assert (ranking.criterion, ranking.cost) == ("top1", "latency_median_ms")
+    assert table["behind"].tolist()[:3] == [0, 0.01, 0.8]
+    assert table["pareto"].tolist()[:3] == [True, False, True]
+    assert table.loc["broken"].dropna().to_dict() == {
+        "k": "broken",
+        "status": "failed",
+        "log": "a.log",
+    }
+    text = ranking_text(ranking, markdown=True)
+    assert "cannot tell the first from 1 of the others" in text
+    assert text.endswith("`dvc exp apply good`")

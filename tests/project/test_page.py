@@ -1,0 +1,70 @@
+"""The report of a run with hostile names, in a real browser."""
+
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from helpers import onnx_proto, run, save_image
+from playwright.sync_api import sync_playwright
+from projects import repro, summary
+
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+CLASSES = ["<script>document.title='ran'</script>", 'Tom & "Jerry"']
+FILE, LAYER = "<img src=x onerror=alert(1)>", "</td><h1>layer"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+def make_project(folder):
+    """The model picks the brighter channel, and INT8 cannot tell bytes 2k-1 and 2k apart."""
+    text = "g (float[N,3,1,1] x) => (float[N,2] y) { a = Conv(x, w)  y = Flatten(a) }"
+    proto = onnx_proto(text, w=np.eye(2, 3, dtype=np.float32).reshape(2, 3, 1, 1))
+    proto.graph.node[0].name = LAYER
+    onnx.save(proto, folder / "model.onnx")
+    save_image(folder / "calibration/white.png", np.full((1, 1, 3), 255, np.uint8))
+    for value in range(1, 41):
+        save_image(folder / f"{FILE}{value}.png", np.uint8([[[value, value + 1, 0]]]))
+    (folder / "val.txt").write_text("".join(f"{FILE}{value}.png,1\n" for value in range(1, 41)))
+    (folder / "classes.txt").write_text("\n".join(CLASSES))
+    settings = (
+        "model=onnx model.path=model.onnx dataset=images dataset.calibration=calibration "
+        "dataset.evaluation=val.txt dataset.classes=classes.txt preprocess=plain calibration=max "
+        "backend=onnxruntime precisions=[fp32,int8] report.thumbnails=5"
+    )
+    run("narrowgauge", "init", "project", *settings.split(), cwd=folder)
+    return folder / "project"
+
+
+def test_the_page(tmp_path):
+    repro(project := make_project(tmp_path))
+    assert (summary(project)["int8"]["lost"], summary(project)["int8"]["gained"]) == (20, 0)
+    assert "Fail" in run("narrowgauge", "compare", "--no-baseline", cwd=project, status=1)
+    alone = shutil.copyfile(project / "report/index.html", tmp_path / "alone.html")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        page = browser.new_page(offline=True, viewport={"width": 360, "height": 700})
+        requests, errors = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: errors.append(message.text))
+        page.goto(alone.as_uri())
+        assert (requests, errors) == ([alone.as_uri()], [])
+
+        assert page.locator("h1").all_inner_texts() == ["Fail: a figure is beyond its limit"]
+        assert "50.00" in page.inner_text("header table")
+        sections = page.evaluate("[...document.querySelectorAll('section')].map(each => each.id)")
+        assert sections == ["drop", "layers", "precisions", "classes", "flips", "origin"]
+        assert LAYER in page.inner_text("#layers")
+        assert f"{CLASSES[1]} → {CLASSES[0]}\t0\t20\t+20" in page.inner_text("#classes")
+        assert f"{FILE}1.png" in page.inner_text("#flips")
+        assert "onnxruntime" in page.inner_text("#origin")
+        assert page.locator("script").count() == 0
+        assert page.evaluate("[...document.images].map(each => each.naturalWidth)") == [1] * 5
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+        def brightness(name):
+            colour = page.evaluate(f"getComputedStyle(document.body).{name}")
+            return np.mean([int(part) for part in colour[4:-1].split(",")])
+
+        assert brightness("color") < 60 < 220 < brightness("backgroundColor")
+        page.emulate_media(color_scheme="dark")
+        assert brightness("backgroundColor") < 60 < 200 < brightness("color")

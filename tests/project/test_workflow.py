@@ -1,0 +1,99 @@
+"""The package as users install it, and the workflow that `init` writes."""
+
+import json
+import os
+import shutil
+import sys
+
+import pytest
+import yaml
+from hatchling.builders.wheel import WheelBuilder
+from helpers import ROOT, documented, run, shell
+from projects import SETTINGS, commit, narrowgauge, save_inputs
+
+from narrowgauge.project.workflow import WORKFLOW, requirement
+
+
+def shell_steps(project):
+    steps = yaml.safe_load((project / WORKFLOW).read_text())["jobs"]["compare"]["steps"]
+    return [step["run"] for step in steps if "run" in step]
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on the PATH")
+def test_actionlint_passes_the_workflow(tmp_path):
+    narrowgauge("init", tmp_path / "project")
+    assert run("actionlint", WORKFLOW, cwd=tmp_path / "project") == ""
+
+
+def test_gitlab_gets_the_same_steps():
+    job = yaml.safe_load(documented("docs/comparing.md", "# .gitlab-ci.yml"))["narrowgauge"]
+    assert job["script"][:-1] == [
+        line for step in shell_steps(ROOT)[:3] for line in step.splitlines()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        (None, "==1.2"),
+        (
+            {"url": "https://me:pw@a.example/n.whl", "archive_info": {}},
+            " @ https://a.example/n.whl",
+        ),
+        (
+            {
+                "url": "https://a.example/n",
+                "vcs_info": {"vcs": "git", "commit_id": "c0"},
+                "subdirectory": "s",
+            },
+            " @ git+https://a.example/n@c0#subdirectory=s",
+        ),
+    ],
+)
+def test_ci_installs_from_where_the_user_did(record, expected):
+    assert requirement(record and json.dumps(record), "1.2") == expected
+
+
+def test_a_checkout_is_named_by_its_origin(project):
+    record = json.dumps({"url": project.as_uri(), "dir_info": {"editable": True}})
+    assert requirement(record, "1") == f" @ {project.as_uri()}"
+    run("git", "remote", "add", "origin", "git@a.example:team/n.git")
+    head = run("git", "rev-parse", "HEAD").strip()
+    assert requirement(record, "1") == f" @ git+ssh://git@a.example/team/n.git@{head}"
+
+
+@pytest.mark.install
+def test_the_wheel_in_a_clean_environment_and_then_in_ci(tmp_path, monkeypatch):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    monkeypatch.setenv("PATH", str(tmp_path / "venv/bin"), prepend=os.pathsep)
+    pins = ["--constraint", ROOT / "constraints.txt"] * (sys.version_info >= (3, 11))
+    run("python", "-m", "pip", "install", "--no-compile", *pins, wheel)
+    assert shutil.which("narrowgauge") == str(tmp_path / "venv/bin/narrowgauge")
+    run("narrowgauge", "init", "example", cwd=tmp_path)
+    run("dvc", "repro", "decode@calibration", cwd=tmp_path / "example")
+
+    save_inputs(project := tmp_path / "project")
+    output = run("narrowgauge", "init", ".", *SETTINGS, "precisions=[fp32,int8]", cwd=project)
+    assert "ci-requirements.txt must name" in output
+    assert f"narrowgauge @ file://{wheel}\n" in (project / "ci-requirements.txt").read_text()
+    monkeypatch.chdir(project)
+    run("dvc", "add", "data", "model.onnx", "weights.data")
+    run("dvc", "remote", "add", "--local", "--default", "store", tmp_path / "store")
+    run("dvc", "repro")
+    run("dvc", "push")
+    commit(project)
+    output = run("narrowgauge", "sweep", "calibration=max")
+    shell(output.partition("To apply the first: ")[2].splitlines()[0])
+    run("narrowgauge", "compare")
+    run("git", "commit", "--message", "Change the method", "params.yaml")
+
+    run("git", "clone", project, runner := tmp_path / "runner")
+    monkeypatch.setenv("DVC_CONFIG_LOCAL", (project / ".dvc/config.local").read_text())
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
+    monkeypatch.setenv("BASELINE", run("git", "rev-parse", "HEAD~").strip())
+    *steps, posting = shell_steps(runner)
+    assert "Running stage 'evaluate@int8'" in "".join(shell(step, cwd=runner) for step in steps)
+    assert "--body-file verdict.md" in posting
+    assert '| calibration | "mse" | "max" |' in (runner / "verdict.md").read_text()
+    assert (tmp_path / "summary.md").read_text() == (runner / "verdict.md").read_text()

@@ -1,0 +1,70 @@
+"""A small project of a user's own, for the tests that go through real DVC."""
+
+import json
+
+import onnx
+from helpers import RESIDUAL, onnx_proto, pixels, residual_weights, run, save_image, stages_run
+from omegaconf import OmegaConf
+from typer.testing import CliRunner
+
+from narrowgauge.cli import app
+
+SETTINGS = [
+    "model=onnx",
+    "model.path=model.onnx",
+    "dataset=images",
+    "dataset.calibration=data/calibration.txt",
+    "dataset.evaluation=data/evaluation.txt",
+    "preprocess=inception",
+    "calibration=mse",
+    "backend=onnxruntime",
+    "decode.samples_per_file=4",
+]
+
+
+def save_model(folder, seed=0):
+    (folder / "weights.data").unlink(missing_ok=True)
+    proto = onnx_proto(RESIDUAL, **residual_weights(seed))
+    external = {"save_as_external_data": True, "location": "weights.data", "size_threshold": 0}
+    onnx.save(proto, folder / "model.onnx", **external)
+
+
+def save_inputs(folder):
+    for seed, split in enumerate(("calibration", "evaluation")):
+        for row in range(10):
+            save_image(folder / f"data/{split}{row}.png", pixels(9, 9, 3, seed=10 * seed + row))
+        lines = "".join(f"{split}{row}.png,{row % 6}\n" for row in range(10))
+        (folder / f"data/{split}.txt").write_text(lines)
+    save_model(folder)
+
+
+def new_project(folder):
+    """The data and the model lie beside the project, outside its repository."""
+    save_inputs(folder)
+    run("narrowgauge", "init", "project", *SETTINGS, cwd=folder)
+    return folder / "project"
+
+
+def repro(project):
+    return stages_run(run("dvc", "repro", cwd=project))
+
+
+def change(project, **settings):
+    params = OmegaConf.merge(OmegaConf.load(project / "params.yaml"), settings)
+    OmegaConf.save(params, project / "params.yaml")
+
+
+def summary(project):
+    return json.loads((project / "metrics/summary.json").read_text())
+
+
+def commit(project):
+    run("git", "add", "--all", cwd=project)
+    run("git", "commit", "--message", "Run", cwd=project)
+
+
+def narrowgauge(*arguments, status=0):
+    """The command, in this process."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output

@@ -1,0 +1,59 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from helpers import RESIDUAL, documented, noise, onnx_proto, refused, residual_weights
+
+from narrowgauge import evaluate_model, quantize_model
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx_proto(RESIDUAL, **residual_weights()), "model.onnx")
+    return "model.onnx"
+
+
+def test_the_documented_example(model, capsys):
+    images = noise(200, 3, 8, 8, seed=1) * noise(200, 3, 1, 1, seed=2)
+    labels = onnxruntime.InferenceSession(model).run(None, {"x": images})[0].argmax(axis=1)
+    labels[:50] = (labels[:50] + 1) % 6
+    for name, array in (
+        ("calibration", images[:64] + 0.01),
+        ("images", images),
+        ("labels", labels),
+    ):
+        np.save(name, array)
+    exec(documented("docs/python.md", "import numpy"), names := {})
+    metrics = names["metrics"]
+    assert metrics["top1"] + metrics["drop"] == 75
+    assert 0 < metrics["kl"] < 0.01
+    assert "onnxruntime" in capsys.readouterr().out
+    assert sum(node.op_type == "QuantizeLinear" for node in onnx.load("int8.onnx").graph.node) == 3
+
+
+def test_a_method_and_excluded_layers(model):
+    quantize_model(model, "a/b.onnx", noise(4, 3, 8, 8).astype(float), method="max", exclude=["b*"])
+    assert sum(node.op_type == "QuantizeLinear" for node in onnx.load("a/b.onnx").graph.node) == 2
+    with refused("quantised already"):
+        quantize_model("a/b.onnx", "c.onnx", noise(4, 3, 8, 8))
+
+
+def test_bad_arguments_are_named(model, tmp_path):
+    good = noise(4, 3, 8, 8)
+    for samples, options, part in (
+        (noise(4, 8, 8, 3), {}, "are 4x8x8x3, and model.onnx takes ?x3x8x8"),
+        (good[:0], {}, "at least one"),
+        (good.astype(np.uint8), {}, "are uint8"),
+        (good * np.nan, {}, "samples[0]"),
+        (good, {"method": "msee"}, "Did you mean mse?"),
+        (good, {"exclude": "body"}, "exclude"),
+        (good, {"least_agreement": 101}, "least_agreement"),
+    ):
+        with refused(part):
+            quantize_model(model, "int8.onnx", samples, **options)
+    assert not (tmp_path / "int8.onnx").exists()
+    with refused("one whole number"):
+        evaluate_model(model, model, good, [1, 2])
+    with refused("absent.onnx does not exist"):
+        evaluate_model(model, "absent.onnx", good)
