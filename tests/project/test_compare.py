@@ -27,9 +27,9 @@ def test_the_guide_in_a_fresh_clone_with_no_remote(project, monkeypatch):
     assert "counts as a regression" in narrowgauge("compare", status=1)
 
 
-def test_a_regression_fails(project):
-    change(project, compare={"least_agreement": 100})
-    assert "agreement" in narrowgauge("compare", "--no-baseline", status=1)
+def test_a_limit_that_cannot_be_judged_is_named(project):
+    change(project, compare={"least_int8_share": 100})
+    assert "needs an INT8 engine" in problems("--no-baseline")
 
 
 def test_a_missing_or_stale_baseline_is_named(project, monkeypatch):

@@ -55,7 +55,7 @@ def test_the_page(tmp_path):
         assert sections == ["drop", "layers", "precisions", "classes", "flips", "origin"]
         assert LAYER in page.inner_text("#layers")
         assert f"{CLASSES[1]} → {CLASSES[0]}\t0\t20\t+20" in page.inner_text("#classes")
-        assert f"{FILE}1.png" in page.inner_text("#flips")
+        assert page.inner_text("#flips").count(FILE) == 5
         assert "onnxruntime" in page.inner_text("#origin")
         assert page.locator("script").count() == 0
         assert page.evaluate("[...document.images].map(each => each.naturalWidth)") == [1] * 5

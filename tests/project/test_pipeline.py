@@ -96,7 +96,8 @@ def test_another_method_decodes_and_observes_nothing(project):
 def test_our_own_code(project, tmp_path, monkeypatch):
     package = shutil.copytree(Path(narrowgauge.__file__).parent, tmp_path / "site/narrowgauge")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    for module, stages in (("quantize/auto/bias.py", {"quantize"}), ("data/resize.py", DECODE)):
+    users = {"quantize/auto/bias.py": {"quantize"}, "data/resize.py": DECODE | {"report"}}
+    for module, stages in users.items():
         (package / module).write_text((package / module).read_text() + "EDITED = True\n")
         assert repro(project) == stages
 

@@ -29,7 +29,8 @@ def test_a_stored_project(archive, tmp_path, monkeypatch):
 
     batches = artifacts / "batches/evaluation"
     tensors, labels = next(iter(BatchStream(batches, 100)))
-    assert np.array_equal(tensors, read_as_tensorrt_does(batches)[0][: len(tensors)])
+    remainder = np.fromfile(batches / "remainder.batch", "<f4", count=2 * 3 * 8 * 8, offset=16)
+    assert np.array_equal(tensors.ravel(), np.append(read_as_tensorrt_does(batches)[0], remainder))
     assert labels.tolist() == Manifest.load(batches).labels == [0, 1, 2, 3, 4, 5, 0, 1, 2, 3]
     assert Statistics.load(artifacts / "statistics.npz").tensors["x"].counts.sum() == 10 * 3 * 8 * 8
     assert set(Scheme.load(artifacts / "scheme.npz").layers) == {"stem", "body", "head"}

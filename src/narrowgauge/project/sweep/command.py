@@ -35,11 +35,13 @@ def _entry(point: Point, commit: str | None) -> Entry:
     return Entry(point.name, point.varied, results, str(log_of(point)))
 
 
-def _fetch_outputs(commits: list[str]) -> None:
+def _fetch_outputs(workspace: Workspace, commits: list[str]) -> None:
     """`dvc exp apply` takes them from the local cache only."""
+    # From a commit's own settings, DVC does not find a remote with a relative path.
+    settings = dvc_settings(workspace.folder)
     try:
         with Repo() as repository:
-            repository.fetch([str(paths.PIPELINE)], revs=commits, workspace=False)
+            repository.fetch([str(paths.PIPELINE)], revs=commits, workspace=False, config=settings)
     except DvcException as error:
         log.warning("The outputs stay on the remote (%s). Run `dvc pull` after applying.", error)
 
@@ -67,7 +69,7 @@ def sweep(overrides: Sequence[str], executor: Executor, rank_by: str | None) -> 
     recorded = git.experiments()
     commits = [recorded[point.name] for point in points if point.name in recorded]
     if executor.through_remote and commits:
-        _fetch_outputs(commits)
+        _fetch_outputs(workspace, commits)
     ranking = rank([_entry(point, recorded.get(point.name)) for point in points], rank_by)
     target = paths.SWEEPS / slug(list(points[0].varied), list(overrides))
     with replacing_folder(target) as folder:
