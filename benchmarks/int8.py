@@ -12,10 +12,12 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 from int8_tables import write_tables
 
 from narrowgauge import BatchStream, NarrowgaugeError
@@ -34,6 +36,7 @@ from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.placement import weighted_layers
 
 HERE = Path(__file__).parent
+MOST_MEMORY_PERCENT = 85
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGENET = Recipe("centre_crop", 224, "pillow_bicubic", 0.875, mean=MEAN, std=STD)
 INCEPTION = Recipe("stretch", scale=127.5, mean=1)
@@ -83,9 +86,16 @@ def peers_python(work: Path) -> Path:
 
 
 def last_line(command: list, log: Path) -> str | None:
-    done = subprocess.run(command, capture_output=True, text=True)
-    log.write_text(done.stdout + done.stderr)
-    return None if done.returncode else done.stdout.rstrip().rpartition("\n")[2]
+    """None if the command fails, or is stopped before it takes the machine down with it."""
+    out = log.with_suffix(".out")
+    with out.open("w") as output, log.open("w") as errors:
+        process = subprocess.Popen(command, stdout=output, stderr=errors)
+        while process.poll() is None:
+            if psutil.virtual_memory().percent > MOST_MEMORY_PERCENT:
+                print("Stopped: the machine is out of memory.", file=errors, flush=True)
+                process.kill()
+            time.sleep(0.1)
+    return None if process.returncode else out.read_text().rstrip().rpartition("\n")[2]
 
 
 def int8_layers(graph: Path, float_graph: Path) -> str:

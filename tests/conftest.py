@@ -32,6 +32,8 @@ def _own_environment(tmp_path_factory):
         patch.setenv("GIT_CONFIG_GLOBAL", str(home / "gitconfig"))
         patch.setenv("NO_PROXY", "127.0.0.1")
         patch.delenv("DVC_ROOT", raising=False)
+        # Hundreds of processes start, and each would otherwise compile its imports anew.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         yield
 
 

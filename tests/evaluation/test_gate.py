@@ -106,10 +106,10 @@ def test_outcomes_survive_json(samples):
 
 
 def test_a_users_text_stays_text_in_markdown():
-    changes = {"model.path": ("a_b.onnx", "x|<img>[y](z)\n@team #1")}
+    changes = {"model.path": ("a_b.onnx", "x|<img>[y](z)\n @team #1")}
     judgement = judged(results(0))
     row = as_markdown(judgement, changes).splitlines()[-1]
-    assert row == r'| model.path | "a_b.onnx" | "x\|\<img\>\[y\](z)\\n@&#8203;team #&#8203;1" |'
+    assert row == r'| model.path | "a_b.onnx" | "x\|\<img\>\[y\](z)\\n @&#8203;team #&#8203;1" |'
     assert (
         json.loads(as_json(judgement, changes))["changed_settings"]["model.path"]["before"]
         == "a_b.onnx"

@@ -23,7 +23,8 @@ from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
 
 log = logging.getLogger(__name__)
-CHECK_SAMPLES = 24
+# A few doubtful samples make most of a KL divergence, so small inputs are checked in greater number.
+LEAST_CHECKED, CHECKED_VALUES = 24, 2**20
 LEAST_FOR_AUTO = 8
 
 
@@ -60,7 +61,8 @@ def _auto_scheme(
         reason = f"it needs at least {LEAST_FOR_AUTO} calibration samples"
     else:
         scheme = fit(model, layers, plain, samples, range(fitted), method)
-        rows = range(fitted, len(samples))[-CHECK_SAMPLES:]
+        checked = max(LEAST_CHECKED, CHECKED_VALUES // samples[0].size)
+        rows = range(fitted, len(samples))[-checked:]
         reference = outputs_of(model, samples, rows)
         ours, theirs = (
             output_error(reference, outputs_of(insert_qdq(model, each), samples, rows))
