@@ -23,7 +23,7 @@ from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
 
 log = logging.getLogger(__name__)
-# A few doubtful samples make most of a KL divergence, so small inputs are checked in greater number.
+# A few doubtful samples make most of a KL divergence, so more are checked where they are small.
 LEAST_CHECKED, CHECKED_VALUES = 24, 2**20
 LEAST_FOR_AUTO = 8
 
