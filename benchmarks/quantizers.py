@@ -126,8 +126,6 @@ def nncf_default(method: str, model: Path, samples: Samples, out: Path) -> Work:
 
 def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
     """`options` is a method, then any of: -technique, `stored` (statistics), `x10` (samples)."""
-    # Imported on first use otherwise, which would be timed.
-    import narrowgauge.quantize.auto.fit  # noqa: F401
     from narrowgauge import targets
     from narrowgauge.graphs import load_graph, save_graph
     from narrowgauge.quantize.int8 import quantise
@@ -135,6 +133,8 @@ def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
     from narrowgauge.quantize.statistics import Statistics
 
     name, *flags = options.split(",")
+    if name == "auto":  # imported on first use otherwise, which would be timed
+        import narrowgauge.quantize.auto.fit  # noqa: F401
     method = getattr(targets, name.title())(**{f[1:]: False for f in flags if f[0] == "-"})
     samples.repeat = 10 if "x10" in flags else 1
     stored = model.with_name(f"statistics{len(samples)}.npz")

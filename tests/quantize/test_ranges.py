@@ -42,6 +42,13 @@ def slow_entropy(histogram, levels):
     return -best[1]
 
 
+@given(st.lists(st.floats(width=32), max_size=40))
+def test_numpy_and_the_compiled_loop_count_alike(values):
+    values, plain, compiled = np.float32(values), Observer(), Observer()
+    assert plain.add(values) == compiled.add(values, compiled=True) == np.isfinite(values).all()
+    np.testing.assert_equal(vars(plain.result()), vars(compiled.result()))
+
+
 @given(seed=st.integers(0, 10**6), count=st.integers(300, 3000))
 def test_the_entropy_search_matches_the_slow_algorithm(seed, count):
     histogram = np.histogram(np.abs(heavy_tailed(seed, count)), 64)[0]

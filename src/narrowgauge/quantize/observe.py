@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterable, Sequence
 
-import numba
 import numpy as np
 import onnx_ir as ir
 
@@ -14,27 +13,25 @@ from narrowgauge.progress import progress
 from narrowgauge.quantize.statistics import (
     BINS,
     DROPPED_BITS,
+    ZERO_BINS,
     Statistics,
     TensorStatistics,
 )
 
-# Zeros are counted in this many bins by turns, since a run of them on one counter is slow.
-_ZERO_BINS = 8
 _INFINITY_BITS = 0x7F800000
+# Numba takes 100 MB and half a second to load, which a smaller pass than this does not repay.
+LEAST_COMPILED_VALUES = 2**20
 
 
-@numba.njit(cache=True, nogil=True)
-def _count(bits: np.ndarray, counts: np.ndarray) -> tuple[int, int]:
+def _count(bits: np.ndarray, counts: np.ndarray, compiled: bool) -> tuple[int, int]:
     """Count magnitudes, and return the least and greatest value as integers that sort alike."""
-    least, greatest = np.int32(2**31 - 1), np.int32(-(2**31))
-    for index in range(len(bits)):
-        word = bits[index]
-        key = np.int32(word ^ ((word >> 31) & 0x7FFFFFFF))
-        least, greatest = min(least, key), max(greatest, key)
-    for index in range(len(bits)):
-        place = max((bits[index] & 0x7FFFFFFF) >> DROPPED_BITS, index & (_ZERO_BINS - 1))
-        counts[np.uint32(place)] += 1
-    return int(least), int(greatest)
+    if compiled:
+        from narrowgauge.quantize.compiled_count import count
+
+        return count(bits, counts)
+    np.add.at(counts, (bits & 0x7FFFFFFF) >> DROPPED_BITS, 1)
+    keys = bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    return int(keys.min(initial=2**31 - 1)), int(keys.max(initial=-(2**31)))
 
 
 def _value(key: int) -> float:
@@ -50,17 +47,17 @@ class Observer:
         self._counts = np.zeros(BINS, np.int64)
         self._least, self._greatest = _INFINITY_BITS, ~_INFINITY_BITS
 
-    def add(self, values: np.ndarray) -> bool:
+    def add(self, values: np.ndarray, compiled: bool = False) -> bool:
         """Count the values, and say whether they were all finite."""
         bits = np.ascontiguousarray(values, np.float32).reshape(-1).view(np.int32)
         with self._lock:
-            least, greatest = _count(bits, self._counts)
+            least, greatest = _count(bits, self._counts, compiled)
             self._least, self._greatest = min(self._least, least), max(self._greatest, greatest)
         return least > ~_INFINITY_BITS and greatest < _INFINITY_BITS
 
     def result(self) -> TensorStatistics:
         counts = self._counts.copy()
-        counts[:_ZERO_BINS] = [counts[:_ZERO_BINS].sum(), *[0] * (_ZERO_BINS - 1)]
+        counts[:ZERO_BINS] = [counts[:ZERO_BINS].sum(), *[0] * (ZERO_BINS - 1)]
         bins = np.flatnonzero(counts)
         low, high = (_value(self._least), _value(self._greatest)) if bins.size else (0.0, 0.0)
         return TensorStatistics(low, high, bins, counts[bins])
@@ -84,8 +81,10 @@ def observe(model: ir.Model, samples: Iterable[np.ndarray], names: Sequence[str]
 
     def run(named_sample: tuple[str, np.ndarray]) -> None:
         sample_name, sample = named_sample
-        for name, values in session.run_once(sample[None]).items():
-            if not observers[name].add(values):
+        tensors = session.run_once(sample[None])
+        compiled = sum(values.size for values in tensors.values()) >= LEAST_COMPILED_VALUES
+        for name, values in tensors.items():
+            if not observers[name].add(values, compiled):
                 raise NarrowgaugeError(
                     f"The tensor {name!r} holds NaN or infinity for the calibration sample "
                     f"{sample_name}, so it has no range. Check the recipe's scale, mean and std, "

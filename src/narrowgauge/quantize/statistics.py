@@ -15,6 +15,8 @@ from narrowgauge.array_files import load_arrays, save_arrays
 FORMAT_VERSION = 1
 DROPPED_BITS = 14
 BINS = 1 << (31 - DROPPED_BITS)
+# The lowest bins hold only subnormal numbers, which count as zero.
+ZERO_BINS = 8
 
 
 def _lower_edges(bins: np.ndarray) -> np.ndarray:
