@@ -77,6 +77,8 @@ class Executor:
     ) -> Iterator[Point]:
         running: list[tuple[Point, submitit.Job[Any]]] = []
         on_remote: set[str] = set()
+        # Without accounting, it would repeat on stdout what `sacct` itself says at each poll.
+        logging.getLogger("submitit").setLevel(logging.ERROR)
         try:
             while waiting or running:
                 for point in list(waiting):
