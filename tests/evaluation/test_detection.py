@@ -160,7 +160,10 @@ def test_the_yolo_guide(real_data, tmp_path):
     summary = json.loads((metrics / "summary.json").read_text())
     assert summary["fp32"]["map50"] == pytest.approx(37.06, abs=0.2)
     assert summary["fp32"]["map"] == pytest.approx(16.14, abs=0.2)
-    assert max(abs(summary["int8"][key]) for key in ("drop", "drop50")) <= 1
+    assert abs(summary["int8"]["drop"]) <= 1
+    assert summary["int8"]["output_error"] <= 0.014  # plain `mse` has over twice that
+    # On 128 images, the last bits of the fit move mAP50 by a point; see docs/measurements.md.
+    assert abs(summary["int8"]["drop50"]) <= 2.5
     assert summary["int8"]["drop_low"] < summary["int8"]["drop"] < summary["int8"]["drop_high"]
     assert '<rect class="truth"' in (tmp_path / "yolo/report/index.html").read_text()
     classes = pd.read_csv(metrics / "classes.csv").query("precision == 'fp32'")
