@@ -131,7 +131,7 @@ def test_a_cfg_as_people_save_it(tmp_path):
         ("[lstm]", ["line 5", "[lstm]"]),
         ("[conv]\nxnor=1", ["line 6", "xnor=1"]),
         ("[conv]\nshare_index=0", ["line 6", "share_index"]),
-        ("[conv]\nFilters=3", ["Filters"]),
+        ("LETTER_BOX=1\n[conv]", ["line 5", "LETTER_BOX", "lower case"]),
         ("[conv]\nfilters=many", ["line 6", "many"]),
         ("[conv]\nfilters=9999999999", ["2 GiB"]),
         ("[conv]\nactivation=loggy", ["line 6", "loggy", "leaky"]),

@@ -62,6 +62,11 @@ def read_cfg(path: Path) -> list[Section]:
         if match := re.fullmatch(r"\[(.*?)\]([#;].*)?", line):
             sections.append(Section(path, number, _ALIASES.get(match[1], match[1])))
         elif sections and equals:
+            if key != key.lower():
+                raise NarrowgaugeError(
+                    f"{path}, line {number}: Darknet would ignore {key[:60]}, since its options "
+                    "are in lower case. Correct or remove it."
+                )
             sections[-1].options.setdefault(key, (value, number))  # the first one counts
         else:
             raise NarrowgaugeError(
