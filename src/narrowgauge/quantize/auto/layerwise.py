@@ -1,6 +1,7 @@
 """Running a graph a stretch at a time, so that each layer is fitted on its real inputs."""
 
 import math
+import mmap
 from collections.abc import Iterable
 
 import numpy as np
@@ -39,13 +40,23 @@ class Layerwise:
             session, names = open_runtime(part, reuse_memory=False), list(map(name_of, made))
 
             def advanced(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-                results = dict(zip(names, session.run(names, tensors), strict=True))
+                results = dict(zip(names, map(_off_heap, session.run(names, tensors)), strict=True))
                 return {name_of(value): tensors[name_of(value)] for value in kept} | results
 
             # In place, so that the old tensors and the new are never all held together.
             for index, tensors in enumerate(in_parallel(advanced, self._batches)):
                 self._batches[index] = tensors
         self._live = kept + made
+
+
+def _off_heap(tensor: np.ndarray) -> np.ndarray:
+    """A copy in pages of its own. On the heap, the holes between held tensors add up."""
+    if not isinstance(tensor, np.ndarray) or tensor.nbytes < mmap.PAGESIZE:
+        return tensor
+    pages = mmap.mmap(-1, tensor.nbytes, access=mmap.ACCESS_COPY)
+    copy = np.ndarray(tensor.shape, tensor.dtype, pages)
+    copy[...] = tensor
+    return copy
 
 
 def _last_reads(nodes: list[ir.Node]) -> dict[ir.Value, int]:
