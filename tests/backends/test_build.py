@@ -18,9 +18,9 @@ from helpers import (
 )
 
 from narrowgauge.backends.engine_layers import precisions_from_inspector
-from narrowgauge.backends.graph_rules import quantised_layers, rule_faults
+from narrowgauge.backends.graph_rules import fallback_warnings, quantised_layers, rule_faults
 from narrowgauge.backends.tensorrt import TensorRT
-from narrowgauge.evaluation.engines import fallback_warnings, int8_share
+from narrowgauge.evaluation.engines import int8_share
 from narrowgauge.graphs import save_graph
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.fp16 import to_fp16

@@ -1,6 +1,6 @@
 """TensorRT's rules for Q/DQ graphs. It refuses some breaches, and silently runs others in float."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -23,6 +23,20 @@ def _layers(graph: ir.Graph) -> Iterator[tuple[ir.Node, ir.Node | None, ir.Node 
 def quantised_layers(graph: ir.Graph) -> list[str]:
     """The layers that the graph asks, wholly or in part, to have in INT8."""
     return [name_of(node) for node, first, second in _layers(graph) if first or second]
+
+
+def fallback_warnings(quantised: list[str], precisions: Mapping[str, str]) -> list[str]:
+    got = {name: precisions.get(name, "unknown") for name in quantised}
+    lists = {
+        "run in float": [name for name in got if got[name] not in ("int8", "unknown")],
+        "are not shown to run in INT8": [name for name in got if got[name] == "unknown"],
+    }
+    return [
+        f"{len(names)} quantised layers {fate}: {', '.join(names)}. They lose accuracy and may "
+        "gain no speed; see build.log, and calibration.exclude."
+        for fate, names in lists.items()
+        if names
+    ]
 
 
 def _parameter_faults(node: ir.Node, is_activation: bool) -> Iterator[str]:

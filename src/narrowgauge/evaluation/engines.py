@@ -14,20 +14,6 @@ def int8_share(precisions: Mapping[str, str], costs: Mapping[str, int]) -> float
     return round(100 * in_int8 / (sum(costs.values()) or 1), 4)
 
 
-def fallback_warnings(quantised: list[str], precisions: Mapping[str, str]) -> list[str]:
-    got = {name: precisions.get(name, "unknown") for name in quantised}
-    lists = {
-        "run in float": [name for name in got if got[name] not in ("int8", "unknown")],
-        "are not shown to run in INT8": [name for name in got if got[name] == "unknown"],
-    }
-    return [
-        f"{len(names)} quantised layers {fate}: {', '.join(names)}. They lose accuracy and may "
-        "gain no speed; see build.log, and calibration.exclude."
-        for fate, names in lists.items()
-        if names
-    ]
-
-
 def precisions_table(receipts: Receipts, costs: Mapping[str, int]) -> pd.DataFrame:
     rows = [
         (

@@ -1,7 +1,9 @@
 """The entry point of every script in `stages/`."""
 
+import gc
 import json
 from importlib import import_module
+from types import ModuleType
 
 from narrowgauge.console import reporting
 from narrowgauge.errors import NarrowgaugeError
@@ -29,6 +31,16 @@ def stage_module(stage: str) -> str:
     return f"narrowgauge.project.stages.{stage}"
 
 
+def _import_for_good(name: str) -> ModuleType:
+    """Imports stay until exit, and searching them for garbage slows every stage."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def run_stage(stage: str, *items: str) -> None:
     """Run one stage of the project in the current folder, and exit with a message if it fails.
 
@@ -41,7 +53,7 @@ def run_stage(stage: str, *items: str) -> None:
             wanted = f"one of {', '.join(STAGES[stage])}" if STAGES[stage] else "no argument"
             raise NarrowgaugeError(f"The stage {stage} takes {wanted}, not {list(items)}.")
         paths.allow_own_classes()
-        module = import_module(stage_module(stage))
+        module = _import_for_good(stage_module(stage))
         if stage == "configure":
             module.run()
             return

@@ -1,7 +1,6 @@
 import logging
 
-from narrowgauge.backends.graph_rules import quantised_layers, rule_faults
-from narrowgauge.evaluation.engines import fallback_warnings
+from narrowgauge.backends.graph_rules import fallback_warnings, quantised_layers, rule_faults
 from narrowgauge.files import digest, replacing_folder
 from narrowgauge.graphs import load_graph
 from narrowgauge.project import paths
