@@ -34,6 +34,8 @@ def _own_environment(tmp_path_factory):
         patch.delenv("DVC_ROOT", raising=False)
         # Hundreds of processes start, and each would otherwise compile its imports anew.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        # The tests fill the cores already, and OpenBLAS's idle threads spin.
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
         yield
 
 

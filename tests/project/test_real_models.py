@@ -40,6 +40,7 @@ MODELS = {
     "resnet18": (f"{IMAGENET} preprocess=imagenet", 79.6, 1000, 1, 0.005),
     "efficientnet_lite0": (f"{IMAGENET} preprocess=imagenet", 82.9, 1000, 1, 0.003),
 }
+SLOW = {"resnet20_cifar10", "resnet18", "efficientnet_lite0"}
 
 
 def reproduce(project, settings, samples, largest_drop, largest_kl):
@@ -70,7 +71,9 @@ def test_the_example(tmp_path):
     assert (EXAMPLE_FOLDER / "fashion_cnn.onnx").stat().st_size < 10**6
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MODELS]
+)
 def test_a_published_model(tmp_path, real_data, name):
     text, top1, samples, *limits = MODELS[name]
     words = f"model=onnx model.path={{}}/onnx/{name}.onnx {text}".split()
