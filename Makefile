@@ -8,17 +8,19 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PINS = $(shell $(PYTHON) -c 'import sys; print("--constraint constraints.txt" * (sys.version_info >= (3, 11)))')
 INSTALL = .venv/bin/python -m pip install --quiet $(PINS)
 
-.PHONY: table test
-table: .venv/installed-rtx-$(RTX)
+.PHONY: table test install
+table: install
 	.venv/bin/dvc repro
 	@echo
 	@cat report/summary.txt
 
-test: .venv/installed-rtx-$(RTX)
+test: install
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+install: .venv/installed-rtx-$(RTX)
 
 .venv/installed-rtx-$(RTX): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Python 3.10 or newer is needed: make PYTHON=python3.11")'

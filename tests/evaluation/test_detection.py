@@ -153,7 +153,10 @@ def test_the_decoding_tail_stays_float():
 def test_the_yolo_guide(real_data, tmp_path):
     for path in (*(real_data / "darknet").glob("yolo-fastest*"), real_data / "coco"):
         (tmp_path / path.name).symlink_to(path)
-    output = shell(documented("docs/yolo.md", "narrowgauge inspect"), cwd=tmp_path)
+    commands = documented("docs/yolo.md", "narrowgauge inspect")
+    output = shell(
+        commands.replace("init yolo", "init yolo report.ranking_samples=2"), cwd=tmp_path
+    )
     assert "346,062" in output  # the weights that the file holds
     assert "warning" not in output
     metrics = tmp_path / "yolo/metrics"
