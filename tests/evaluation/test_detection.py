@@ -150,26 +150,33 @@ def test_the_decoding_tail_stays_float():
     assert np.abs(found - expected).max() < 0.02
 
 
-def test_the_yolo_guide(real_data, tmp_path):
+def follow_the_yolo_guide(real_data, folder, settings=""):
     for path in (*(real_data / "darknet").glob("yolo-fastest*"), real_data / "coco"):
-        (tmp_path / path.name).symlink_to(path)
+        (folder / path.name).symlink_to(path)
     commands = documented("docs/yolo.md", "narrowgauge inspect")
-    output = shell(
-        commands.replace("init yolo", "init yolo report.ranking_samples=2"), cwd=tmp_path
-    )
+    output = shell(commands.replace("init yolo", f"init yolo {settings}"), cwd=folder)
     assert "346,062" in output  # the weights that the file holds
     assert "warning" not in output
-    metrics = tmp_path / "yolo/metrics"
-    summary = json.loads((metrics / "summary.json").read_text())
+    return json.loads((folder / "yolo/metrics/summary.json").read_text())
+
+
+def test_the_yolo_guide_with_quick_settings(real_data, tmp_path):
+    quick = "calibration=mse 'precisions=[fp32,int8]' backend=onnxruntime report.ranking_samples=0"
+    summary = follow_the_yolo_guide(real_data, tmp_path, quick)
     assert summary["fp32"]["map50"] == pytest.approx(37.06, abs=0.2)
     assert summary["fp32"]["map"] == pytest.approx(16.14, abs=0.2)
+    assert summary["int8"]["drop_low"] < summary["int8"]["drop"] < summary["int8"]["drop_high"]
+    assert '<rect class="truth"' in (tmp_path / "yolo/report/index.html").read_text()
+    classes = pd.read_csv(tmp_path / "yolo/metrics/classes.csv").query("precision == 'fp32'")
+    assert (len(classes), classes["name"].iloc[0]) == (73, "person")
+
+
+@pytest.mark.slow
+def test_the_yolo_guide(real_data, tmp_path):
+    summary = follow_the_yolo_guide(real_data, tmp_path)
     assert abs(summary["int8"]["drop"]) <= 1
     assert summary["int8"]["output_error"] <= 0.014  # plain `mse` has over twice that
     # On 128 images, the last bits of the fit move mAP50 by a point; see docs/measurements.md.
     assert abs(summary["int8"]["drop50"]) <= 2.5
-    assert summary["int8"]["drop_low"] < summary["int8"]["drop"] < summary["int8"]["drop_high"]
-    assert '<rect class="truth"' in (tmp_path / "yolo/report/index.html").read_text()
-    classes = pd.read_csv(metrics / "classes.csv").query("precision == 'fp32'")
-    assert (len(classes), classes["name"].iloc[0]) == (73, "person")
     if find_spec("tensorrt_rtx"):
         assert [each["int8_share"] for each in summary.values()] == [0, 0, 100]

@@ -70,7 +70,11 @@ def assert_matches_opencv(text, weights, folder, x=None):
     (folder / "cv.weights").unlink(missing_ok=True)
 
 
-@pytest.mark.parametrize("name", ["darknet19", "yolov3-tiny", "yolov4-tiny", "yolov3", "yolov4"])
+@pytest.mark.parametrize(
+    "name",
+    ["darknet19", "yolov3-tiny", "yolov4-tiny"]
+    + [pytest.param(name, marks=pytest.mark.slow) for name in ("yolov3", "yolov4")],
+)
 def test_stock_networks_match_opencv(real_data, tmp_path, name):
     assert_matches_opencv((real_data / f"darknet/cfg/{name}.cfg").read_text(), None, tmp_path)
 

@@ -3,10 +3,12 @@
 import shutil
 
 import onnx
+import pytest
 from helpers import RESIDUAL, documented, onnx_proto, residual_weights, run, shell
 from projects import save_inputs, summary
 
 
+@pytest.mark.slow
 def test_from_the_readme_to_a_moved_cache(tmp_path, monkeypatch, capsys):
     save_inputs(tmp_path)
     monkeypatch.chdir(tmp_path / "data")

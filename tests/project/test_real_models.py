@@ -40,12 +40,12 @@ MODELS = {
     "resnet18": (f"{IMAGENET} preprocess=imagenet", 79.6, 1000, 1, 0.005),
     "efficientnet_lite0": (f"{IMAGENET} preprocess=imagenet", 82.9, 1000, 1, 0.003),
 }
-SLOW = {"resnet20_cifar10", "resnet18", "efficientnet_lite0"}
+SLOW = {"resnet20_cifar10", "resnet8_cifar10", "resnet18", "efficientnet_lite0"}
 
 
 def reproduce(project, settings, samples, largest_drop, largest_kl):
-    # Ranking the layers of the large models would add a minute, and show nothing new.
-    unranked = ["report.ranking_samples=0"] * ("preprocess=imagenet" in settings)
+    # Ranking the layers of the ImageNet models would add a minute, and show nothing new.
+    unranked = ["report.ranking_samples=0"] * ("dataset=images" in settings)
     run("narrowgauge", "init", project, *settings, *unranked)
     assert "warning" not in run("dvc", "repro", cwd=project)
     summary = json.loads((project / "metrics/summary.json").read_text())
@@ -66,6 +66,7 @@ def reproduce(project, settings, samples, largest_drop, largest_kl):
     return summary["fp32"]["top1"]
 
 
+@pytest.mark.slow  # `make` runs it too
 def test_the_example(tmp_path):
     assert reproduce(tmp_path / "project", [], 10_000, largest_drop=0.3, largest_kl=0.0004) >= 91
     assert (EXAMPLE_FOLDER / "fashion_cnn.onnx").stat().st_size < 10**6

@@ -135,6 +135,7 @@ def test_a_failed_point_has_its_log_and_no_figures(project):
     assert not any(times_run(project)[stage] for stage in ("calibrate", "evaluate@fp32"))
 
 
+@pytest.mark.slow
 def test_jobs_share_their_stages_through_a_remote(tmp_path):
     project = new_project(tmp_path)
     change(project, precisions=["fp32", "int8"])
