@@ -7,6 +7,9 @@ import onnx_ir as ir
 
 from narrowgauge.graphs import MULTIPLYING, activations, channel_axis, constant, name_of
 
+# FP16's subnormal numbers are all above this, and TensorRT takes them as scales.
+_LEAST_SCALE = np.finfo(np.float32).tiny
+
 
 def _dequantiser(node: ir.Node, index: int) -> ir.Node | None:
     value = node.inputs[index]
@@ -39,13 +42,14 @@ def fallback_warnings(quantised: list[str], precisions: Mapping[str, str]) -> li
     ]
 
 
-def _parameter_faults(node: ir.Node, is_activation: bool) -> Iterator[str]:
+def parameter_faults(node: ir.Node, is_activation: bool) -> Iterator[str]:
+    """What is wrong with the scale, the zero point or the type of a Q or a DQ."""
     scale = constant(node.inputs[1])
     zero = constant(node.inputs[2]) if len(node.inputs) > 2 else None
     stored = constant(node.inputs[0])
     if scale is None:
         yield "its scale is not a constant"
-    elif not (np.isfinite(scale) & (scale >= np.finfo(scale.dtype).tiny)).all():
+    elif not (np.isfinite(scale) & (scale.astype(np.float32) >= _LEAST_SCALE)).all():
         yield "a scale is zero, negative, denormal, infinite or NaN"
     elif is_activation and scale.size > 1:
         yield "an activation has a scale for each channel, so its layer would run in float"
@@ -65,23 +69,26 @@ def _parameter_faults(node: ir.Node, is_activation: bool) -> Iterator[str]:
             yield f"its scale differs from that of {source.name!r}"
 
 
+def axis_fault(layer: ir.Node, dequantiser: ir.Node) -> str | None:
+    """What is wrong with the axis of the DQ that gives a layer its constant weights."""
+    scale, weights = constant(dequantiser.inputs[1]), layer.inputs[1]
+    rank = len(weights.shape or ()) if weights else 0
+    axis, wanted = dequantiser.attributes.get_int("axis", 1), channel_axis(layer, rank)
+    if scale is None or scale.size == 1 or not rank or axis % rank == wanted:
+        return None
+    return f"its weights' scales are on axis {axis} and not {wanted}, so it would run in float"
+
+
 def rule_faults(graph: ir.Graph) -> list[str]:
     data, faults = set(activations(graph)), []
     for node in graph:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
-            found = _parameter_faults(node, node.inputs[0] in data)
+            found = parameter_faults(node, node.inputs[0] in data)
             faults += [f"{node.op_type} {node.name!r}: {fault}" for fault in found]
     for node, first, second in _layers(graph):
-        place, weights = f"{node.op_type} {node.name!r}", node.inputs[1]
+        place = f"{node.op_type} {node.name!r}"
         if (first is None) != (second is None):
             faults.append(f"{place}: only one of its inputs is quantised, so it would run in float")
-        scale = constant(second.inputs[1]) if second else None
-        if second and weights and weights not in data and scale is not None and scale.size > 1:
-            rank = len(weights.shape or ())
-            axis, wanted = second.attributes.get_int("axis", 1), channel_axis(node, rank)
-            if rank and axis % rank != wanted:
-                faults.append(
-                    f"{place}: its weights' scales are on axis {axis} and not {wanted}, so it "
-                    "would run in float"
-                )
+        if second and node.inputs[1] not in data and (fault := axis_fault(node, second)):
+            faults.append(f"{place}: {fault}")
     return faults
