@@ -31,6 +31,16 @@ class VerdictFormat(Enum):
     JSON = "json"
 
 
+class LintFormat(Enum):
+    TERMINAL = "terminal"
+    JSON = "json"
+
+
+class Runtime(Enum):
+    TENSORRT = "tensorrt"
+    TENSORRT_RTX = "tensorrt_rtx"
+
+
 class Where(Enum):
     HERE = "here"
     LOCAL = "local"
@@ -143,6 +153,29 @@ def inspect(
 
     with reporting():
         print(inspect_file(file, save, count, kind.value, cfg))
+
+
+@app.command()
+def lint(
+    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
+    tuned_for: Annotated[
+        Runtime, typer.Option(help="The runtime that will build the graph.")
+    ] = Runtime.TENSORRT,
+    kind: Annotated[
+        LintFormat, typer.Option("--format", case_sensitive=False)
+    ] = LintFormat.TERMINAL,
+    batch: Annotated[int, typer.Option(min=1, help="For a dynamic first dimension.")] = 8,
+    size: Annotated[int, typer.Option(min=1, help="For other dynamic dimensions.")] = 224,
+) -> None:
+    """Say what keeps a Q/DQ graph from being fast, with no GPU and no TensorRT.
+
+    The exit status is 0 with no finding, 1 with some, and 2 if it could not judge.
+    """
+    from narrowgauge.lint.command import lint_file
+
+    with reporting():
+        status = lint_file(model, tuned_for.value, batch, size, as_json=kind == LintFormat.JSON)
+    raise typer.Exit(status)
 
 
 @app.command()

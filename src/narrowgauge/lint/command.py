@@ -1,0 +1,26 @@
+"""`narrowgauge lint` on a file."""
+
+import sys
+from pathlib import Path
+
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.graphs import load_graph
+from narrowgauge.lint import text
+from narrowgauge.lint.verdict import lint
+from narrowgauge.settings import TunedFor
+
+CLEAN, HAS_FINDINGS, NOT_JUDGED = 0, 1, 2
+
+
+def lint_file(path: Path, tuned_for: TunedFor, batch: int, size: int, as_json: bool) -> int:
+    """Print the verdict or one error, and return the exit status."""
+    try:
+        verdict = lint(load_graph(path), tuned_for, batch, size)
+    except NarrowgaugeError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return NOT_JUDGED
+    except OSError as error:
+        print(f"error: {error}. Check the path and its permissions.", file=sys.stderr)
+        return NOT_JUDGED
+    print(text.as_json(verdict) if as_json else text.as_terminal(verdict))
+    return HAS_FINDINGS if verdict.findings else CLEAN

@@ -1,0 +1,114 @@
+"""Anyone's Q/DQ graph as a copy with named nodes, plain constants and fixed shapes."""
+
+from collections import Counter
+
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from narrowgauge.backends.session import run_on_zeros
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.graphs import activations, operand
+from narrowgauge.models.shapes import fed_inputs, input_shapes, with_shapes
+
+Q, DQ = "QuantizeLinear", "DequantizeLinear"
+_INTEGER_OPERATORS = ("QLinear", "QGemm", "ConvInteger", "MatMulInteger", "DynamicQuantize")
+_EIGHT_BITS = (ir.DataType.INT8, ir.DataType.UINT8)
+# Before this version of the format, every initialiser had to be an input too.
+_LEAST_IR_VERSION = 4
+
+
+def prepared(model: ir.Model, batch: int, size: int) -> ir.Model:
+    try:
+        model = _plain_copy(model)
+        _check_form(model.graph)
+        model = _shaped(model, batch, size)
+        _compute_parameters(model)
+    except NarrowgaugeError:
+        raise
+    except Exception as error:  # ONNX's checks of a malformed graph share no narrower base
+        raise NarrowgaugeError(
+            f"The graph cannot be read: {error.__cause__ or error}\nCheck that its external data "
+            "is beside it, and that onnx.checker accepts it."
+        ) from error
+    if not any(_integer_type(node) in _EIGHT_BITS for node in model.graph):
+        raise NarrowgaugeError(
+            "None of the graph's Q/DQ nodes is 8-bit integer, and lint knows only INT8's rules."
+        )
+    return model
+
+
+def _integer_type(node: ir.Node) -> ir.DataType | None:
+    value = {Q: node.outputs, DQ: node.inputs}.get(node.op_type, [None])[0]
+    return None if value is None else value.dtype
+
+
+def _plain_copy(model: ir.Model) -> ir.Model:
+    model = model.clone()
+    _name_nodes(model.graph)
+    model.ir_version = max(model.ir_version, _LEAST_IR_VERSION)
+    ir.external_data.load_to_model(model)
+    if model.functions:
+        passes.InlinePass()(model)
+        _name_nodes(model.graph)
+    passes.RemoveInitializersFromInputsPass()(model)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    model.graph.sort()
+    passes.RemoveUnusedNodesPass()(model)
+    return model
+
+
+def _check_form(graph: ir.Graph) -> None:
+    for node in graph.all_nodes():
+        if node.op_type.startswith(_INTEGER_OPERATORS):
+            raise NarrowgaugeError(
+                f"The graph has a {node.op_type} node, so it is in QOperator form, which TensorRT "
+                "does not read. Quantise the float model again, statically and in QDQ form."
+            )
+    if not any(node.op_type in (Q, DQ) for node in graph):
+        raise NarrowgaugeError(
+            "The main graph has no QuantizeLinear or DequantizeLinear node, so there is no INT8 to "
+            "judge. Give lint the quantised model."
+        )
+
+
+def _name_nodes(graph: ir.Graph) -> None:
+    """A node with no name of its own is known by the tensor that it makes."""
+    counts = Counter(node.name for node in graph)
+    for node in graph:
+        if not node.name or counts[node.name] > 1:
+            node.name = f"{node.name or node.op_type} -> {node.outputs[0].name}"
+
+
+def _shaped(model: ir.Model, batch: int, size: int) -> ir.Model:
+    for value in fed_inputs(model.graph):
+        if value.shape is None or value.dtype is None:
+            raise NarrowgaugeError(
+                f"The input {value.name!r} has no shape or no type, so bytes cannot be counted. "
+                "Export the model with both."
+            )
+    try:
+        return with_shapes(model, input_shapes(model.graph, batch, size))
+    except NarrowgaugeError as error:
+        raise NarrowgaugeError(
+            f"The shapes of the graph's tensors cannot be worked out with a batch of {batch} and "
+            f"{size} for other dynamic dimensions (--batch, --size). {error}"
+        ) from error
+
+
+def _compute_parameters(model: ir.Model) -> None:
+    """PyTorch exports scales and zero points as small calculations, which TensorRT folds."""
+    data = set(activations(model.graph))
+    for node in model.graph:
+        source, result = operand(node, 0), node.outputs[0]
+        if node.op_type == "Identity" and source is not None:
+            result.const_value = ir.tensor(source, name=result.name)
+    computed = {
+        value: None
+        for node in model.graph
+        if node.op_type in (Q, DQ)
+        for value in node.inputs[1:]
+        if value is not None and value.const_value is None and value not in data
+    }
+    if computed:
+        for value, array in zip(computed, run_on_zeros(model, list(computed)), strict=True):
+            value.const_value = ir.tensor(array, name=value.name)

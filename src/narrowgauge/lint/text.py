@@ -1,0 +1,94 @@
+"""A verdict for a terminal, and as JSON."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from narrowgauge.lint.findings import REMEDIES
+from narrowgauge.lint.verdict import Verdict
+
+_WIDTH = 100
+
+
+def as_json(verdict: Verdict) -> str:
+    derived = {
+        "relative_kernels": verdict.relative_kernels,
+        "relative_bytes": verdict.relative_bytes,
+        "is_likely_faster": verdict.is_likely_faster,
+        "is_estimate": True,
+    }
+    return json.dumps(asdict(verdict) | derived, indent=2)
+
+
+def as_terminal(verdict: Verdict) -> str:
+    lines = [*_findings(verdict), *_expected_floats(verdict), *_cost(verdict)]
+    return "\n".join(map(_printable, lines))
+
+
+def _printable(line: str) -> str:
+    """A name in a graph may hold control characters, which a terminal would obey."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in line)
+
+
+def _amount(size: int) -> str:
+    for unit, factor in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size} B"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _findings(verdict: Verdict) -> Iterator[str]:
+    for kind, remedy in REMEDIES.items():
+        if found := [each for each in verdict.findings if each.kind == kind]:
+            yield f"{kind} ({len(found)})"
+            for each in found:
+                yield f"  {_amount(each.bytes):>9}  {each.node}: {each.message}"
+            yield from textwrap.wrap(
+                remedy, _WIDTH, initial_indent="  Remedy: ", subsequent_indent="  "
+            )
+            yield ""
+
+
+def _expected_floats(verdict: Verdict) -> Iterator[str]:
+    floats = sorted(verdict.expected_floats, key=lambda each: -each.bytes)
+    if not floats:
+        return
+    yield "Floats by design, which are no finding"
+    for reason in dict.fromkeys(each.reason for each in floats):
+        alike = [each for each in floats if each.reason == reason]
+        others = f" and {len(alike) - 1} more" if len(alike) > 1 else ""
+        size = _amount(sum(each.bytes for each in alike))
+        yield f"  {size:>9}  {alike[0].tensor}{others}: {reason}"
+    yield ""
+
+
+def _cost(verdict: Verdict) -> Iterator[str]:
+    shapes = ", ".join(
+        f"{name} {'x'.join(map(str, shape))}" for name, shape in verdict.input_shapes.items()
+    )
+    case = ", at best," if verdict.tuned_for == "tensorrt_rtx" else ""
+    yield f"Estimate for {verdict.tuned_for}{case} with {shapes}. Nothing was timed."
+    rows = [
+        ("", "this graph", "FP16", "relative"),
+        ("kernels", verdict.kernels, verdict.fp16_kernels, f"{verdict.relative_kernels:.2f}"),
+        (
+            "bytes moved",
+            _amount(verdict.bytes_moved),
+            _amount(verdict.fp16_bytes_moved),
+            f"{verdict.relative_bytes:.2f}",
+        ),
+    ]
+    for label, *cells in rows:
+        yield f"  {label:<12}" + "".join(f"{cell:>12}" for cell in cells)
+    yield ""
+    count = _counted(len(verdict.findings), "finding") if verdict.findings else "Nothing to mend"
+    if verdict.breaks_rules:
+        outlook = "TensorRT may refuse this graph, or run it in float: mend the broken rules first"
+    else:
+        outlook = f"INT8 is {'likely' if verdict.is_likely_faster else 'unlikely'} to beat FP16"
+    yield f"{count}. {outlook}."

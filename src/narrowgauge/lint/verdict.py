@@ -1,0 +1,105 @@
+"""What to mend in a Q/DQ graph, and an estimate of its cost beside FP16."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.graphs import name_of
+from narrowgauge.lint import checks
+from narrowgauge.lint.baseline import in_fp16
+from narrowgauge.lint.findings import ExpectedFloat, Finding
+from narrowgauge.lint.floats import sorted_floats
+from narrowgauge.lint.fusion import fold_pads
+from narrowgauge.lint.kernels import Role, bytes_moved, launches
+from narrowgauge.lint.prepare import prepared
+from narrowgauge.lint.rtx import RtxSimulation
+from narrowgauge.lint.simulation import Simulation
+from narrowgauge.models.shapes import input_shapes
+from narrowgauge.placement.choices import PLACEMENTS
+from narrowgauge.settings import TunedFor
+
+# Rules of thumb. NVIDIA's ResNet-18 with float skips is beyond both, and is no faster than FP16.
+MOST_RELATIVE_BYTES, MOST_RELATIVE_KERNELS = 0.85, 1.25
+_SIMULATIONS: dict[TunedFor, type[Simulation]] = {
+    "tensorrt": Simulation,
+    "tensorrt_rtx": RtxSimulation,
+}
+
+
+@dataclass(frozen=True)
+class LayerTypes:
+    """What a convolution or a matrix product is predicted to do."""
+
+    node: str
+    runs_in_int8: bool
+    writes_int8: bool
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tuned_for: TunedFor
+    input_shapes: dict[str, tuple[int, ...]]  # which the bytes are counted for
+    findings: tuple[Finding, ...]  # the largest first
+    expected_floats: tuple[ExpectedFloat, ...]
+    layers: tuple[LayerTypes, ...]
+    kernels: int
+    bytes_moved: int
+    fp16_kernels: int
+    fp16_bytes_moved: int
+
+    @property
+    def relative_kernels(self) -> float:
+        return self.kernels / self.fp16_kernels
+
+    @property
+    def relative_bytes(self) -> float:
+        return self.bytes_moved / self.fp16_bytes_moved
+
+    @property
+    def breaks_rules(self) -> bool:
+        return any(each.kind == "broken_rule" for each in self.findings)
+
+    @property
+    def is_likely_faster(self) -> bool:
+        return (
+            not self.breaks_rules
+            and self.relative_bytes <= MOST_RELATIVE_BYTES
+            and self.relative_kernels <= MOST_RELATIVE_KERNELS
+        )
+
+
+def lint(model: ir.Model, tuned_for: TunedFor, batch: int = 8, size: int = 224) -> Verdict:
+    """Judge a graph, and leave it as it is. `batch` and `size` only fill dynamic dimensions."""
+    model = prepared(model, batch, size)
+    graph, fp16_graph = model.graph, in_fp16(model).graph
+    fold_pads(graph)
+    foldable_pads = fold_pads(fp16_graph)
+    simulation = _SIMULATIONS[tuned_for]
+    kernels, fp16_kernels = simulation(graph).kernels(), simulation(fp16_graph).kernels()
+    if not bytes_moved(fp16_kernels):
+        raise NarrowgaugeError("The graph computes nothing from its inputs, so it has no cost.")
+
+    findings, expected = sorted_floats(kernels, simulation is RtxSimulation)
+    # A Pad that is named for its float tensors need not be named again for its kernel.
+    named = {(each.node, each.kind) for each in findings}
+    extra = checks.extra_kernels(kernels, fp16_kernels, foldable_pads)
+    findings += [each for each in extra if (each.node, each.kind) not in named]
+    findings += checks.broken_rules(graph)
+    findings += checks.layer_faults(graph, kernels, PLACEMENTS[tuned_for])
+    findings += checks.fp32_remainder(graph, kernels)
+    return Verdict(
+        tuned_for=tuned_for,
+        input_shapes=input_shapes(graph, batch, size),
+        findings=tuple(sorted(findings, key=lambda each: -each.bytes)),
+        expected_floats=tuple(expected),
+        layers=tuple(
+            LayerTypes(name_of(each.node), each.is_int8, all(t.is_int8 for t in each.writes))
+            for each in kernels
+            if each.role is Role.LAYER
+        ),
+        kernels=launches(kernels),
+        bytes_moved=bytes_moved(kernels),
+        fp16_kernels=launches(fp16_kernels),
+        fp16_bytes_moved=bytes_moved(fp16_kernels),
+    )
