@@ -23,7 +23,6 @@ from narrowgauge.backends.tensorrt import LOG_NAME, TensorRT
 
 TARGET = 89
 MB = 1e6
-MULTIPLYING = ("correlation", "deconv", "gemm")
 # These order the work of two streams, and run nothing.
 NOT_KERNELS = ("signal", "wait")
 # A generated kernel's name spells out its operations. These move data or reduce it.
@@ -51,7 +50,7 @@ def bytes_moved(kernel: EngineLayer) -> int:
 def fusable(kernels: list[EngineLayer]) -> dict[str, Tensor]:
     """Each element-wise kernel that could join the layer before it, and the tensor between them."""
     readers = Counter(name for kernel in kernels for name in {each.name for each in kernel.inputs})
-    products = {each.name for k in kernels if k.kind in MULTIPLYING for each in k.outputs}
+    products = {each.name for k in kernels if k.multiplies for each in k.outputs}
     found = {}
     for kernel in kernels:
         fed = [each for each in kernel.inputs if each.name in products and readers[each.name] == 1]

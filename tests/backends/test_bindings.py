@@ -62,6 +62,27 @@ def test_cuda_bindings():
     ]
 
 
+def test_the_graph_calls_take_as_many_arguments_as_we_give():
+    """A name can exist and take other arguments. The bindings' docstrings give the signatures."""
+    cuda = pytest.importorskip("cuda.bindings.runtime")
+    counts = {
+        "cudaStreamBeginCapture": 2,
+        "cudaStreamEndCapture": 1,
+        "cudaGraphInstantiate": 2,
+        "cudaGraphLaunch": 2,
+        "cudaGraphDestroy": 1,
+        "cudaGraphExecDestroy": 1,
+    }
+    signatures = {name: getattr(cuda, name).__doc__.partition("\n")[0] for name in counts}
+    assert {name: line.count(",") + 1 for name, line in signatures.items()} == counts
+
+
+def test_rtx_takes_a_runtime_config_for_a_context():
+    trt = pytest.importorskip("tensorrt_rtx")
+    assert "runtime_config: " in trt.ICudaEngine.create_execution_context.__doc__
+    assert trt.IRuntimeConfig.dynamic_shapes_kernel_specialization_strategy.fset
+
+
 def test_pycuda(monkeypatch):
     if run(sys.executable, "-c", "try: import pycuda.driver\nexcept ImportError: print('absent')"):
         use_fetched("pycuda", monkeypatch)

@@ -1,7 +1,5 @@
 """Real builds by TensorRT-RTX, which needs no GPU."""
 
-import json
-
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -17,16 +15,14 @@ from helpers import (
     sample_graph,
 )
 
-from narrowgauge.backends.engine_layers import precisions_from_inspector
 from narrowgauge.backends.graph_rules import fallback_warnings, quantised_layers, rule_faults
 from narrowgauge.backends.tensorrt import TensorRT
-from narrowgauge.evaluation.engines import int8_share
-from narrowgauge.graphs import save_graph
+from narrowgauge.graphs import MULTIPLYING, save_graph
+from narrowgauge.placement.layers import weighted_layers
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.fp16 import to_fp16
 from narrowgauge.quantize.int8 import quantise
 from narrowgauge.quantize.options import Int8Options
-from narrowgauge.quantize.placement import weighted_layers
 from narrowgauge.quantize.ranges import Max
 
 
@@ -35,9 +31,10 @@ def build(model, folder, **settings):
     return TensorRT(**settings).build(folder / "m.onnx", folder, folder)
 
 
-def in_int8(name, method, **options):
+def in_int8(name, method, tuned_for="tensorrt", **options):
     model, samples = sample_graph(name)
-    return quantise(model, observed(model, samples), samples, method, Int8Options(**options)).model
+    statistics, options = observed(model, samples), Int8Options(**options)
+    return quantise(model, statistics, samples, method, options, tuned_for=tuned_for).model
 
 
 @needs_rtx
@@ -53,30 +50,65 @@ def test_float_graphs_build_in_their_own_precision(tmp_path, precision, logged):
     assert not built.warnings
 
 
-@needs_rtx
-@pytest.mark.parametrize("name", GRAPHS)
-@pytest.mark.parametrize(
-    ("method", "float_type"), [(Max(), "fp32"), (Auto(), "fp32"), (Auto(), "fp16")]
-)
-def test_every_quantised_layer_runs_in_int8(tmp_path, name, method, float_type):
-    model = in_int8(name, method, float_type=float_type)
-    built, quantised = build(model, tmp_path), quantised_layers(model.graph)
-    assert len(quantised) == sum(key[0] == "w" for key in GRAPHS[name][1])
-    # TensorRT-RTX runs a ConvTranspose in float, with scales on either axis or with one scale.
+# How many of a graph's layers each placement leaves in float: thin ones, and what RTX runs badly.
+LEFT_IN_FLOAT = {
+    ("grouped", "tensorrt"): 1,
+    ("grouped", "tensorrt_rtx"): 2,
+    ("transposed", "tensorrt_rtx"): 1,
+}
+
+
+def check_build(model, folder, *, count, float_type="fp16", refused_layers=()):
+    built, quantised = build(model, folder), quantised_layers(model.graph)
+    assert len(quantised) == count
     in_float = [layer for layer in quantised if built.precisions[layer] != "int8"]
-    assert in_float == (["up"] if name == "transposed" else [])
+    assert in_float == list(refused_layers)
+    others = {node.name for node in model.graph if node.op_type in MULTIPLYING} - set(quantised)
+    assert {built.precisions[name] for name in others} <= {float_type}
     assert not built.warnings
 
 
+def weight_count(name):
+    return sum(key[0] == "w" for key in GRAPHS[name][1])
+
+
 @needs_rtx
-def test_layers_kept_in_fp16_among_int8_ones(tmp_path):
-    model, samples = sample_graph("residual")
-    first, *others = (layer.name for layer in weighted_layers(model.graph))
-    mixed = to_fp16(
-        in_int8("residual", Auto(), exclude=(first,)), observed(model, samples), [first]
+@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("tuned_for", ["tensorrt", "tensorrt_rtx"])
+@pytest.mark.parametrize(("method", "float_type"), [(Max(), "fp32"), (Auto(), "fp16")])
+def test_every_quantised_layer_runs_in_int8(tmp_path, name, tuned_for, method, float_type):
+    check_build(
+        in_int8(name, method, tuned_for, float_type=float_type),
+        tmp_path,
+        count=weight_count(name) - LEFT_IN_FLOAT.get((name, tuned_for), 0),
+        float_type=float_type,
+        # TensorRT-RTX runs a ConvTranspose in float, with scales on either axis or with one scale.
+        refused_layers=["up"] if (name, tuned_for) == ("transposed", "tensorrt") else [],
     )
-    precisions = build(mixed, tmp_path).precisions
+
+
+@needs_rtx
+@pytest.mark.parametrize("name", GRAPHS)
+def test_with_extra_nodes_every_layer_is_quantised(tmp_path, name):
+    check_build(
+        in_int8(name, Auto(), extra_nodes=True),
+        tmp_path,
+        count=weight_count(name),
+        refused_layers=["up"] if name == "transposed" else [],
+    )
+
+
+@needs_rtx
+def test_an_excluded_layer_runs_in_fp16_among_int8_ones(tmp_path):
+    first, *others = (layer.name for layer in weighted_layers(sample_graph("residual")[0].graph))
+    precisions = build(in_int8("residual", Auto(), exclude=(first,)), tmp_path).precisions
     assert [precisions[name] for name in (first, *others)] == ["fp16", "int8", "int8", "int8"]
+
+
+@needs_rtx
+def test_widened_scales_are_logged_and_are_no_warning(tmp_path):
+    assert build(in_int8("residual", Max()), tmp_path).warnings == ()
+    assert "Converting conv weight scales to fp32" in (tmp_path / "build.log").read_text()
 
 
 @needs_rtx
@@ -164,26 +196,3 @@ def test_each_silent_fallback_is_caught_after_the_build(tmp_path, fault):
     model = BROKEN[fault][0]
     (warning,) = fallback_warnings(quantised_layers(model.graph), build(model, tmp_path).precisions)
     assert "run in float: conv" in warning
-
-
-def test_the_inspectors_account():
-    def layer(kind, first_input, *nodes):
-        metadata = "\x1e".join(f"[ONNX Layer: {node}]" for node in nodes)
-        return {
-            "LayerType": kind,
-            "Inputs": [{"Format/Datatype": first_input}],
-            "Metadata": metadata,
-        }
-
-    layers = [
-        layer("CaskConvActPool", "Row major Int8 format", "a[0]", "relu"),
-        layer("Reformat", "Row major linear FP32", "a[0]"),
-        layer("CaskGemmConvolution", "Channel major FP16 format where channel % 8 == 0", "b"),
-        layer("kgen", "Int8", "c"),
-        {"LayerType": "Constant", "Inputs": []},
-    ]
-    found = precisions_from_inspector(json.dumps({"Layers": layers}))
-    assert found == {"a[0]": "int8", "relu": "int8", "b": "fp16", "c": "unknown"}
-    assert int8_share(found, {"a[0]": 30, "b": 60, "c": 30}) == 25
-    assert "not shown to run in INT8: c, d" in fallback_warnings(["c", "d"], found)[0]
-    assert precisions_from_inspector('{"Layers": ["names only"]}') == {}

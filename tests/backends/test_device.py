@@ -53,6 +53,25 @@ def test_bytes_cross_two_streams_in_order_and_only_as_many_as_asked(device):
     assert np.array_equal(found, [*content[:-5], 0, 0, 0, 0, 0])
 
 
+def test_captured_work_runs_at_each_launch_and_not_before(device):
+    with device:
+        source, target, stream = device.buffer(64), device.buffer(64), device.stream()
+        mirror = Buffer(target.host, source.address)
+        source.host[:] = 7
+        device.upload(source, 64, stream)
+        device.synchronise()
+        with device.captured(stream, lambda: device.download(mirror, 64, stream)) as replay:
+            assert (replay is None) == isinstance(device, PycudaDevice)
+            for value in (8, 9) if replay else ():
+                source.host[:], target.host[:] = value, 0
+                device.upload(source, 64, stream)
+                device.synchronise()
+                assert not target.host.any()
+                replay()
+                device.synchronise()
+                assert (target.host == value).all()
+
+
 def test_an_error_with_work_queued_frees_everything(device):
     def fail():
         with device:

@@ -89,6 +89,7 @@ def test_latency_and_memory_are_reported(library, tmp_path):
         assert engine.device_memory() > 0
     assert measured["batch"] == 8
     assert 0 < measured["latency_median_ms"] <= measured["latency_p99_ms"]
+    assert measured["timed_with"] in ("cuda_graph", "plain_launches")
 
 
 def test_a_foreign_engine_and_a_wrong_shape_are_refused(library, tmp_path):

@@ -38,14 +38,6 @@ def test_the_next_copy_is_queued_before_the_current_run_is_waited_for(pretend, b
     assert gpu.history == ["upload", "run", "upload", "run", "ran", "upload", "run", "ran", "ran"]
 
 
-def test_latency_leaves_out_the_warm_up(pretend, build):
-    pretend()
-    with CLASSIC.load(build().engine) as engine:
-        measured = engine.latency(BATCHES[0])
-    expected = {"latency_median_ms": 2, "latency_p99_ms": 2, "samples_per_second": 4000}
-    assert measured == {"batch": 8, **expected}
-
-
 @pytest.mark.parametrize(
     ("package", "call", "after", "message"),
     [
@@ -132,6 +124,11 @@ def test_the_timing_cache_survives_and_is_not_shared_between_gpus(pretend, build
     pretend(name="B")
     build()
     assert caches() == [b"11.4.0 A+", b"11.4.0 B+"]
+
+
+def test_the_builders_warnings_are_passed_on(pretend, build):
+    pretend().warnings.append("a weight was clipped")
+    assert build().warnings == ("[WARNING] a weight was clipped",)
 
 
 def test_a_failed_build_shows_the_error_and_keeps_the_log(pretend, build, tmp_path):

@@ -16,7 +16,15 @@ def module_of(name, members):
 
 
 def cuda_bindings(gpu):
-    status = enum.IntEnum("cudaError_t", {"cudaSuccess": 0, "cudaErrorMemoryAllocation": 2})
+    status = enum.IntEnum(
+        "cudaError_t",
+        {
+            "cudaSuccess": 0,
+            "cudaErrorMemoryAllocation": 2,
+            "cudaErrorStreamCaptureInvalidated": 901,
+        },
+    )
+    modes = enum.IntEnum("cudaStreamCaptureMode", {"cudaStreamCaptureModeThreadLocal": 1})
     kinds = enum.IntEnum(
         "cudaMemcpyKind", {"cudaMemcpyHostToDevice": 1, "cudaMemcpyDeviceToHost": 2}
     )
@@ -27,6 +35,20 @@ def cuda_bindings(gpu):
 
     def copy(target, source, size, kind, stream):
         (gpu.upload if kind == 1 else gpu.download)(target, source, size, stream)
+
+    def begin_capture(stream, mode):
+        require(isinstance(mode, modes), "a capture mode that is not of its enum")
+        gpu.begin_capture(stream)
+
+    def cudaStreamEndCapture(stream):
+        if graph := gpu.end_capture(stream):
+            return status.cudaSuccess, graph
+        gpu.last_error = status.cudaErrorStreamCaptureInvalidated
+        return gpu.last_error, None
+
+    def cudaGetLastError():
+        error, gpu.last_error = gpu.last_error, None
+        return (error or status.cudaSuccess,)
 
     def with_status(name, function):
         def call(*arguments):
@@ -55,9 +77,15 @@ def cuda_bindings(gpu):
         "cudaEventRecord": gpu.record,
         "cudaEventSynchronize": gpu.wait_for,
         "cudaEventElapsedTime": gpu.milliseconds,
+        "cudaStreamBeginCapture": begin_capture,
+        "cudaGraphInstantiate": lambda graph, flags: gpu.instantiate(graph),
+        "cudaGraphLaunch": gpu.launch,
+        "cudaGraphDestroy": gpu.destroy_graph,
+        "cudaGraphExecDestroy": gpu.destroy_executable,
     }
     members = {name: with_status(name, function) for name, function in functions.items()}
-    members |= {each.__name__: each for each in (status, kinds, cudaDeviceProp)}
+    others = (status, kinds, modes, cudaDeviceProp, cudaStreamEndCapture, cudaGetLastError)
+    members |= {each.__name__: each for each in others}
     return module_of("cuda.bindings.runtime", {**members, "cudaStreamNonBlocking": 1})
 
 

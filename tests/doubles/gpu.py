@@ -4,6 +4,7 @@ import itertools
 import sys
 import weakref
 from collections import deque
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -26,9 +27,15 @@ class Gpu:
         self.history = []  # uploads and runs as they are queued, and runs as they end
         self.tensorrt_objects = weakref.WeakSet()
         self.configs = []
+        self.warnings = []  # what the builder logs
         self.contexts_pushed = 0
         self.needs_context = False
         self.clock_ms = 0.0
+        self.launch_ms = 0.0  # what launching an engine's kernels one by one adds to a run
+        self.engines_synchronise = False  # as those with loops do, so they cannot be captured
+        self.last_error = None
+        self._capture = None
+        self._graphs, self._executables = {}, {}
         self._handles = itertools.count(0x1000, 0x1000)
         self._device, self._pinned, self._streams, self._events = {}, {}, {}, {}
         self._writing = {}  # a device address, and the stream and place of its latest write
@@ -45,6 +52,8 @@ class Gpu:
             "pinned memory": self._pinned,
             "streams": self._streams,
             "events": self._events,
+            "CUDA graphs": self._graphs or self._executables,
+            "a capture": self._capture,
             "TensorRT objects": self.tensorrt_objects,
             "contexts": self.contexts_pushed,
         }
@@ -56,14 +65,17 @@ class Gpu:
         return handle
 
     def allocate(self, size):
+        require(not self._capture, "an allocation during capture")
         return self._new(self._device, np.full(size, POISON, np.uint8))
 
     def allocate_pinned(self, size):
+        require(not self._capture, "an allocation during capture")
         array = np.full(size, POISON, np.uint8)
         self._pinned[array.ctypes.data] = array
         return array.ctypes.data
 
     def free(self, address):
+        require(not self._capture, "memory freed during capture")
         require(not any(self._streams.values()), "memory freed while work is queued")
         # The traceback of an earlier misuse holds the object that raised it.
         is_held = isinstance(sys.exc_info()[1], Misuse)
@@ -95,6 +107,9 @@ class Gpu:
 
     def queue(self, stream, work, reads=(), writes=()):
         require(stream in self._streams, "the default stream, or a destroyed one")
+        if self.is_capturing(stream):
+            self._capture.work.append((work, tuple(reads), tuple(writes)))
+            return
         seen = self._seen[stream]
         for address in (*reads, *writes):
             other, place = self._writing.get(address, (stream, 0))
@@ -121,6 +136,7 @@ class Gpu:
         self.queue(stream, lambda: np.copyto(target, source), reads=[address])
 
     def record(self, event, stream):
+        require(not self.is_capturing(stream), "an event recorded during capture has no time")
         moment = {}
         self.queue(stream, lambda: moment.update(ms=self.clock_ms))
         self._events[event] = (stream, dict(self._seen[stream]), moment)
@@ -132,6 +148,7 @@ class Gpu:
         self._seen[stream][other] = seen[other]
 
     def run(self, stream, up_to=np.inf):
+        require(not self._capture, "a synchronisation during capture")
         queue = self._streams[stream]
         while queue and queue[0][0] <= up_to:
             queue.popleft()[1]()
@@ -144,3 +161,37 @@ class Gpu:
         moments = [self._events[event][2] for event in (start, end)]
         require(all(moments), "the time of an event that has not happened")
         return moments[1]["ms"] - moments[0]["ms"]
+
+    def is_capturing(self, stream):
+        return bool(self._capture) and self._capture.stream == stream
+
+    def begin_capture(self, stream):
+        require(stream in self._streams, "the default stream, or a destroyed one")
+        require(not self._capture, "a capture within a capture")
+        self._capture = SimpleNamespace(stream=stream, work=[], is_valid=True)
+        self.history.append("capture")
+
+    def invalidate_capture(self):
+        self._capture.is_valid = False
+
+    def end_capture(self, stream):
+        """The graph, or `None` if the capture was spoilt."""
+        require(self.is_capturing(stream), "the end of a capture that never began")
+        capture, self._capture = self._capture, None
+        return self._new(self._graphs, capture.work) if capture.is_valid else None
+
+    def instantiate(self, graph):
+        require(graph in self._graphs, "a graph that is null or destroyed")
+        return self._new(self._executables, self._graphs[graph])
+
+    def launch(self, executable, stream):
+        require(self._executables.get(executable), "a graph that is empty or not instantiated")
+        self.history.append("graph")
+        for work, reads, writes in self._executables[executable]:
+            self.queue(stream, work, reads, writes)
+
+    def destroy_graph(self, graph):
+        require(self._graphs.pop(graph, None) is not None, "a graph that is null or destroyed")
+
+    def destroy_executable(self, executable):
+        require(self._executables.pop(executable, None) is not None, "no such executable graph")

@@ -3,6 +3,7 @@
 import enum
 import json
 import math
+import weakref
 
 import numpy as np
 import onnx
@@ -17,6 +18,9 @@ VERSIONS = {
     "11.4.0": "tensorrt",
     "1.7.1": "tensorrt_rtx",
 }
+STRATEGY = "DynamicShapesKernelSpecializationStrategy"
+# A run's time: as a rule, with TensorRT-RTX's fallback kernels, and on a GPU that is still cold.
+RUN_MS, FALLBACK_MS, COLD_MS, COLD_RUNS = 2, 5, 100, 20
 
 
 def _enum(name, members, start=0):
@@ -143,6 +147,8 @@ def _building(gpu, version, enums):
             if gpu.fails("build"):
                 self._logger.log(ILogger.Severity.ERROR, "no implementation for node stem")
                 return None
+            for warning in gpu.warnings:
+                self._logger.log(ILogger.Severity.WARNING, warning)
             require(config._profile or -1 not in network.get_input(0).shape, "no profile")
             host_code = "VERSION_COMPATIBLE" in config._flags
             header = {"stamp": stamp, "profile": config._profile, "host_code": host_code}
@@ -157,9 +163,20 @@ def _building(gpu, version, enums):
 
 
 def _running(gpu, version, enums, severity):
+    is_rtx = VERSIONS[version] == "tensorrt_rtx"
+
+    class IRuntimeConfig(_Strict):
+        dynamic_shapes_kernel_specialization_strategy = None
+
     class IExecutionContext:
-        def __init__(self, engine):
+        def __init__(self, engine, config):
             self._engine, self._shapes, self._addresses, self._queued = engine, None, {}, []
+            self._has_run = False  # with its present shapes
+            self._config = config and weakref.ref(config)
+            strategy = config and config.dynamic_shapes_kernel_specialization_strategy
+            is_eager = is_rtx and strategy is enums[STRATEGY].EAGER
+            is_dynamic = -1 in engine.get_tensor_shape(engine._input)
+            self._run_ms = FALLBACK_MS if is_rtx and is_dynamic and not is_eager else RUN_MS
             gpu.tensorrt_objects.add(self)
 
         def set_input_shape(self, name, shape):
@@ -168,6 +185,7 @@ def _running(gpu, version, enums, severity):
             least, _, most = engine.get_tensor_profile_shape(name, 0)
             if not all(a <= b <= c for a, b, c in zip(least, shape, most, strict=True)):
                 return False
+            self._has_run = False
             self._shapes = {n: (shape[0], *_shape(v)[1:]) for n, v in engine._values.items()}
             return True
 
@@ -183,6 +201,15 @@ def _running(gpu, version, enums, severity):
             if gpu.fails("execute_async_v3"):
                 return False
             require(self._shapes, "an input shape that is not set")
+            require(not self._config or self._config(), "a runtime config freed before its context")
+            is_captured = gpu.is_capturing(stream_handle)
+            if is_captured:
+                require(self._has_run, "a capture before the first run with these shapes")
+                if gpu.engines_synchronise:
+                    require(not is_rtx, "a capture of an engine that said it cannot be captured")
+                    gpu.invalidate_capture()
+                    return False
+            self._has_run = True
             arrays = {}
             for name, shape in self._shapes.items():
                 dtype = self._engine.get_tensor_dtype(name)
@@ -190,20 +217,32 @@ def _running(gpu, version, enums, severity):
                 arrays[name] = raw.view(dtype).reshape(shape)
             session, queued, image = self._engine._session, self._queued, self._engine._input
             outputs = [name for name in arrays if name != image]
+            context, shapes = weakref.ref(self), self._shapes
+            run_ms = self._run_ms + (0 if is_captured else gpu.launch_ms)
 
             def work():
                 results = session.run(outputs, {image: arrays[image]})
                 for name, result in zip(outputs, results, strict=True):
                     arrays[name][:] = result
-                queued.pop()
+                if is_captured:
+                    is_intact = context() and context()._shapes is shapes
+                    require(is_intact, "a graph whose context has changed or gone")
+                else:
+                    queued.pop()
                 gpu.history.append("ran")
-                # 2 ms a run, after twenty slow ones.
-                gpu.clock_ms += 2 if gpu.history.count("ran") > 20 else 100
+                gpu.clock_ms += run_ms if gpu.history.count("ran") > COLD_RUNS else COLD_MS
 
-            queued.append(work)
-            gpu.history.append("run")
+            if not is_captured:
+                queued.append(work)
+                gpu.history.append("run")
             gpu.queue(stream_handle, work, writes=self._addresses.values())
             return True
+
+        if is_rtx:
+
+            def is_stream_capturable(self, stream):
+                require(type(stream) is int, "a stream that is not a handle")
+                return not gpu.engines_synchronise
 
     class EngineInspector:
         def get_engine_information(self, layout):
@@ -244,8 +283,18 @@ def _running(gpu, version, enums, severity):
         def get_tensor_profile_shape(self, name, index):
             return self._profile or [self.get_tensor_shape(name)] * 3
 
-        def create_execution_context(self):
-            return None if gpu.fails("create_execution_context") else IExecutionContext(self)
+        def create_execution_context(self, runtime_config=None):
+            if gpu.fails("create_execution_context"):
+                return None
+            return IExecutionContext(self, runtime_config)
+
+        if is_rtx:
+
+            def create_runtime_config(self):
+                if gpu.fails("create_runtime_config"):
+                    return None
+                gpu.tensorrt_objects.add(config := IRuntimeConfig())
+                return config
 
         def create_engine_inspector(self):
             inspector = EngineInspector()
@@ -268,7 +317,8 @@ def _running(gpu, version, enums, severity):
                 return None
             return ICudaEngine(header, content)
 
-    return [IExecutionContext, EngineInspector, ICudaEngine, Runtime]
+    classes = [IExecutionContext, EngineInspector, ICudaEngine, Runtime]
+    return [*classes, IRuntimeConfig] if is_rtx else classes
 
 
 def tensorrt(gpu, version):
@@ -284,6 +334,7 @@ def tensorrt(gpu, version):
     ]
     if VERSIONS[version] == "tensorrt_rtx":
         enums.append(_enum("ComputeCapability", "SM75 SM80 SM86 SM89 SM120 SM121"))
+        enums.append(_enum(STRATEGY, "LAZY EAGER NONE"))
     members = {each.__name__: each for each in enums}
     members |= {each.__name__: each for each in _building(gpu, version, members)}
     running = _running(gpu, version, members, members["ILogger"].Severity)

@@ -10,10 +10,10 @@ import numpy as np
 
 from narrowgauge.backends.gpu.device import Buffer, Device
 from narrowgauge.backends.library import Library
+from narrowgauge.backends.timing import time_runs
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.model_input import shape_text
 
-WARM_UP_RUNS, TIMED_RUNS = 50, 300
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -33,6 +33,7 @@ class Engine:
         self._library, self._device = library, device
         self._runtime: Any = None
         self._engine: Any = None
+        self._runtime_config: Any = None
         self._context: Any = None
         self._copying: Any = None
         self._computing: Any = None
@@ -74,6 +75,7 @@ class Engine:
             self._device.synchronise()
         finally:
             self._context = None
+            self._runtime_config = None
             self._engine = None
             self._runtime = None
             self._slots.clear()
@@ -112,11 +114,22 @@ class Engine:
         host = slot.buffers[name].host[: self._size(name, shapes)]
         return host.view(self._dtypes[name]).reshape(shapes[name])
 
+    def _new_context(self) -> Any:
+        if not self._library.is_rtx:
+            return self._engine.create_execution_context()
+        # Otherwise TensorRT-RTX runs slower fallback kernels while it compiles those for a shape.
+        eager = self._library.trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        self._runtime_config = self._engine.create_runtime_config()
+        if self._runtime_config is None:
+            return None
+        self._runtime_config.dynamic_shapes_kernel_specialization_strategy = eager
+        return self._engine.create_execution_context(self._runtime_config)
+
     def _prepare(self, sample_shape: tuple[int, ...]) -> None:
         if self._slots:
             return
         device = self._device
-        self._context = self._engine.create_execution_context()
+        self._context = self._new_context()
         if self._context is None:
             raise self._library.failure(
                 "make an execution context", "Free GPU memory, or lower backend.max_batch."
@@ -127,10 +140,12 @@ class Engine:
             buffers = {name: device.buffer(self._size(name, self._shapes)) for name in self._dtypes}
             self._slots.append(_Slot(buffers, device.event(), device.event()))
 
-    def _execute(self, slot: _Slot) -> None:
+    def _bind(self, slot: _Slot) -> None:
         for name, buffer in slot.buffers.items():
             if not self._context.set_tensor_address(name, buffer.address):
                 raise self._library.failure(f"bind {name!r}", "Build the engine again.")
+
+    def _enqueue(self) -> None:
         if not self._context.execute_async_v3(self._computing.handle):
             raise self._library.failure(
                 "run the engine", "Check the GPU with `narrowgauge doctor`."
@@ -150,7 +165,8 @@ class Engine:
         device.upload(slot.buffers[self._input], self._size(self._input, shapes), self._copying)
         device.record(slot.uploaded, self._copying)
         device.hold_until(self._computing, slot.uploaded)
-        self._execute(slot)
+        self._bind(slot)
+        self._enqueue()
         for name in self._outputs:
             device.download(slot.buffers[name], self._size(name, shapes), self._computing)
         device.record(slot.finished, self._computing)
@@ -175,21 +191,19 @@ class Engine:
         if running:
             yield self._finish(*running)
 
-    def latency(self, samples: np.ndarray) -> dict[str, float]:
-        """Of a full batch that is on the device already, by CUDA events."""
+    def latency(self, samples: np.ndarray) -> dict[str, float | str]:
+        """Of a full batch that is on the device already."""
+        # This run binds the tensors, and does the work that TensorRT puts off until a shape's
+        # first run, which cannot be captured.
         list(self.run_all([np.resize(samples, (self.batch_size, *samples.shape[1:]))]))
-        device, slot, times = self._device, self._slots[0], []
-        start, end = device.event(), device.event()
-        for _ in range(WARM_UP_RUNS + TIMED_RUNS):
-            device.record(start, self._computing)
-            self._execute(slot)
-            device.record(end, self._computing)
-            device.wait_for(end)
-            times.append(device.milliseconds(start, end))
-        timed = np.array(times[WARM_UP_RUNS:])
+        stream = self._computing
+        # Only TensorRT-RTX can say beforehand. With the others, a capture just fails.
+        capturable = not self._library.is_rtx or self._context.is_stream_capturable(stream.handle)
+        times, timed_with = time_runs(self._device, stream, self._enqueue, capturable=capturable)
         return {
             "batch": self.batch_size,
-            "latency_median_ms": float(np.median(timed)),
-            "latency_p99_ms": float(np.percentile(timed, 99)),
-            "samples_per_second": 1000 * self.batch_size / float(timed.mean()),
+            "latency_median_ms": float(np.median(times)),
+            "latency_p99_ms": float(np.percentile(times, 99)),
+            "samples_per_second": 1000 * self.batch_size / float(times.mean()),
+            "timed_with": timed_with,
         }

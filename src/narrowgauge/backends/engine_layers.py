@@ -1,71 +1,51 @@
 """The precision that each ONNX node really got, from TensorRT's account of an engine's layers."""
 
-import json
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
-_LOG_LAYER = re.compile(
-    r"^Name: (?P<name>.*?), LayerType: (?P<type>\w+), Inputs: (?P<inputs>.*?)"
-    r"(?:Constants: (?P<constants>.*?))?Outputs: (?P<rest>.*)$",
-    re.MULTILINE,
+from narrowgauge.backends.layer_listing import (
+    EngineLayer,
+    Tensor,
+    layers_from_inspector,
+    layers_from_log,
 )
-_DATATYPE = re.compile(r"Datatype: ([^,}]+)")
-# A node's name may hold brackets, so its end is the bracket before the next name or the line's end.
-_ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f ]*(?:\[ONNX Layer: |$))")
-_MULTIPLIES = re.compile(r"conv(?!ert)|correlation|gemm|matrix|fully", re.IGNORECASE)
+
+# As in `sm80_xmma_gemm_i8f32_…` and `turing_fp16_i8816cudnn_int8_…`, which both write floats.
+_INT8_TACTIC = re.compile(r"_(i8|int8)")
 _PRECISIONS = {"int8": "int8", "half": "fp16", "fp16": "fp16", "float": "fp32", "fp32": "fp32"}
 
 
-class _EngineLayer(NamedTuple):
-    nodes: list[str]
-    kind: str
-    first_input: str
-    constants: str
+def _type_of(tensor: Tensor) -> str:
+    words = re.findall(r"\w+", tensor.datatype.lower())
+    return next((_PRECISIONS[word] for word in words if word in _PRECISIONS), "unknown")
 
 
-def _precisions(layers: Iterable[_EngineLayer]) -> dict[str, str]:
+def _precision(layer: EngineLayer) -> str:
+    inputs = [_type_of(tensor) for tensor in layer.inputs] or ["unknown"]
+    has_int8_weights = "int8" in map(_type_of, layer.constants)
+    if not layer.multiplies:
+        # Such a kernel may read int8 only to turn it into floats.
+        return "unknown" if inputs[0] == "int8" and not has_int8_weights else inputs[0]
+    # A residual of any type may come before the operands, so the inputs' order says nothing.
+    shows_int8 = has_int8_weights or _INT8_TACTIC.search(layer.tactic) or inputs.count("int8") > 1
+    if "int8" in inputs and shows_int8:
+        return "int8"
+    others = (each for each in inputs if each != "int8")
+    # What is not a convolution or a product by its type may dequantise before it multiplies.
+    return next(others, "unknown" if layer.is_fusion else "int8")
+
+
+def _precisions(layers: Iterable[EngineLayer]) -> dict[str, str]:
     found: dict[str, str] = {}
     # A node shows in the kernels around it too, so the layer that multiplies has the last word.
-    for layer in sorted(layers, key=lambda each: bool(_MULTIPLIES.search(each.kind))):
-        words = re.findall(r"\w+", layer.first_input.lower())
-        precision = next((_PRECISIONS[word] for word in words if word in _PRECISIONS), "unknown")
-        # Any other kernel may read int8 only to turn it into floats.
-        if precision == "int8" and not (
-            _MULTIPLIES.search(layer.kind) or "Int8" in layer.constants
-        ):
-            precision = "unknown"
-        found.update(dict.fromkeys(layer.nodes, precision))
+    for layer in sorted(layers, key=lambda each: each.multiplies):
+        found.update(dict.fromkeys(layer.nodes, _precision(layer)))
     return found
 
 
 def precisions_from_log(log: str) -> dict[str, str]:
-    return _precisions(
-        _EngineLayer(
-            _ONNX_NODE.findall(match["rest"]),
-            match["type"],
-            "".join(_DATATYPE.findall(match["inputs"])[:1]),
-            match["constants"] or "",
-        )
-        for match in _LOG_LAYER.finditer(log)
-    )
+    return _precisions(layers_from_log(log))
 
 
 def precisions_from_inspector(information: str) -> dict[str, str]:
-    try:
-        described = json.loads(information, strict=False)["Layers"]
-    except (ValueError, KeyError):
-        return {}
-    layers = []
-    # An engine built without details gives only its layers' names.
-    for layer in (each for each in described if isinstance(each, dict)):
-        first: dict[str, str] = next(iter(layer.get("Inputs", [])), {})
-        layers.append(
-            _EngineLayer(
-                _ONNX_NODE.findall(layer.get("Metadata", "")),
-                layer.get("LayerType", ""),
-                first.get("Datatype") or first.get("Format/Datatype", ""),
-                json.dumps([layer.get("Constants"), layer.get("Weights")]),
-            )
-        )
-    return _precisions(layers)
+    return _precisions(layers_from_inspector(information))

@@ -14,6 +14,12 @@ _LOG_LAYER = re.compile(
 _LOG_TENSOR = re.compile(r"\{ Name: (.*?), Dimensions: \[(.*?)\].*?Datatype: ([^,}]+)")
 # A node's name may hold brackets, so its end is the bracket before the next name or the line's end.
 _ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f ]*(?:\[ONNX Layer: |$))")
+_JOINS = re.compile(r" \+ | \|\| |, ")
+# TensorRT's own layers. A copy's name quotes that of the layer that it serves.
+_MADE_UP = ("Reformatting CopyNode", "__my")
+_MULTIPLIES = re.compile(r"conv(?!ert)|correlation|gemm|matrix|fully", re.IGNORECASE)
+# A fusion's type says nothing. Its tactic may, or its name, which spells out its operations.
+_FUSION_MULTIPLIES = re.compile(r"gemm|gemv|fprop|__myl_[A-Za-z]*(Corr|Fc)")
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,39 @@ class EngineLayer:
     name: str
     kind: str
     tactic: str
-    nodes: tuple[str, ...]  # the ONNX nodes in its metadata, which older versions do not give
+    nodes: tuple[str, ...]  # the ONNX nodes that it runs, in whole or in part
     inputs: tuple[Tensor, ...]
     constants: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+
+    @property
+    def is_fusion(self) -> bool:
+        return self.kind.endswith("fusion")
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether it holds a convolution or a matrix product."""
+        if self.is_fusion:
+            return bool(_FUSION_MULTIPLIES.search(f"{self.tactic} {self.name}"))
+        return bool(_MULTIPLIES.search(self.kind))
+
+
+def _nodes_in_name(name: str) -> list[str]:
+    """TensorRT joins fused layers' names as in `a + b + PWN(PWN(c), d) || e`."""
+    nodes = []
+    for part in _JOINS.split(name):
+        node = part.replace("PWN(", "")
+        # A name may have brackets of its own, so only those that it never opened come off.
+        while node.endswith(")") and node.count(")") > node.count("("):
+            node = node[:-1]
+        nodes.append(node)
+    return [node for node in nodes if node]
+
+
+def _nodes(name: str, metadata: str) -> tuple[str, ...]:
+    if metadata or name.startswith(_MADE_UP):
+        return tuple(_ONNX_NODE.findall(metadata))
+    return tuple(_nodes_in_name(name))
 
 
 def _logged_tensors(text: str | None) -> tuple[Tensor, ...]:
@@ -51,7 +86,7 @@ def layers_from_log(log: str) -> list[EngineLayer]:
             match["name"],
             match["kind"],
             match["tactic"] or "",
-            tuple(_ONNX_NODE.findall(match["metadata"] or "")),
+            _nodes(match["name"], match["metadata"] or ""),
             _logged_tensors(match["inputs"]),
             _logged_tensors(match["constants"]),
             _logged_tensors(match["outputs"]),
@@ -81,7 +116,7 @@ def layers_from_inspector(information: str) -> list[EngineLayer]:
             layer.get("Name", ""),
             layer.get("LayerType", ""),
             layer.get("TacticName", ""),
-            tuple(_ONNX_NODE.findall(layer.get("Metadata", ""))),
+            _nodes(layer.get("Name", ""), layer.get("Metadata", "")),
             _inspected_tensors(layer.get("Inputs", [])),
             _inspected_tensors(
                 [layer["Weights"]] if "Weights" in layer else layer.get("Constants", [])

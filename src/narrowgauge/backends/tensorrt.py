@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from narrowgauge.files import write_bytes, write_text
 LOG_NAME = "build.log"
 # What TensorRT-RTX builds for when no targets are named: these, and 12.0 onwards.
 _RTX_TARGETS = (80, 86, 89)
+# TensorRT-RTX says this of every graph with FP16 scales. It loses nothing, and has no remedy.
+_HARMLESS = re.compile(r"Converting conv (activation|weight) scales to fp32")
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class TensorRT(BuildSettings, Backend):
                 "Change the layers that it names, or choose backend=onnxruntime to measure "
                 f"accuracy without engines. The whole log is {scratch / graph.stem}-{LOG_NAME}.",
             )
-        warnings = tuple(library.logged("WARNING"))
+        warnings = tuple(line for line in library.logged("WARNING") if not _HARMLESS.search(line))
         write_text(folder / LOG_NAME, log)
         engine = folder / f"{graph.stem}.engine"
         write_bytes(engine, bytes(plan))

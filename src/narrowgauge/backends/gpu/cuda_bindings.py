@@ -1,6 +1,9 @@
 """A device through NVIDIA's cuda-bindings, whose calls return a status and then their result."""
 
 import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -39,6 +42,35 @@ class CudaBindingsDevice(Device):
 
     def _wait_for_stream(self, stream: Stream) -> None:
         self._call("cudaStreamSynchronize", stream.native)
+
+    def _graph_of(self, stream: Stream, enqueue: Callable[[], None]) -> Any:
+        # In the global mode, an allocation by any other thread would spoil the capture.
+        mode = self._cuda.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+        self._call("cudaStreamBeginCapture", stream.native, mode)
+        with ExitStack() as cleanup:
+            try:
+                enqueue()
+            finally:  # the stream is of no use until its capture has ended, well or not
+                graph = self._call("cudaStreamEndCapture", stream.native)
+                cleanup.callback(self._call, "cudaGraphDestroy", graph)
+            return self._call("cudaGraphInstantiate", graph, 0)
+
+    @contextmanager
+    def captured(
+        self, stream: Stream, enqueue: Callable[[], None]
+    ) -> Iterator[Callable[[], None] | None]:
+        try:
+            graph = self._graph_of(stream, enqueue)
+        except NarrowgaugeError:
+            self._cuda.cudaGetLastError()  # clears it, so that no later check takes it for its own
+            graph = None
+        if graph is None:
+            yield None
+            return
+        try:
+            yield partial(self._call, "cudaGraphLaunch", graph, stream.native)
+        finally:
+            self._call("cudaGraphExecDestroy", graph)
 
     def gpu(self) -> tuple[str, int, int]:
         properties = self._call("cudaGetDeviceProperties", 0)

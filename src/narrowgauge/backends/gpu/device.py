@@ -1,7 +1,8 @@
 """The little of CUDA that running an engine needs."""
 
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,6 +57,16 @@ class Device(ABC):
     def synchronise(self) -> None:
         for stream in self._streams:
             self._wait_for_stream(stream)
+
+    @contextmanager
+    def captured(
+        self, stream: Stream, enqueue: Callable[[], None]
+    ) -> Iterator[Callable[[], None] | None]:
+        """What `enqueue` puts on the stream, as a function that launches it as one CUDA graph.
+
+        It is `None` if the work cannot be captured, or if the package has no graphs.
+        """
+        yield None
 
     @abstractmethod
     def _new_stream(self) -> Stream: ...

@@ -1,0 +1,138 @@
+"""How engines are timed, against doubles in which each shortcut shows in the time."""
+
+import doubles
+import numpy as np
+import pytest
+from doubles.tensorrt import FALLBACK_MS, RUN_MS
+from helpers import RESIDUAL, imported, noise, refused, residual_weights
+
+from narrowgauge.backends.engine import Engine
+from narrowgauge.backends.gpu.cuda_bindings import CudaBindingsDevice
+from narrowgauge.backends.tensorrt import TensorRT
+from narrowgauge.backends.timing import TIMED_RUNS, WARM_UP_RUNS
+from narrowgauge.graphs import save_graph
+
+BATCH = noise(8, 3, 8, 8)
+LAUNCH_MS = 1
+
+
+@pytest.fixture
+def machine(pretend, tmp_path):
+    """A pretended GPU, and a function that loads an engine built for it."""
+    save_graph(imported(RESIDUAL, **residual_weights()), tmp_path / "m.onnx")
+
+    def install(version="11.4.0", package="cuda-bindings"):
+        gpu, backend = pretend(version, package), TensorRT(library=doubles.VERSIONS[version])
+        gpu.launch_ms = LAUNCH_MS
+        path = backend.build(tmp_path / "m.onnx", tmp_path, tmp_path).engine
+        return gpu, lambda: backend.load(path)
+
+    return install
+
+
+def timed(load):
+    with load() as engine:
+        measured = engine.latency(BATCH)
+    return measured["timed_with"], measured["latency_median_ms"]
+
+
+@pytest.mark.parametrize("version", doubles.VERSIONS)
+def test_the_time_leaves_out_the_warm_up_the_launches_and_fallback_kernels(machine, version):
+    gpu, load = machine(version)
+    with load() as engine:
+        measured = engine.latency(BATCH[:3])
+    assert measured == {
+        "batch": 8,
+        "latency_median_ms": RUN_MS,
+        "latency_p99_ms": RUN_MS,
+        "samples_per_second": 8000 / RUN_MS,
+        "timed_with": "cuda_graph",
+    }
+    assert gpu.history == [
+        *("upload", "run", "ran", "capture"),
+        *("graph", "ran") * (WARM_UP_RUNS + TIMED_RUNS),
+    ]
+
+
+@pytest.mark.parametrize("version", ["10.0.1", "1.7.1"])
+def test_pycuda_has_no_graphs(machine, version):
+    _, load = machine(version, "pycuda")
+    assert timed(load) == ("plain_launches", RUN_MS + LAUNCH_MS)
+
+
+@pytest.mark.parametrize(("version", "captures"), [("11.4.0", 1), ("1.7.1", 0)])
+def test_an_engine_that_cannot_be_captured_is_launched_plainly(machine, version, captures):
+    gpu, load = machine(version)
+    gpu.engines_synchronise = True
+    assert timed(load) == ("plain_launches", RUN_MS + LAUNCH_MS)
+    assert gpu.history.count("capture") == captures
+    assert gpu.last_error is None
+
+
+@pytest.mark.parametrize(
+    ("call", "after"),
+    [("cudaStreamBeginCapture", 0), ("execute_async_v3", 1), ("cudaGraphInstantiate", 0)],
+)
+def test_a_capture_that_fails_at_any_step_falls_back(machine, call, after):
+    gpu, load = machine()
+    gpu.failing[call] = after
+    assert timed(load) == ("plain_launches", RUN_MS + LAUNCH_MS)
+
+
+@pytest.mark.parametrize(
+    ("version", "call", "after", "message"),
+    [
+        ("11.4.0", "cudaGraphLaunch", 70, "cudaGraphLaunch failed"),
+        ("1.7.1", "create_runtime_config", 0, "execution context"),
+    ],
+)
+def test_other_failures_are_reported_and_leak_nothing(machine, version, call, after, message):
+    gpu, load = machine(version)
+    gpu.failing[call] = after
+    with refused(message):
+        timed(load)
+    assert gpu.leaks() == []
+
+
+def test_an_engine_runs_and_is_timed_again_after_another_shape(machine):
+    _, load = machine("1.7.1")
+    with load() as engine:
+        (before,) = engine.run_all([BATCH[:3]])
+        first = engine.latency(BATCH)
+        (after,) = engine.run_all([BATCH[:3]])
+        assert engine.latency(BATCH) == first
+    assert np.array_equal(before["y"], after["y"])
+
+
+def test_the_double_runs_fallback_kernels_unless_asked(machine, monkeypatch):
+    _, load = machine("1.7.1")
+    monkeypatch.setattr(Engine, "_new_context", lambda e: e._engine.create_execution_context())
+    assert timed(load) == ("cuda_graph", FALLBACK_MS)
+
+
+def test_the_double_refuses_a_capture_before_the_first_run(machine):
+    _, load = machine()
+    with load() as engine:
+        engine._prepare(BATCH.shape[1:])
+        engine._bind(engine._slots[0])
+        with pytest.raises(doubles.Misuse, match="before the first run"):
+            engine._device._graph_of(engine._computing, engine._enqueue)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda device, stream: device.synchronise(), "a synchronisation during capture"),
+        (lambda device, stream: device.buffer(8), "an allocation during capture"),
+        (lambda device, stream: device.record(device.event(), stream), "an event recorded"),
+    ],
+)
+def test_the_double_refuses_what_a_capture_forbids(pretend, mistake, message):
+    pretend(None)
+    with CudaBindingsDevice() as device:
+        stream = device.stream()
+        with (
+            pytest.raises(doubles.Misuse, match=message),
+            device.captured(stream, lambda: mistake(device, stream)),
+        ):
+            pass
