@@ -19,12 +19,14 @@ def in_fp16(model: ir.Model) -> ir.Model:
     graph = model.graph
     data = set(activations(graph))
     edges = [value.dtype for value in graph.outputs]
+    _unshift_pads(graph)
     dropped = _rescalings(graph, data)
     dropped |= {node for node in graph if node.op_type in (Q, DQ) or _is_float_cast(node)}
     for node in graph:
         if node in dropped and node.outputs[0] in data:
             source = data_inputs(node, data)[0]
             node.outputs[0].replace_all_uses_with(source, replace_graph_outputs=True)
+    _drop_crops(graph)
     RemoveUnusedNodesPass()(model)
     for value in (*graph.initializers.values(), *(v for node in graph for v in node.outputs)):
         if value.dtype == SINGLE:
@@ -47,6 +49,23 @@ def _is_float_cast(node: ir.Node) -> bool:
     return node.op_type == "Cast" and all(v and v.dtype in (HALF, SINGLE) for v in values)
 
 
+def _unshift_pads(graph: ir.Graph) -> None:
+    """A Pad before a Q fills with the shifted value of zero, where the network has zero itself."""
+    for node in graph:
+        reader = sole_reader(node.outputs[0])
+        if node.op_type == "Pad" and len(node.inputs) > 2 and reader and reader.op_type == Q:
+            node.replace_input_with(2, None)
+
+
+def _drop_crops(graph: ir.Graph) -> None:
+    """Where a pair holds a padded tensor, a Slice cuts the padding off for its other readers."""
+    for node in graph:
+        pad = producer(node, 0) if node.op_type == "Slice" else None
+        source = pad.inputs[0] if pad and pad.op_type == "Pad" else None
+        if source and source.shape == node.outputs[0].shape:
+            node.outputs[0].replace_all_uses_with(source, replace_graph_outputs=True)
+
+
 def _rescalings(graph: ir.Graph, data: Container[ir.Value]) -> set[ir.Node]:
     """Arithmetic with constants just before a Q or after a DQ, which a quantiser may have added.
 
@@ -60,8 +79,10 @@ def _rescalings(graph: ir.Graph, data: Container[ir.Value]) -> set[ir.Node]:
     ]
     found: set[ir.Node] = set()
     for node in candidates:
-        makers = [producer(node, 0), producer(node, 1)]
-        if any(m and m.outputs[0] in data and (m.op_type == DQ or m in found) for m in makers):
+        maker = data_inputs(node, data)[0].producer()
+        if maker and maker.op_type == "Slice":
+            maker = producer(maker, 0)
+        if maker and (maker.op_type == DQ or maker in found):
             found.add(node)
     for node in reversed(candidates):
         reader = sole_reader(node.outputs[0])

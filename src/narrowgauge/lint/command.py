@@ -22,5 +22,8 @@ def lint_file(path: Path, tuned_for: TunedFor, batch: int, size: int, as_json: b
     except OSError as error:
         print(f"error: {error}. Check the path and its permissions.", file=sys.stderr)
         return NOT_JUDGED
+    except Exception as error:  # left to Python it would give status 1, which means findings
+        print(f"error: lint cannot follow {path}: {error!r}", file=sys.stderr)
+        return NOT_JUDGED
     print(text.as_json(verdict) if as_json else text.as_terminal(verdict))
     return HAS_FINDINGS if verdict.findings else CLEAN

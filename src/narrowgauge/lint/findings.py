@@ -28,7 +28,8 @@ REMEDIES: dict[Kind, str] = {
     "slow_layer": "Leave the layer in FP16, with no pair on its input or its weights.",
     "float_skip": "Let the Add's skip operand come straight from a DQ. A projection shortcut needs "
     "a pair of its own.",
-    "unpaired_pool": "Put a Q/DQ pair before it, since a Q does not move up through an average.",
+    "unpaired_pool": "Put a Q/DQ pair before it, since a Q does not move up through an average "
+    "or an interpolation.",
     "pad": "Move the padding into the convolution's `pads`, or put the Pad after the DQ, directly "
     "before the convolution.",
     "scales_differ": "Give one scale to all the pairs of a tensor, and to those before and after a "

@@ -75,9 +75,11 @@ def _need_of(reader: Kernel, tensor: Tensor, needs: dict[Tensor, str]) -> str | 
 
 
 def _readers(tensor: Tensor) -> Iterator[Kernel]:
+    """The readers of a tensor and of its copies, since a copy is in the type that they want."""
     for reader in tensor.readers:
-        if reader.role is Role.CONCAT:
-            yield from _readers(reader.writes[0])
+        if reader.role in (Role.CONCAT, Role.COPY) and reader.node.op_type != "Pad":
+            for copy in reader.writes:
+                yield from _readers(copy)
         else:
             yield reader
 
@@ -88,15 +90,16 @@ def _cause(tensor: Tensor, writer: Kernel) -> tuple[ir.Node, Kind, str]:
         return writer.node, "pad", "this Pad is a kernel of its own, in float"
     readers = list(_readers(tensor))
     for reader in readers:
+        unpaired = f"reads {'it' if tensor in reader.reads else 'a copy of it'} with no pair"
         if reader.addition:
-            return reader.addition, "float_skip", "this Add reads it, and not a DQ"
+            return reader.addition, "float_skip", f"this Add {unpaired}"
         if reader.role is Role.POOL:
-            return reader.node, "unpaired_pool", f"this {reader.node.op_type} reads it with no pair"
+            return reader.node, "unpaired_pool", f"this {reader.node.op_type} {unpaired}"
         if reader.node.op_type == "Pad":
             return reader.node, "pad", "a Q does not move up through this Pad"
         if reader.role is not Role.REFORMAT:
             node = next((each for each in reader.nodes if tensor.value in each.inputs), reader.node)
-            return node, "float_tensor", f"this {node.op_type} reads it with no pair"
+            return node, "float_tensor", f"this {node.op_type} {unpaired}"
     if len({reader.writes[0].scale for reader in readers}) > 1:
         return readers[-1].node, "scales_differ", "its readers want it at different scales"
     if writer.addition:

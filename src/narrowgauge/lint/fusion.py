@@ -28,7 +28,7 @@ def role_of(node: ir.Node, data: Container[ir.Value]) -> Role:
         return Role.LAYER
     if node.op_type in POINTWISE:
         return Role.POINTWISE
-    is_copy = only_copies(node) or node.op_type == "Dropout"
+    is_copy = only_copies(node) or node.op_type in ("Dropout", "Pad")
     if is_copy and all(node.inputs[index] in data for index in copied_inputs(node)):
         return Role.CONCAT if node.op_type == "Concat" else Role.COPY
     return Role.POOL if is_average_pool(node) or node.op_type == "Resize" else Role.FLOAT_ONLY

@@ -10,7 +10,7 @@ from narrowgauge.graphs import Use, data_uses, operand, producer
 from narrowgauge.lint.fusion import role_of
 from narrowgauge.lint.kernels import Role, Scale
 from narrowgauge.lint.prepare import DQ, Q
-from narrowgauge.placement.operators import VIEWS, copied_inputs
+from narrowgauge.placement.operators import VIEWS, copied_inputs, pads_with_zeros
 
 
 def scale_of(node: ir.Node) -> Scale:
@@ -46,7 +46,9 @@ def wanted_scales(graph: ir.Graph, data: Container[ir.Value]) -> dict[ir.Value, 
 
 def _blocks_q(node: ir.Node) -> bool:
     """In NVIDIA's ResNet-50, Q passes the Pad before MaxPool, and not the one before the stem."""
-    return node.op_type == "Pad" and any(each.op_type != "MaxPool" for each in node.successors())
+    if node.op_type != "Pad":
+        return False
+    return not pads_with_zeros(node) or any(n.op_type != "MaxPool" for n in node.successors())
 
 
 def weights_dequantiser(layer: ir.Node) -> ir.Node | None:

@@ -7,7 +7,7 @@ from onnx_ir.passes import common as passes
 
 from narrowgauge.backends.session import run_on_zeros
 from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import activations, operand
+from narrowgauge.graphs import MULTIPLYING, activations, operand
 from narrowgauge.models.shapes import fed_inputs, input_shapes, with_shapes
 
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
@@ -26,9 +26,12 @@ def prepared(model: ir.Model, batch: int, size: int) -> ir.Model:
     except NarrowgaugeError:
         raise
     except Exception as error:  # ONNX's checks of a malformed graph share no narrower base
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
         raise NarrowgaugeError(
-            f"The graph cannot be read: {error.__cause__ or error}\nCheck that its external data "
-            "is beside it, and that onnx.checker accepts it."
+            f"The graph cannot be read: {cause}\nCheck that its external data is beside it, and "
+            "that onnx.checker accepts it."
         ) from error
     if not any(_integer_type(node) in _EIGHT_BITS for node in model.graph):
         raise NarrowgaugeError(
@@ -42,8 +45,18 @@ def _integer_type(node: ir.Node) -> ir.DataType | None:
     return None if value is None else value.dtype
 
 
+def _sorted_copy(model: ir.Model) -> ir.Model:
+    """Some quantisers leave nodes out of order, and only a graph that is in order can be cloned."""
+    order = list(model.graph)
+    model.graph.sort()
+    try:
+        return model.clone()
+    finally:
+        model.graph.extend(order)
+
+
 def _plain_copy(model: ir.Model) -> ir.Model:
-    model = model.clone()
+    model = _sorted_copy(model)
     _name_nodes(model.graph)
     model.ir_version = max(model.ir_version, _LEAST_IR_VERSION)
     ir.external_data.load_to_model(model)
@@ -52,7 +65,6 @@ def _plain_copy(model: ir.Model) -> ir.Model:
         _name_nodes(model.graph)
     passes.RemoveInitializersFromInputsPass()(model)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    model.graph.sort()
     passes.RemoveUnusedNodesPass()(model)
     return model
 
@@ -63,6 +75,10 @@ def _check_form(graph: ir.Graph) -> None:
             raise NarrowgaugeError(
                 f"The graph has a {node.op_type} node, so it is in QOperator form, which TensorRT "
                 "does not read. Quantise the float model again, statically and in QDQ form."
+            )
+        if node.op_type in (Q, DQ, *MULTIPLYING) and not all([*node.inputs, None, None][:2]):
+            raise NarrowgaugeError(
+                f"The {node.op_type} node {node.name!r} lacks an input. Export the model again."
             )
     if not any(node.op_type in (Q, DQ) for node in graph):
         raise NarrowgaugeError(
