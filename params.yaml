@@ -6,5 +6,6 @@ use:
   calibration: auto
   backend: auto
 precisions: [fp32, fp16, int8]
+tuned_for: tensorrt
 calibration:
   samples: 512

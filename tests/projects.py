@@ -1,6 +1,8 @@
 """A small project of a user's own, for the tests that go through real DVC."""
 
 import json
+import os
+from pathlib import Path
 
 import onnx
 from helpers import RESIDUAL, onnx_proto, pixels, residual_weights, run, save_image, stages_run
@@ -43,6 +45,20 @@ def new_project(folder):
     save_inputs(folder)
     run("narrowgauge", "init", "project", *SETTINGS, cwd=folder)
     return folder / "project"
+
+
+def give_stages_a_gpu(tmp_path, monkeypatch):
+    """The doubles of classic TensorRT and of a GPU, which CUDA_VISIBLE_DEVICES names."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "import os, sys\n"
+        "if 'dvc' not in ' '.join(sys.orig_argv):\n"
+        "    import doubles\n"
+        "    gpu = doubles.Gpu(os.environ['CUDA_VISIBLE_DEVICES'])\n"
+        "    sys.modules.update(doubles.modules(gpu, '10.16.1', 'cuda-bindings'))\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site'}{os.pathsep}{Path(__file__).parent}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "Double")
 
 
 def repro(project):

@@ -25,6 +25,14 @@ def test_init_makes_typed_paths_start_from_the_project(tmp_path, monkeypatch):
     assert run("git", "status", "--porcelain", cwd="work/one") == ""
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"), [([], "tensorrt"), (["tuned_for=tensorrt_rtx"], "tensorrt_rtx")]
+)
+def test_init_writes_tuned_for_and_says_so(tmp_path, settings, expected):
+    assert f"tuned_for={expected}: " in narrowgauge("init", tmp_path / "project", *settings)
+    assert read_params(tmp_path / "project/params.yaml")["tuned_for"] == expected
+
+
 def test_init_commits_without_a_git_identity(tmp_path, monkeypatch):
     (tmp_path / "gitconfig").write_text("[user]\nuseConfigOnly = true\n")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
@@ -33,7 +41,8 @@ def test_init_commits_without_a_git_identity(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "settings", [["model=onnx", "model.path=absent.onnx"], ["calibration=best"], ["samples"]]
+    "settings",
+    [["model=onnx", "model.path=absent.onnx"], ["calibration=best"], ["samples"], ["tuned_for=x"]],
 )
 def test_a_refused_init_leaves_nothing(tmp_path, settings):
     assert narrowgauge("init", tmp_path / "project", *settings, status=1).startswith("error: ")

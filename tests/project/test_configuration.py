@@ -20,6 +20,20 @@ def test_the_model_supplies_the_default_recipe(tmp_path):
     assert configured(tmp_path, PRECISIONS).choices["preprocess"] == "mnist"
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", "tensorrt"),
+        ("use: {backend: tensorrt_rtx}", "tensorrt"),
+        ("tuned_for: tensorrt_rtx", "tensorrt_rtx"),
+        ("tuned_for: ${oc.env:DEPLOYED_ON}", "tensorrt_rtx"),
+    ],
+)
+def test_tuned_for_is_only_what_the_user_says(tmp_path, monkeypatch, text, expected):
+    monkeypatch.setenv("DEPLOYED_ON", "tensorrt_rtx")
+    assert configured(tmp_path, PRECISIONS + text).tuned_for == expected
+
+
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "  \r\n\r\n"])
 def test_params_as_editors_save_them(tmp_path, ending):
     lines = ["\ufeff# café", PRECISIONS.strip(), "preprocess:", "    std: 1e-5", "backend:"]
@@ -38,6 +52,10 @@ def test_a_groups_name_picks_a_file_as_dvc_writes_it(tmp_path):
         ("calibraton: {samples: 8}", ["calibraton", "Did you mean calibration?"]),
         ("use: {calibration: MSE}", ["calibration=mse?", "entropy, max, mse, percentile"]),
         ("use: {data: mnist}", ["use.dataset?"]),
+        ("tuned_for: tensorrt-rtx", ["tuned_for=tensorrt_rtx?", "choices: tensorrt, tensorrt_rtx"]),
+        ("tuned_for:", ["tuned_for=null is not a runtime"]),
+        ("tuned_for: [tensorrt]", ["tuned_for=['tensorrt'] is not a runtime"]),
+        ("tunedfor: tensorrt", ["Did you mean tuned_for?"]),
         ("use: onnx", ["use is 'onnx'"]),
         ("calibration: {samples: 0}", ["calibration.samples is 0", "greater than or equal to 1"]),
         ("calibration: {samples: many}", ["calibration.samples", "integer"]),

@@ -52,7 +52,8 @@ def test_the_page(tmp_path):
         assert page.locator("h1").all_inner_texts() == ["Fail: a figure is beyond its limit"]
         assert "50.00" in page.inner_text("header table")
         sections = page.evaluate("[...document.querySelectorAll('section')].map(each => each.id)")
-        assert sections == ["drop", "layers", "precisions", "classes", "flips", "origin"]
+        assert sections == ["drop", "cost", "layers", "precisions", "classes", "flips", "origin"]
+        assert "estimated and not timed" in page.inner_text("header")
         assert LAYER in page.inner_text("#layers")
         assert f"{CLASSES[1]} → {CLASSES[0]}\t0\t20\t+20" in page.inner_text("#classes")
         assert page.inner_text("#flips").count(FILE) == 5

@@ -18,7 +18,7 @@ from helpers import (
     save_image,
     stages_run,
 )
-from projects import change, new_project, repro, save_model, summary
+from projects import change, give_stages_a_gpu, new_project, repro, save_model, summary
 
 import narrowgauge
 
@@ -96,7 +96,11 @@ def test_another_method_decodes_and_observes_nothing(project):
 def test_our_own_code(project, tmp_path, monkeypatch):
     package = shutil.copytree(Path(narrowgauge.__file__).parent, tmp_path / "site/narrowgauge")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    users = {"quantize/auto/bias.py": {"quantize"}, "data/resize.py": DECODE | {"report"}}
+    users = {
+        "quantize/auto/fit.py": {"quantize"},
+        "lint/verdict.py": {"report"},
+        "data/resize.py": DECODE | {"report"},
+    }
     for module, stages in users.items():
         (package / module).write_text((package / module).read_text() + "EDITED = True\n")
         assert repro(project) == stages
@@ -274,15 +278,7 @@ def test_after_a_pull_to_a_gpu_machine_only_build_and_evaluate_rerun(
     run("git", "clone", project, target := project.with_name("target"))
     run("dvc", "pull", cwd=target)
 
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text(
-        "import os, sys\n"
-        "if 'dvc' not in ' '.join(sys.orig_argv):\n"
-        "    import doubles\n"
-        "    gpu = doubles.Gpu(os.environ['CUDA_VISIBLE_DEVICES'])\n"
-        "    sys.modules.update(doubles.modules(gpu, '10.16.1', 'cuda-bindings'))\n"
-    )
-    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site'}{os.pathsep}{Path(__file__).parents[1]}")
+    give_stages_a_gpu(tmp_path, monkeypatch)
     on_the_host = {"build@fp32", "build@int8", "evaluate@fp32", "evaluate@int8", "report"}
     for name in ("First", "Second"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", name)

@@ -44,3 +44,13 @@ def test_a_stored_project(archive, tmp_path, monkeypatch):
     assert summary(project)["int8"].keys() >= stored["int8"].keys()
     checks = json.loads(narrowgauge("compare", "--format=json"))["checks"]
     assert [each["value"] for each in checks if each["against"] == "HEAD"] == [0, 0, 0]
+    assert summary(project)["int8"]["tuned_for"] == "tensorrt"
+
+    commit(project)
+    change(project, tuned_for="tensorrt_rtx")
+    assert "stale for the current inputs, at: quantize, report" in narrowgauge("compare", status=2)
+    assert repro(project) >= {"quantize", "report"}
+    assert summary(project)["int8"]["tuned_for"] == "tensorrt_rtx"
+    compared = json.loads(narrowgauge("compare", "HEAD~", "--format=json"))
+    assert compared["changed_settings"]["tuned_for"]["now"] == "tensorrt_rtx"
+    assert compared["estimated_costs"][-1]["tuned_for"] == "tensorrt_rtx"

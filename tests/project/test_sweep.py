@@ -46,6 +46,7 @@ def test_hydras_syntax(project):
     ("settings", "part"),
     [
         (["calibration=max,best"], "At calibration=best"),
+        (["tuned_for=tensorrt,rtx"], "At tuned_for=rtx"),
         (["calibration.samples=4,0"], "calibration.samples is 0"),
         (["model.path=../model.onnx,absent.onnx"], "absent.onnx does not exist"),
         (["calibration.seed=range(1000000000000)"], "more than 1,000"),
@@ -81,6 +82,14 @@ def test_a_points_params_keep_the_users_comments_and_text(project):
     assert "calibration" not in params
     with refused("Write key=value"):
         checked_points(["calibration"], on_this_host=True)
+
+
+def test_tuned_for_can_be_swept_where_params_lack_it(project):
+    Path("params.yaml").write_text(Path("params.yaml").read_text().replace("tuned_for:", "#"))
+    points = checked_points(["tuned_for=tensorrt,tensorrt_rtx"], on_this_host=True)
+    written = [parse_params(point.params, "params")["tuned_for"] for point in points]
+    assert written == ["tensorrt", "tensorrt_rtx"]
+    assert len(points[0].work - points[1].work) == 1  # they share all but the quantising
 
 
 def test_a_name_changes_with_the_data(project):
@@ -128,6 +137,7 @@ def test_a_failed_point_has_its_log_and_no_figures(project):
     output = narrowgauge("sweep", "preprocess.size=null,224", "--rank-by=kl", status=1)
     done, failed = table(project).to_dict("records")
     assert (done["status"], done["kl"]) == ("done", summary(project)["int8"]["kl"])
+    assert done["estimated_relative_bytes"] == summary(project)["int8"]["estimated_relative_bytes"]
     assert failed["status"] == "failed"
     assert pd.isna([failed["rank"], failed["top1"], failed["kl"]]).all()
     assert f"failed: preprocess.size=224. See {failed['log']}" in output

@@ -9,6 +9,7 @@ from annotated_types import Ge
 
 from narrowgauge.evaluation.intervals import MOST_SAMPLES, Estimate, Flips, Share
 from narrowgauge.evaluation.outcomes import Outcomes
+from narrowgauge.evaluation.speed import Cost, builder_notes, estimated_cost, speed_warnings
 from narrowgauge.limits import Percentage
 
 Verdict = Literal["pass", "inconclusive", "fail", "error"]
@@ -82,7 +83,9 @@ class Judgement:
     limits: Limits
     checks: list[Check] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # each a reason why it cannot pass
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # warnings that leave the verdict as it is
+    remarks: list[str] = field(default_factory=list)  # less than warnings
+    costs: list[Cost] = field(default_factory=list)  # the baseline's first
 
     @property
     def verdict(self) -> Verdict:
@@ -176,6 +179,13 @@ class Judgement:
                 subject, builder = ("int8", "all layers", "INT8 share"), run.summary["int8"]
                 limit, built = limits.least_int8_share, Estimate(value, samples)
                 self._check(subject, built, "at least", limit, builder["builder"])
+
+    def note_speed(self, run: Results, baseline: Results | None = None) -> None:
+        """This is only told, and never judged: an estimate must not stop a release."""
+        self.notes += speed_warnings(run.summary, run.engines)
+        self.remarks += builder_notes(run.summary)
+        costs = (estimated_cost(each.name, each.summary) for each in (baseline, run) if each)
+        self.costs += filter(None, costs)
 
     def _obstacles(self, before: Results, after: Results) -> Iterator[str]:
         renew = "If that is meant, commit the new metrics/ as the baseline."

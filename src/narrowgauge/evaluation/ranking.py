@@ -1,6 +1,6 @@
 """The points of a sweep in order of merit, each paired with the winner."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import pandas as pd
 
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.evaluation.gate import Results
+from narrowgauge.evaluation.tables import RELATIVE_COSTS
 
 # What points can be ranked by, and whether more is better. The default is the first that all have.
 CRITERIA = {"top1": True, "map": True, "kl": False, "output_error": False, "agreement": True}
@@ -38,7 +39,9 @@ def _lowest(results: Results) -> str:
 def _figures(results: Results) -> dict[str, Any]:
     precision = _lowest(results)
     found = {**results.engines.get(precision, {}), **results.summary[precision]}
-    figures = {name: found[name] for name in _FIGURES if name in found}
+    figures = {name: found[name] for name in (*_FIGURES, *RELATIVE_COSTS) if name in found}
+    if "estimated_bytes_moved" in found:
+        figures["estimated_mb_moved"] = found["estimated_bytes_moved"] / 1e6
     return {"precision": precision, **figures, "graph_mb": found["graph_bytes"] / 1e6}
 
 
@@ -47,6 +50,21 @@ def _behind(winner: Results, other: Results) -> dict[str, float]:
         return {}
     gap = winner.outcomes[_lowest(winner)].drop_to(other.outcomes[_lowest(other)], winner.metric)
     return {"behind": gap.value, "behind_low": gap.interval[0], "behind_high": gap.interval[1]}
+
+
+def _cost(runs: Collection[Results]) -> str:
+    """The best measure of cost that means the same for all the points."""
+    found = [{**run.engines.get(_lowest(run), {}), **run.summary[_lowest(run)]} for run in runs]
+
+    def is_comparable(figure: str, *conditions: str) -> bool:
+        cases = {tuple(each.get(name) for name in conditions) for each in found}
+        return len(cases) == 1 and all(figure in each for each in found)
+
+    if is_comparable("latency_median_ms", "runtime"):
+        return "latency_median_ms"
+    if is_comparable("estimated_bytes_moved", "tuned_for", "estimated_at_batch"):
+        return "estimated_mb_moved"
+    return "graph_mb"
 
 
 def pareto_front(costs: Sequence[float], losses: Sequence[float]) -> list[bool]:
@@ -68,8 +86,7 @@ def rank(entries: Sequence[Entry], criterion: str | None) -> Ranking:
     sign = -1 if CRITERIA[criterion] else 1
     order = sorted(figures, key=lambda n: (sign * figures[n][criterion], figures[n].get("kl", 0)))
     runtimes = {each["runtime"] for each in figures.values()}
-    is_timed = len(runtimes) == 1 and all("latency_median_ms" in f for f in figures.values())
-    cost = "latency_median_ms" if is_timed else "graph_mb"
+    cost = _cost(runs.values())
     front = pareto_front(
         [figures[name][cost] for name in order], [sign * figures[name][criterion] for name in order]
     )

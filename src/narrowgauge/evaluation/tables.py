@@ -1,7 +1,7 @@
 """The tables that people and `dvc plots` read."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -23,7 +23,12 @@ COLUMNS = {
     "engine_mb": ("engine MB", ".2f"),
     "int8_share": ("INT8 %", ".1f"),
     "latency_median_ms": ("ms a batch", ".3f"),
+    "estimated_relative_bytes": ("est. bytes", ".2f"),
+    "estimated_relative_kernels": ("est. kernels", ".2f"),
+    "estimated_mb_moved": ("est. MB moved", ".2f"),
 }
+RELATIVE_COSTS = ("estimated_relative_bytes", "estimated_relative_kernels")
+ESTIMATES_LEGEND = "est.: bytes moved and kernels as multiples of FP16's, estimated and not timed"
 
 
 def csv_text(table: pd.DataFrame, float_format: str | None = None) -> str:
@@ -41,18 +46,24 @@ def accuracy_table(
     for kind in ("graph", "engine"):
         if f"{kind}_bytes" in table:
             table[f"{kind}_mb"] = table[f"{kind}_bytes"] / 1e6
-    return table.reindex(columns=[*COLUMNS, "samples", "runtime"])
+    measured = [column for column in COLUMNS if not column.startswith("estimated_")]
+    return table.reindex(columns=[*measured, "samples", "runtime", *RELATIVE_COSTS])
+
+
+def formatted(table: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
+    """These columns as people read them, with a blank where there is no figure."""
+    shown = pd.DataFrame(index=table.index)
+    for column in columns:
+        heading, style = COLUMNS[column]
+        shown[heading] = ["" if pd.isna(value) else f"{value:{style}}" for value in table[column]]
+    return shown
 
 
 def shown_columns(table: pd.DataFrame) -> pd.DataFrame:
-    shown = pd.DataFrame(
-        {
-            heading: table[column].map(f"{{:{style}}}".format)
-            for column, (heading, style) in COLUMNS.items()
-            if table[column].notna().all()
-        }
-    )
-    return shown.reset_index()
+    whole = [name for name in table.dropna(axis="columns") if name in COLUMNS]
+    # FP32 has no estimate, so these are never whole.
+    estimated = [name for name in RELATIVE_COSTS if table[name].notna().any()]
+    return formatted(table, [*map(str, whole), *estimated]).reset_index()
 
 
 def footer(table: pd.DataFrame) -> str:
@@ -68,5 +79,6 @@ def class_table(
 ) -> pd.DataFrame:
     """Join the per-class tables of each (precision, runtime)."""
     table = pd.concat(dict(tables), names=["precision", "runtime"]).reset_index()
-    table["name"] = table["class"].map(dict(enumerate(names))).fillna("")
+    by_label = dict(enumerate(names))
+    table["name"] = [by_label.get(label, "") for label in table["class"]]
     return table

@@ -68,6 +68,7 @@ def compare(revision: str | None) -> tuple[Judgement, Changes]:
         ours = record if is_whole else None
     if ours:
         judgement.against_fp32(ours.results)
+        judgement.note_speed(ours.results, baseline.results if baseline else None)
     if baseline and judgement.is_whole(baseline.results) and ours:
         judgement.against_baseline(baseline.results, ours.results)
     if not judgement.checks and not judgement.problems:

@@ -4,7 +4,7 @@ import io
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import hydra
 import yaml
@@ -26,10 +26,10 @@ from narrowgauge.project.schema import (
 )
 from narrowgauge.project.sections import GROUPS, SHARED_KEYS
 from narrowgauge.quantize.ranges import RangeMethod
-from narrowgauge.settings import PRECISIONS
+from narrowgauge.settings import DEFAULT_TUNED_FOR, PRECISIONS, TunedFor
 
 PROJECT_FORMAT = 1
-_TOP_KEYS = ("use", "precisions", *SHARED_KEYS)
+_TOP_KEYS = ("use", "precisions", "tuned_for", *SHARED_KEYS)
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Section:
 class Configuration:
     choices: dict[str, str]
     precisions: list[str]
+    tuned_for: TunedFor
     sections: dict[str, Section]
     params: Mapping[str, Any]
 
@@ -178,6 +179,14 @@ def _precisions(value: object) -> list[str]:
     return [precision for precision in PRECISIONS if precision in value]
 
 
+def _tuned_for(value: object) -> TunedFor:
+    choices: tuple[TunedFor, ...] = get_args(TunedFor)
+    if value not in choices:
+        typed = "null" if value is None else value
+        raise NarrowgaugeError(unknown("a runtime to tune for", typed, choices, "tuned_for="))
+    return choices[choices.index(value)]
+
+
 def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
     """Relative paths in the settings start from `root`."""
     choices, composed = choose_files(conf, params)
@@ -187,6 +196,8 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
             f"version {PROJECT_FORMAT}. Upgrade narrowgauge."
         )
     overrides = _picks_and_overrides(params)[1]
+    # The default is here and not in conf/, since a project's conf/ may be older than the setting.
+    overrides["tuned_for"] = params.get("tuned_for", DEFAULT_TUNED_FOR)
     for name in composed:
         if name not in SHARED_KEYS:
             raise NarrowgaugeError(f"{conf}: {unknown('a section', name, SHARED_KEYS)}")
@@ -209,4 +220,6 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
         raise NarrowgaugeError(
             "dataset.calibration is not set. Only calibration=cache, with no budget, needs none."
         )
-    return Configuration(choices, _precisions(params.get("precisions")), sections, params)
+    precisions = _precisions(params.get("precisions"))
+    tuned_for = _tuned_for(_merged(composed, overrides)["tuned_for"])
+    return Configuration(choices, precisions, tuned_for, sections, params)

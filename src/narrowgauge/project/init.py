@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
+from typing import get_args
 
 from omegaconf import OmegaConf
 
@@ -16,7 +17,7 @@ from narrowgauge.project.compose import compose, read_params
 from narrowgauge.project.overrides import apply_overrides
 from narrowgauge.project.schema import Settings, location_fields
 from narrowgauge.project.workflow import REQUIREMENTS, WORKFLOW, requirements_text, workflow_text
-from narrowgauge.settings import is_url
+from narrowgauge.settings import TunedFor, is_url
 
 log = logging.getLogger(__name__)
 _COPIED = ("dvc.yaml", "conf", "stages", ".dvc/config", ".dvc/.gitignore")
@@ -78,6 +79,17 @@ def _first_commit(folder: Path) -> None:
     git.git("commit", "-m", "Start a narrowgauge project", folder=folder, env=git.identity(folder))
 
 
+def _say_tuned_for(chosen: str) -> None:
+    others = " or ".join(name for name in get_args(TunedFor) if name != chosen)
+    log.info(
+        "tuned_for=%s: the INT8 graph is shaped for that runtime, whatever this machine has. To "
+        "deploy on %s, change it in %s.",
+        chosen,
+        others,
+        paths.PARAMS,
+    )
+
+
 def init_project(folder: Path, overrides: Sequence[str]) -> bool:
     """Make the project, and say whether it was committed: a user's own repository never is."""
     if taken := [name for name in (*_OWNED, *_GENERATED) if (folder / name).exists()]:
@@ -96,6 +108,7 @@ def init_project(folder: Path, overrides: Sequence[str]) -> bool:
             elif path.exists():
                 path.unlink()
         raise
+    _say_tuned_for(params["tuned_for"])
     if local:
         log.info("For CI, %s must be a URL, or in the project under `dvc add`.", ", ".join(local))
     if "file://" in requirements:

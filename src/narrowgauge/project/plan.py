@@ -4,6 +4,7 @@ import logging
 from dataclasses import asdict
 from importlib import metadata
 
+from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.project import paths
 from narrowgauge.project.compose import Configuration, compose, read_params
@@ -59,10 +60,15 @@ def stage_files(
             "quantize",
             "calibration",
             options=options,
+            tuned_for=configuration.tuned_for,
             data=files_fingerprint(method.target.local_files(), memo),
             scores=scores if method.shared.has_budget else None,
         ),
-        "rank_layers": stage("rank_layers", samples=report.ranking_samples),
+        "rank_layers": stage(
+            "rank_layers",
+            samples=report.ranking_samples,
+            **{key: options[key] for key in ("float_type", "exclude", "exclude_types")},
+        ),
         "convert": stage("convert"),
         "build": stage("build", "backend", builder=builder),
         "evaluate": evaluate,
@@ -80,9 +86,12 @@ def stage_files(
     versions = {name: v for each in files.values() for name, v in each["code"].items()}
     del versions["source"]
     settings = flat_settings(configuration)
+    build = backend.target if isinstance(backend.target, BuildSettings) else BuildSettings()
     files["report"] = stage(
         "report",
         precisions=configuration.precisions,
+        tuned_for=configuration.tuned_for,
+        batch=build.opt_batch,
         label_offset=model.shared.label_offset,
         limits=asdict(configuration.sections["compare"].shared),
         thumbnails=report.thumbnails,
@@ -106,5 +115,6 @@ def plan(memo: Memo) -> dict[str, Settings]:
         raise NarrowgaugeError(f"{paths.PARAMS}: {error}") from error
     files = stage_files(configuration, memo)
     log.info("recipe: %s", configuration.choices["preprocess"])
+    log.info("tuned for: %s", configuration.tuned_for)
     log.info("backend: %s", configuration.sections["backend"].target.explain())
     return files

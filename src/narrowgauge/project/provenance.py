@@ -24,7 +24,11 @@ def without_secrets(value: Any) -> Any:
 
 def flat_settings(configuration: Configuration) -> Settings:
     """Every setting, by the name that the command line gives it."""
-    flat: Settings = {**configuration.choices, "precisions": configuration.precisions}
+    flat: Settings = {
+        **configuration.choices,
+        "precisions": configuration.precisions,
+        "tuned_for": configuration.tuned_for,
+    }
     for name, section in configuration.sections.items():
         for key, value in {**section.settings, **asdict(section.shared)}.items():
             if key != TARGET or not value.startswith("narrowgauge."):

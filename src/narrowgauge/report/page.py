@@ -12,9 +12,17 @@ from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.scoring import Scored
 from narrowgauge.evaluation.tables import footer, shown_columns
+from narrowgauge.lint.verdict import Verdict
 from narrowgauge.report import TEMPLATES, charts, flips, text
 
 CLASSES_SHOWN = 12
+FINDINGS_SHOWN = 6
+# Lint's remedies are edits to a graph, and a project's user edits settings.
+_COSTLY_SETTINGS = {
+    "calibration.extra_nodes": True,
+    "calibration.shifting_padded": True,
+    "calibration.float_type": "fp32",
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class Page:
     judgement: Judgement
     table: pd.DataFrame
     warnings: Sequence[str]
+    lint: Verdict | None
     runs: Mapping[str, tuple[Predictions, Scored]]  # by precision, the lowest last
     samples: flips.Samples
     thumbnails: int
@@ -62,6 +71,13 @@ class Page:
     def _layers(self) -> list[str]:
         return list(dict.fromkeys([*self.built["layer"], *self.planned["layer"]]))
 
+    def _costly_settings(self) -> list[str]:
+        return [
+            f"{key}={str(value).lower()}"
+            for key, value in _COSTLY_SETTINGS.items()
+            if self.settings.get(key) == value
+        ]
+
     def html(self) -> str:
         precision = list(self.runs)[-1]
         before, after = self.runs["fp32"], self.runs[precision]
@@ -87,9 +103,15 @@ class Page:
             headline=text.headline(self.judgement),
             accuracy=shown_columns(self.table),
             footer=footer(self.table),
+            cost_legends=list(map(text.cost_legend, self.judgement.costs)),
+            findings=self.lint.findings if self.lint else (),
+            costly_settings=self._costly_settings(),
+            findings_shown=FINDINGS_SHOWN,
             checks=text.checks_table(self.judgement),
             drops=charts.drops(self.judgement),
             precisions=self._layer_precisions(),
+            has_float_layers="int8" in self.runs
+            and self.planned["precision"].isin(["fp16", "fp32"]).any(),
             evidence=self.built["evidence"].unique().tolist(),
             classes=self._class_changes(precision),
             confusion=confusion,

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from narrowgauge.evaluation.ranking import Ranking
-from narrowgauge.evaluation.tables import COLUMNS
+from narrowgauge.evaluation.tables import ESTIMATES_LEGEND, RELATIVE_COSTS, formatted
 from narrowgauge.report.text import escaped, interval_text, markdown_table
 
 
@@ -19,10 +19,8 @@ def _shown(ranking: Ranking, done: pd.DataFrame) -> pd.DataFrame:
     shown = done[["rank", *ranking.varied]].astype(str)
     if set(done["precision"]) != {"int8"}:
         shown["precision"] = done["precision"]
-    for column in dict.fromkeys([ranking.criterion, "top1", "map", "kl", ranking.cost]):
-        if column in done:
-            heading, style = COLUMNS[column]
-            shown[heading] = done[column].map(f"{{:{style}}}".format, na_action="ignore").fillna("")
+    wanted = dict.fromkeys([ranking.criterion, "top1", "map", "kl", ranking.cost, *RELATIVE_COSTS])
+    shown = shown.join(formatted(done, (column for column in wanted if column in done)))
     for column, heading in (("drop", "drop from FP32"), ("behind", "behind the first")):
         if column in done:
             shown[heading] = _with_interval(done, column)
@@ -40,6 +38,8 @@ def ranking_text(ranking: Ranking, *, markdown: bool) -> str:
             markdown_table(shown) if markdown else shown.to_string(index=False),
             plain(f"{samples} samples, run by {runtimes}. Intervals are paired, and 95%."),
         ]
+        if RELATIVE_COSTS[0] in done:
+            parts.append(plain(f"{ESTIMATES_LEGEND}, for each point's tuned_for."))
     for row in table[table["status"] == "failed"].to_dict("records"):
         typed = " ".join(f"{key}={row[key]}" for key in ranking.varied)
         parts.append(plain(f"failed: {typed}. See {row['log']}"))

@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
 from narrowgauge.evaluation.gate import Check, Judgement
+from narrowgauge.evaluation.speed import Cost
+from narrowgauge.evaluation.tables import ESTIMATES_LEGEND, RELATIVE_COSTS, formatted, table_text
 
 FORMAT_VERSION = 1
 Changes = Mapping[str, tuple[Any, Any]]
@@ -67,6 +69,32 @@ def _changes_table(changes: Changes) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["changed setting", "before", "now"])
 
 
+def cost_legend(cost: Cost) -> str:
+    return f"{ESTIMATES_LEGEND}, for {cost.tuned_for} at a batch of {cost.batch}."
+
+
+def run_text(table: pd.DataFrame, judgement: Judgement, warnings: Sequence[str]) -> str:
+    """What a run of the pipeline ends with."""
+    lines = [table_text(table)]
+    for cost in judgement.costs:
+        lines.append(cost_legend(cost))
+        if count := cost.lint_findings:
+            findings = "1 finding" if count == 1 else f"{count} findings"
+            lines.append(f"lint has {findings}; the report says what to do.")
+    lines += [f"warning: {warning}" for warning in (*warnings, *judgement.notes)]
+    lines += [f"note: {remark}" for remark in judgement.remarks]
+    if judgement.verdict != "error":
+        lines.append(f"{headline(judgement)}.")
+    return "\n".join(lines)
+
+
+def _costs_table(costs: Sequence[Cost]) -> pd.DataFrame:
+    table = pd.DataFrame(map(asdict, costs))
+    shown = table[["run", "tuned_for", "batch"]].join(formatted(table, RELATIVE_COSTS))
+    shown["lint findings"] = table["lint_findings"]
+    return shown.rename(columns={"run": "int8 in", "tuned_for": "tuned for"})
+
+
 def _footer(judgement: Judgement) -> str:
     runtimes = " and ".join(dict.fromkeys(check.runtime for check in judgement.checks))
     return f"{judgement.checks[0].samples:,} samples. Figures from {runtimes}."
@@ -76,6 +104,7 @@ def _messages(judgement: Judgement) -> list[str]:
     return [
         *(f"error: {problem}" for problem in judgement.problems),
         *(f"warning: {warning}" for warning in judgement.warnings()),
+        *(f"note: {remark}" for remark in judgement.remarks),
     ]
 
 
@@ -85,6 +114,8 @@ def as_terminal(judgement: Judgement, changes: Changes) -> str:
         parts.append(_changes_table(changes).to_string(index=False))
     if judgement.checks:
         parts += [checks_table(judgement).to_string(index=False), _footer(judgement)]
+    if judgement.costs:
+        parts += [_costs_table(judgement.costs).to_string(index=False), f"{ESTIMATES_LEGEND}."]
     return "\n\n".join([*parts, "\n".join([*_messages(judgement), f"{headline(judgement)}."])])
 
 
@@ -94,6 +125,8 @@ def as_markdown(judgement: Judgement, changes: Changes) -> str:
         parts.append("\n".join(f"- {escaped(message)}" for message in messages))
     if judgement.checks:
         parts += [markdown_table(checks_table(judgement)), escaped(_footer(judgement))]
+    if judgement.costs:
+        parts += [markdown_table(_costs_table(judgement.costs)), f"{ESTIMATES_LEGEND}."]
     if changes:
         parts.append(markdown_table(_changes_table(changes)))
     return "\n\n".join(parts)
@@ -107,6 +140,8 @@ def as_json(judgement: Judgement, changes: Changes) -> str:
         "checks": list(map(asdict, judgement.checks)),
         "problems": judgement.problems,
         "warnings": judgement.warnings(),
+        "notes": judgement.remarks,
+        "estimated_costs": list(map(asdict, judgement.costs)),
         "changed_settings": {key: {"before": a, "now": b} for key, (a, b) in changes.items()},
     }
     return json.dumps(content, indent=2)

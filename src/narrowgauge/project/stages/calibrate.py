@@ -8,6 +8,5 @@ from narrowgauge.quantize.observe import observe
 
 def run(resolved: Settings) -> None:
     folder = paths.BATCHES / "calibration"
-    stored, model = StoredSamples(folder), load_graph(paths.graph("fp32"))
-    samples = (stored[row] for row in range(len(stored)))
-    observe(model, samples, Manifest.load(folder).names).save(paths.STATISTICS)
+    model = load_graph(paths.graph("fp32"))
+    observe(model, StoredSamples(folder), Manifest.load(folder).names).save(paths.STATISTICS)

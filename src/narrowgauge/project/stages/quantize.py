@@ -42,6 +42,7 @@ def _quantise(
         targets = None if labels is None else np.array(labels) + scores["label_offset"]
         truth = Truth(scores["output"], targets)
     options = validate(Int8Options, "calibration", resolved["options"])
-    quantised = quantise(model, statistics, StoredSamples(folder), method, options, truth)
+    samples, tuned_for = StoredSamples(folder), resolved["tuned_for"]
+    quantised = quantise(model, statistics, samples, method, options, truth, tuned_for=tuned_for)
     save_graph(quantised.model, paths.graph("int8"))
     quantised.scheme.save(paths.SCHEME)

@@ -1,16 +1,27 @@
 from dataclasses import asdict
+from fnmatch import fnmatchcase
 
 from narrowgauge.backends.session import RUNTIME
 from narrowgauge.data.batch_stream import StoredSamples
 from narrowgauge.evaluation.layer_table import layers_csv
 from narrowgauge.files import write_text
 from narrowgauge.graphs import load_graph
+from narrowgauge.placement.layers import Layer, weighted_layers
 from narrowgauge.project import paths
 from narrowgauge.project.receipts import read_receipt
 from narrowgauge.project.schema import Settings
-from narrowgauge.quantize.placement import weighted_layers
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.sensitivity import sensitivities
+
+
+def _float_precision(layer: Layer, scheme: Scheme, resolved: Settings) -> str:
+    """Only the user's own choice is "excluded", and not a layer where INT8 does not pay."""
+    if layer.name in scheme.kept_in_fp16:
+        return "fp16"
+    is_named = any(layer.name == p or fnmatchcase(layer.name, p) for p in resolved["exclude"])
+    if is_named or layer.node.op_type in resolved["exclude_types"]:
+        return "excluded"
+    return str(resolved["float_type"])
 
 
 def run(resolved: Settings) -> None:
@@ -25,7 +36,7 @@ def run(resolved: Settings) -> None:
         row: dict[str, object] = {
             "layer": layer.name,
             "type": layer.node.op_type,
-            "precision": "fp16" if layer.name in scheme.kept_in_fp16 else "excluded",
+            "precision": _float_precision(layer, scheme, resolved),
             "multiply_accumulates": costs[layer.name],
             "samples": len(rows),
             "runtime": RUNTIME,

@@ -7,9 +7,11 @@ from narrowgauge.evaluation.gate import Judgement, Limits, Results
 from narrowgauge.evaluation.layer_table import read_layers
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.scoring import Scorer
-from narrowgauge.evaluation.tables import accuracy_table, class_table, csv_text, table_text
+from narrowgauge.evaluation.tables import accuracy_table, class_table, csv_text
 from narrowgauge.files import digest, replacing_folder, write_text
+from narrowgauge.graphs import load_graph
 from narrowgauge.project import paths
+from narrowgauge.project.estimate import Estimate, estimate
 from narrowgauge.project.receipts import read_receipt
 from narrowgauge.project.record import Record
 from narrowgauge.project.schema import Settings
@@ -18,7 +20,7 @@ from narrowgauge.quantize.statistics import Statistics
 from narrowgauge.report.charts import worst_layers
 from narrowgauge.report.flips import Samples
 from narrowgauge.report.page import Page
-from narrowgauge.report.text import headline
+from narrowgauge.report.text import run_text
 
 
 def _provenance(resolved: Settings, results: Results, calibration: Manifest) -> dict[str, str]:
@@ -29,6 +31,7 @@ def _provenance(resolved: Settings, results: Results, calibration: Manifest) -> 
         **{f"{name}.onnx": f"sha256:{digest(paths.graph(name))}" for name in results.summary},
         "calibration": f"{len(calibration.names):,} samples, sha256:{calibration_hash}",
         "evaluation": f"{fp32['samples']:,} samples, sha256:{results.data_hash}",
+        "tuned for": resolved["tuned_for"],
         "run by": fp32["runtime"],
         "built by": fp32.get("builder", "no engines"),
         **resolved["versions"],
@@ -44,11 +47,16 @@ def run(resolved: Settings) -> None:
     scorer = Scorer(predictions["fp32"], evaluation, offset)
     runs = {precision: (found, scorer.score(found)) for precision, found in predictions.items()}
     shared = checks.shared_samples(calibration, evaluation)
+    estimated = Estimate()
+    if "int8" in runs:
+        int8 = load_graph(paths.graph("int8"))
+        estimated = estimate(int8, resolved["tuned_for"], resolved["batch"])
     warnings = [
         *checks.overlap_warnings(shared),
         *checks.skip_warnings(calibration, evaluation),
         *scheme.warnings,
         *scorer.warnings(),
+        *estimated.warnings,
     ]
 
     summary: dict[str, dict[str, Any]] = {}
@@ -61,6 +69,7 @@ def run(resolved: Settings) -> None:
             "calibration_overlap": len(shared),
             "graph_bytes": paths.graph(precision).stat().st_size,
             "runtime": found.runtime,
+            **estimated.figures.get(precision, {}),
         }
         receipt = receipts[precision]
         warnings += [f"{precision} engine: {warning}" for warning in receipt["warnings"]]
@@ -73,6 +82,7 @@ def run(resolved: Settings) -> None:
     results = Results("this run", scorer.data_hash, summary, engines, outcomes)
     judgement = Judgement(Limits(**resolved["limits"]))
     judgement.against_fp32(results)
+    judgement.note_speed(results)
 
     table, built = accuracy_table(summary, engines), precisions_table(receipts, costs)
     by_class = {(name, found.runtime): scored.classes for name, (found, scored) in runs.items()}
@@ -81,6 +91,7 @@ def run(resolved: Settings) -> None:
         judgement,
         table,
         warnings,
+        estimated.verdict,
         runs,
         Samples(folder, evaluation, offset),
         resolved["thumbnails"],
@@ -90,10 +101,7 @@ def run(resolved: Settings) -> None:
         provenance,
         resolved["settings"],
     ).html()
-    lines = [table_text(table), *(f"warning: {warning}" for warning in warnings)]
-    if judgement.verdict != "error":
-        lines.append(f"{headline(judgement)}.")
-    text = "\n".join([*lines, f"The report is {paths.REPORT / 'index.html'}."])
+    text = f"{run_text(table, judgement, warnings)}\nThe report is {paths.REPORT / 'index.html'}."
 
     Record(results, provenance, resolved["settings"], resolved["params_hash"]).save()
     write_text(paths.METRICS / "table.csv", csv_text(table.reset_index()))
