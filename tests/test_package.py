@@ -30,7 +30,8 @@ def test_the_public_signatures():
         return str(inspect.Signature(bare))
 
     assert parameters(narrowgauge.quantize_model) == (
-        "(source, target, samples, *, method='auto', exclude=(), least_agreement=None)"
+        "(source, target, samples, *, method='auto', exclude=(), least_agreement=None, "
+        "tuned_for='tensorrt')"
     )
     assert parameters(narrowgauge.evaluate_model) == (
         "(reference, model, samples, labels=None, *, output=None)"
@@ -39,7 +40,8 @@ def test_the_public_signatures():
 
 
 def test_imports_point_one_way():
-    layers = ["data", "backends", "models", "evaluation", "quantize", "report", "project"]
+    layers = ["data", "backends", "placement", "models", "lint", "evaluation", "quantize"]
+    layers += ["report", "project"]
     for path in set(SOURCE.rglob("*.py")) - {
         SOURCE / n for n in ("__init__.py", "api.py", "cli.py")
     }:

@@ -23,6 +23,7 @@ from narrowgauge.model_input import InputRequest, guess_layout, shape_text
 from narrowgauge.models.dequantise import is_quantised
 from narrowgauge.models.inputs import image_input
 from narrowgauge.models.normalise import normalise
+from narrowgauge.placement.choices import PLACEMENTS
 from narrowgauge.project.schema import unknown, validate
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.fidelity import in_batches
@@ -30,6 +31,7 @@ from narrowgauge.quantize.int8 import quantise
 from narrowgauge.quantize.observe import observe
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Entropy, Max, Mse, Percentile
+from narrowgauge.settings import DEFAULT_TUNED_FOR, TunedFor
 
 _METHODS = {"auto": Auto, "entropy": Entropy, "max": Max, "mse": Mse, "percentile": Percentile}
 
@@ -64,10 +66,13 @@ def quantize_model(
     method: str = "auto",
     exclude: Sequence[str] = (),
     least_agreement: float | None = None,
+    tuned_for: TunedFor = DEFAULT_TUNED_FOR,
 ) -> None:
     """Calibrate the ONNX file `source` on `samples`, and write its INT8 graph to `target`."""
     if method not in _METHODS:
         raise NarrowgaugeError(unknown("a method", method, _METHODS))
+    if tuned_for not in PLACEMENTS:
+        raise NarrowgaugeError(unknown("a runtime for tuned_for", tuned_for, PLACEMENTS))
     settings = {"exclude": exclude, "least_agreement": least_agreement}
     options, samples = validate(Int8Options, "quantize_model", settings), np.asarray(samples)
     original = _model_for(samples, source)
@@ -78,7 +83,9 @@ def quantize_model(
     model, _ = normalise(original, InputRequest(*sizes, layout))
     samples = samples.astype(np.float32, copy=False)
     statistics = observe(model, samples, _names(samples))
-    quantised = quantise(model, statistics, samples, _METHODS[method](), options)
+    quantised = quantise(
+        model, statistics, samples, _METHODS[method](), options, tuned_for=tuned_for
+    )
     save_graph(quantised.model, Path(target))
 
 

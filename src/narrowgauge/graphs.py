@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnx_ir.passes.common
 from google.protobuf.message import DecodeError
@@ -15,6 +16,13 @@ from narrowgauge.files import write_bytes
 # Protobuf's limit on one message.
 MAX_BYTES = 2**31 - 1
 MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+class Use(NamedTuple):
+    """One input of a node."""
+
+    node: ir.Node
+    idx: int
 
 
 def load_graph(path: Path) -> ir.Model:
@@ -39,6 +47,25 @@ def save_graph(model: ir.Model, path: Path) -> None:
     write_bytes(path, graph_bytes(model))
 
 
+def with_opset(model: ir.Model, least: int) -> ir.Model:
+    """The model itself if its opset is this late, or else a converted copy."""
+    opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", least))
+    if opset >= least:
+        return model
+    try:
+        proto = onnx.version_converter.convert_version(ir.to_proto(model), least)
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        raise NarrowgaugeError(
+            f"The model cannot be converted from opset {opset} to {least} ({error}). "
+            f"Export it with opset {least} or later."
+        ) from error
+    proto.ir_version = max(proto.ir_version, onnx.helper.OP_SET_ID_VERSION_MAP["ai.onnx", least])
+    converted = ir.from_proto(proto)
+    passes = onnx_ir.passes.common
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(converted)
+    return converted
+
+
 def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
     for graph in model.graphs():
         for value in graph.initializers.values():
@@ -57,6 +84,31 @@ def name_of(item: ir.Value | ir.Node) -> str:
 
 def constant(value: ir.Value | None) -> np.ndarray | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def producer(node: ir.Node, index: int) -> ir.Node | None:
+    """The node that makes one of this node's inputs."""
+    value = node.inputs[index] if index < len(node.inputs) else None
+    return None if value is None else value.producer()
+
+
+def operand(node: ir.Node, index: int) -> np.ndarray | None:
+    """One of a node's inputs, if it is there and is a constant."""
+    return constant(node.inputs[index]) if index < len(node.inputs) else None
+
+
+def data_uses(value: ir.Value) -> list[Use]:
+    """The inputs that read a tensor's values, and not only its shape."""
+    return [Use(*use) for use in value.uses() if use.node.op_type not in ("Shape", "Size")]
+
+
+def sole_reader(value: ir.Value) -> ir.Node | None:
+    """The one node that needs a tensor's values, if there is just one."""
+    readers = {use.node for use in data_uses(value)}
+    if len(readers) != 1 or value.is_graph_output():
+        return None
+    reader = readers.pop()
+    return reader if reader.graph is value.graph else None
 
 
 def dimensions(value: ir.Value) -> list[int | None]:
@@ -130,6 +182,13 @@ class Editor:
             ir.node(op_type, inputs, attributes, outputs=[output], name=self.fresh(f"{name}_node"))
         )
         return output
+
+    def with_constants(
+        self, op_type: str, name: str, value: ir.Value, *arrays: np.ndarray
+    ) -> ir.Value:
+        """Add a node that combines a float tensor with constants."""
+        constants = [self.constant(f"{name}_operand", each.astype(np.float32)) for each in arrays]
+        return self.node(op_type, name, [value, *constants], ir.DataType.FLOAT)
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         name = f"{value.name}_{dtype.name.lower()}"

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from narrowgauge.backends.session import Session
 from narrowgauge.graphs import Editor, graph_bytes
+from narrowgauge.placement.layers import by_input, weighted_layers
 from narrowgauge.quantize.auto import fit as fitting
 from narrowgauge.quantize.auto import rounding
 from narrowgauge.quantize.auto.linear import Linear
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.folding import fold_into_layers
 from narrowgauge.quantize.int8 import quantise
-from narrowgauge.quantize.placement import by_input, weighted_layers
 from narrowgauge.quantize.qdq import insert_qdq
 from narrowgauge.quantize.ranges import Mse
 from narrowgauge.quantize.scheme import Grid, Scheme

@@ -70,15 +70,37 @@ def open_runtime(model: ir.Model, *, reuse_memory: bool = True) -> onnxruntime.I
             ) from error
 
 
+def run_on_zeros(model: ir.Model, values: Sequence[ir.Value]) -> list[np.ndarray]:
+    """These tensors of a model whose inputs have fixed shapes, when the inputs are all zeros."""
+    model = _with_outputs(model, list(map(name_of, values)))
+    feed = {
+        name_of(value): np.zeros(value.shape.numpy(), value.dtype.numpy())
+        for value in model.graph.inputs
+        if value.const_value is None and value.shape is not None and value.dtype is not None
+    }
+    session = open_runtime(model, reuse_memory=False)
+    try:
+        return list(session.run(None, feed))
+    except Exception as error:
+        raise NarrowgaugeError(
+            f"ONNX Runtime cannot run the model: {error}\nCheck the size of its inputs."
+        ) from error
+
+
+def _with_outputs(model: ir.Model, names: Sequence[str] | None) -> ir.Model:
+    model = model.clone()
+    if names is not None:
+        values = ir.convenience.create_value_mapping(model.graph)
+        model.graph.outputs.clear()
+        model.graph.outputs.extend(values[name] for name in names)
+    return model
+
+
 class Session:
     """Takes float32 batches of any size. `outputs` may name any tensors in place of the graph's."""
 
     def __init__(self, model: ir.Model, outputs: Sequence[str] | None = None) -> None:
-        model = model.clone()
-        if outputs is not None:
-            values = ir.convenience.create_value_mapping(model.graph)
-            model.graph.outputs.clear()
-            model.graph.outputs.extend(values[name] for name in outputs)
+        model = _with_outputs(model, outputs)
         if any(value.dtype == HALF for node in model.graph for value in node.outputs):
             _spell_out_rounding(model)
         value = next(value for value in model.graph.inputs if value.const_value is None)

@@ -10,7 +10,7 @@ from onnxscript import optimizer
 
 from narrowgauge.backends.session import Session
 from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import MAX_BYTES, Editor, constant, dimensions
+from narrowgauge.graphs import MAX_BYTES, Editor, constant, dimensions, with_opset
 from narrowgauge.model_input import InputRequest, ModelInput
 from narrowgauge.models.inputs import image_input, settle_input
 
@@ -32,16 +32,7 @@ def _refuse_unsupported_operators(model: ir.Model) -> None:
 
 
 def _upgraded(model: ir.Model) -> ir.Model:
-    opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", LEAST_OPSET))
-    if opset < LEAST_OPSET:
-        try:
-            proto = onnx.version_converter.convert_version(ir.to_proto(model), LEAST_OPSET)
-        except (RuntimeError, onnx.version_converter.ConvertError) as error:
-            raise NarrowgaugeError(
-                f"The model cannot be converted from opset {opset} to {LEAST_OPSET} ({error}). "
-                f"Export it with opset {LEAST_OPSET} or later."
-            ) from error
-        model = ir.from_proto(proto)
+    model = with_opset(model, LEAST_OPSET)
     model.ir_version = max(model.ir_version, LEAST_IR_VERSION)
     passes.RemoveInitializersFromInputsPass()(model)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)

@@ -1,7 +1,7 @@
 """`calibration=cache`: scales from a user's TensorRT calibration cache, with no images."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,10 @@ class Cache(Calibration):
         path = existing(self.path, "calibration.path")
         read_cache(path)
         yield path
+
+    def known_tensors(self, statistics: Statistics) -> Collection[str]:
+        stored = read_cache(Path(self.path)).scales
+        return {name for name, scale in stored.items() if scale >= LEAST_SCALE}
 
     def scales(self, names: Sequence[str], statistics: Statistics) -> dict[str, float]:
         stored = read_cache(Path(self.path)).scales

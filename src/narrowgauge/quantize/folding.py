@@ -1,101 +1,166 @@
-"""Folding the Mul and Sub before a Q into the layer before them, where that is exact."""
+"""Folding the grids' factors and offsets into a graph's constants, where that is exact."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import Editor, constant
-from narrowgauge.quantize.qdq import bias_slot
-from narrowgauge.quantize.scheme import HIGHEST, LEAST_SCALE, LOWEST, Grid
+from narrowgauge.graphs import Editor, Use, name_of, operand, sole_reader
+from narrowgauge.placement.layers import Layer
+from narrowgauge.placement.regions import Region
+from narrowgauge.quantize.biases import bias_behind, bias_of
+from narrowgauge.quantize.channel_map import ChannelMap, clip_bounds, per_channel_operand
+from narrowgauge.quantize.scheme import HIGHEST, LOWEST, Grid
+
+# A range may end this far past a Clip's bound, in steps, and still stand in for it.
+_BOUND_TOLERANCE = 0.01
 
 
-def _source(node: ir.Node) -> ir.Node | None:
-    """The node that makes this one's first input, for this one alone."""
-    value = node.inputs[0]
-    if value is None or len(value.uses()) != 1 or value.is_graph_output():
-        return None
-    return value.producer()
+@dataclass(frozen=True)
+class RegionGrid:
+    """A region's grid, by channel number, so that it holds for each of the region's tensors."""
+
+    scale: float
+    numbers: np.ndarray  # ascending
+    factors: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, region: Region, grids: Mapping[str, Grid], channels: ChannelMap) -> "RegionGrid":
+        numbers = region_numbers(region, channels)
+        factors = np.ones(len(numbers), np.float32)
+        offsets = np.zeros(len(numbers), np.float32)
+        for value in region.readers:
+            grid, places = grids[name_of(value)], np.searchsorted(numbers, channels.of(value))
+            if grid.factors is not None:
+                factors[places] = grid.factors
+            if grid.offsets is not None:
+                offsets[places] = grid.offsets
+        return cls(grids[region.names[0]].scale, numbers, factors, offsets)
+
+    def at(self, numbers: np.ndarray) -> Grid:
+        """The grid of the tensor with these channel numbers."""
+        places = np.searchsorted(self.numbers, _without_leading_ones(numbers))
+        factors, offsets = self.factors[places], self.offsets[places]
+        return Grid(
+            self.scale,
+            factors if (factors != 1).any() else None,
+            offsets if offsets.any() else None,
+        )
 
 
-def _operand(node: ir.Node | None, index: int) -> np.ndarray | None:
-    return constant(node.inputs[index]) if node and index < len(node.inputs) else None
+def _without_leading_ones(array: np.ndarray) -> np.ndarray:
+    while array.ndim > 1 and len(array) == 1:
+        array = array[0]
+    return array
 
 
-def _bounds(activation: ir.Node) -> tuple[np.ndarray | None, np.ndarray | None]:
-    if activation.op_type == "Relu":
-        return np.array(0.0), np.array(np.inf)
-    return _operand(activation, 1), _operand(activation, 2)
+def region_numbers(region: Region, channels: ChannelMap) -> np.ndarray:
+    return np.unique(np.concatenate([channels.of(value).ravel() for value in region.values]))
 
 
-def _scale_and_bias(node: ir.Node, rank: int) -> tuple[ir.Node, np.ndarray, np.ndarray] | None:
-    """The node whose input 1 scales each output channel of `node`, that scale, and the bias."""
-    owner: ir.Node | None = None
-    if node.op_type == "LayerNormalization" and node.attributes.get_int("axis", -1) == -1:
-        owner = node if rank == 1 else None
-    elif node.op_type in ("Conv", "Gemm") and (weights := node.inputs[1]) is not None:
-        channel_rank = len(weights.shape or ()) - 1 if node.op_type == "Conv" else 1
-        made_by = weights.producer()
-        if made_by and made_by.op_type == "DequantizeLinear" and channel_rank == rank:
-            owner = made_by
-    scales, bias = _operand(owner, 1), bias_slot(node)
-    return None if owner is None or scales is None or bias is None else (owner, scales, bias)
+def clamp_before(source: ir.Value) -> tuple[float, float] | None:
+    """The bounds of the ReLU or Clip that makes a tensor, if one does."""
+    maker = source.producer()
+    return None if maker is None else clip_bounds(maker)
 
 
-def _fold(editor: Editor, quantiser: ir.Node, original: set[str | None]) -> None:
-    found: dict[str, ir.Node] = {}
-    node = _source(quantiser)
-    for role in ("Sub", "Mul", "Pad"):
-        if node and node.op_type == role and node.name not in original:
-            found[role], node = node, _source(node)
-    activation = node if node and node.op_type in ("Relu", "Clip") else None
-    layer = _source(activation) if activation else node
-    factors, offsets = _operand(found.get("Mul"), 1), _operand(found.get("Sub"), 1)
-    per_channel, scale = offsets if factors is None else factors, _operand(quantiser, 1)
-    if layer is None or per_channel is None or scale is None:
-        return
-    if (parts := _scale_and_bias(layer, per_channel.ndim)) is None:
-        return
-    owner, scales, bias = parts
-
-    # Q saturates, so a bound that lies beyond its range needs no node of its own.
-    low, high = _bounds(activation) if activation else (np.array(-np.inf), np.array(np.inf))
-    if low is None or high is None:
-        return
-    grid = Grid(float(scale), factors, offsets)
-    no_floor, no_ceiling = (grid.levels(low) <= LOWEST).all(), (grid.levels(high) >= HIGHEST).all()
-    pad_is_scalar = "Pad" not in found or offsets is None or np.ptp(offsets) == 0
-    if no_floor and no_ceiling and pad_is_scalar:
-        dropped = [found.get("Sub"), found.get("Mul"), activation]
-    elif factors is not None and no_ceiling and (activation is None or low == 0):
-        dropped, offsets = [found["Mul"]], None
-        if activation:  # a factor passes through a ReLU, but not through a ceiling
-            activation.op_type = "Relu"
-            activation.resize_inputs(1)
-    else:
-        return
-
-    gain = np.ones_like(per_channel) if factors is None else factors
-    scaled = scales * gain.reshape(-1)
-    editor.set_constant(
-        owner,
-        1,
-        f"{layer.name}_folded_scale",
-        scaled if owner is layer else np.maximum(scaled, LEAST_SCALE),
+def saturates_by(grid: Grid, low: float, high: float) -> bool:
+    """Whether Q's saturation does all that a clamp to these bounds would."""
+    factors = 1 if grid.factors is None else grid.factors
+    offsets = 0 if grid.offsets is None else grid.offsets
+    least, greatest = ((bound * factors - offsets) / grid.scale for bound in (low, high))
+    return bool(
+        np.all(least <= LOWEST + _BOUND_TOLERANCE)
+        and np.all(greatest >= HIGHEST - _BOUND_TOLERANCE)
     )
-    shift = 0 if offsets is None else offsets.reshape(-1)
-    editor.set_constant(layer, 2, f"{layer.name}_folded_bias", bias * gain.reshape(-1) - shift)
-    if offsets is not None and "Pad" in found:
-        editor.set_constant(found["Pad"], 2, f"{layer.name}_pad", -offsets.flat[0])
-    # These tensors no longer hold what their names mean in the float graph.
-    for changed in filter(None, (layer, activation)):
-        changed.outputs[0].name = editor.fresh(f"{changed.outputs[0].name}_folded")
-    for gone in filter(None, dropped):
-        assert gone.inputs[0] is not None
-        gone.outputs[0].replace_all_uses_with(gone.inputs[0])
 
 
-def fold_into_layers(model: ir.Model, float_model: ir.Model) -> None:
-    editor, original = Editor(model), {node.name for node in float_model.graph}
-    for node in list(model.graph):
-        if node.op_type == "QuantizeLinear":
-            _fold(editor, node, original)
-    editor.finish()
+def bias_for_shift(region: Region, source: ir.Value, rounded: Container[str | None]) -> Use | None:
+    """The bias that can shift a region's source, once any clamp between them is left to Q."""
+    if not region.is_only_int8(source):
+        return None
+    clamp = source.producer()
+    if clamp is None or clip_bounds(clamp) is None:
+        return bias_behind(source, rounded)
+    before = clamp.inputs[0]
+    if before is None or before.name in rounded or sole_reader(before) is not clamp:
+        return None
+    return bias_behind(before, rounded)
+
+
+def bias_for_unshift(reader: Use, rounded: Container[str | None]) -> Use | None:
+    """The bias that can make up for the shift of a residual Add's skip branch."""
+    return bias_behind(reader.node.outputs[0], rounded) if reader.node.op_type == "Add" else None
+
+
+def foldable_factors(
+    grids: Mapping[Region, RegionGrid], channels: ChannelMap
+) -> tuple[np.ndarray, set[Region]]:
+    """A factor for each channel number, and the regions whose factors need nodes instead."""
+    unfolded: set[Region] = set()
+    while True:
+        factors = np.where(channels.pinned, np.float32(1), np.float32(np.nan))
+        for region in unfolded:
+            factors[grids[region].numbers] = 1
+        for region, grid in grids.items():
+            if region in unfolded:
+                continue
+            settled = factors[grid.numbers]
+            agrees = np.all(np.isnan(settled) | (settled == grid.factors))
+            if not agrees or not _keeps_ceilings(region, grid, channels):
+                unfolded.add(region)
+                break
+            factors[grid.numbers] = grid.factors
+        else:
+            return np.nan_to_num(factors, nan=1), unfolded
+
+
+def _keeps_ceilings(region: Region, grid: RegionGrid, channels: ChannelMap) -> bool:
+    """A factor passes a Clip only as a ReLU, so the range must end where the Clip did, or before."""
+    for source in region.sources:
+        own, bounds = grid.at(channels.of(source)), clamp_before(source)
+        if bounds and own.factors is not None and not saturates_by(own, -np.inf, bounds[1]):
+            return False
+    return True
+
+
+def _multiply(editor: Editor, node: ir.Node, index: int, factors: np.ndarray) -> None:
+    if (before := operand(node, index)) is not None:
+        editor.set_constant(node, index, f"{node.name}_rescaled", before * factors)
+
+
+def scale_bias(editor: Editor, node: ir.Node, factors: np.ndarray) -> None:
+    if bias_of(node) is not None:
+        _multiply(editor, node, 2, factors.reshape(-1))
+
+
+def rescale_float_layer(
+    editor: Editor, layer: Layer, before: np.ndarray, after: np.ndarray
+) -> None:
+    """Make a float layer read channels that are `before` times larger, and write `after` times."""
+    factors = layer.per_output_channel(after)
+    if (before != 1).any():
+        factors = factors / layer.per_input_channel(before)
+    _multiply(editor, layer.node, 1, factors)
+    scale_bias(editor, layer.node, after)
+
+
+def rescale_node(editor: Editor, node: ir.Node, before: np.ndarray, after: np.ndarray) -> None:
+    """The same for any other node that `ChannelMap` lets factors reach."""
+    if node.op_type == "LayerNormalization":
+        _multiply(editor, node, 1, after.reshape(-1))
+        scale_bias(editor, node, after)
+    elif node.op_type == "BatchNormalization":
+        _multiply(editor, node, 1, (after / before).reshape(-1))
+        _multiply(editor, node, 3, before.reshape(-1))
+        scale_bias(editor, node, after)
+    elif node.op_type in ("Add", "Sub"):
+        for index in (0, 1):
+            _multiply(editor, node, index, _without_leading_ones(after))
+    elif (index := per_channel_operand(node)) is not None:
+        _multiply(editor, node, index, _without_leading_ones(after / before))
+    elif node.op_type == "Clip":
+        node.op_type = "Relu"
+        node.resize_inputs(1)

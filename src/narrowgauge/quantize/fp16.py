@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from narrowgauge.graphs import Editor, activations, constant, name_of
+from narrowgauge.graphs import MULTIPLYING, Editor, activations, constant, name_of, operand
+from narrowgauge.quantize.scheme import HIGHEST
 from narrowgauge.quantize.statistics import Statistics
 
 log = logging.getLogger(__name__)
@@ -15,6 +16,30 @@ HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 LARGEST_HALF = float(np.finfo(np.float16).max)
 # Calibration sees a sample of the inputs, so activations get room to grow.
 HEADROOM = 2.0
+LEAST_NORMAL_HALF = float(np.finfo(np.float16).tiny)
+# Below FP16's normal numbers precision fades. At this scale, five bits of it are left.
+LEAST_HALF_SCALE = 2.0**-19
+# QuantizeLinear and DequantizeLinear take FP16 from this opset on.
+HALF_SCALES_OPSET = 19
+_PAIR = ("QuantizeLinear", "DequantizeLinear")
+
+
+def is_half_scale(scale: float) -> bool:
+    return LEAST_HALF_SCALE <= scale <= LARGEST_HALF
+
+
+def half_weights(integers: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights whose scales FP16 holds exactly. `scales` is shaped to multiply `integers`.
+
+    A channel that is tiny beside the layer's largest gets a coarser scale, and smaller integers.
+    """
+    largest = float(scales.max())
+    if not is_half_scale(largest):
+        return integers, scales
+    floor = LEAST_NORMAL_HALF if largest >= 4 * LEAST_NORMAL_HALF else largest / 16
+    stored = np.maximum(scales, floor).astype(np.float16).astype(np.float32)
+    rounded = np.clip(np.rint(integers * (scales / stored)), -HIGHEST, HIGHEST)
+    return rounded.astype(np.int8), stored
 
 
 def _type_variables(node: ir.Node, opset: int) -> tuple[list[str | None], list[str | None]]:
@@ -53,14 +78,33 @@ def _half_nodes(
     chosen = set()
     for node in (node for node in graph if only is None or node.name in only):
         has_subgraph = any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
-        if has_subgraph or data.isdisjoint(node.inputs):
+        if has_subgraph or (data.isdisjoint(node.inputs) and node.op_type not in _PAIR):
+            continue
+        if node.op_type in _PAIR and not _has_half_scales(node):
+            log.info("%s stays in FP32, since FP16 cannot hold its scale", node.name)
             continue
         floats = [v for v in (*node.inputs, *node.outputs) if v is not None and v.dtype == SINGLE]
         if large := next((value for value in floats if _overflows(value, statistics)), None):
             log.info("%s stays in FP32, since %s would overflow FP16", node.name, large.name)
         else:
             chosen.add(node)
-    return chosen
+    return _with_pairs_alike(graph, chosen)
+
+
+def _has_half_scales(node: ir.Node) -> bool:
+    scales = operand(node, 1)
+    return scales is not None and is_half_scale(float(scales.max()))
+
+
+def _with_pairs_alike(graph: ir.Graph, half_nodes: set[ir.Node]) -> set[ir.Node]:
+    """Keep a Q, its DQ and their layers in one type: a Cast between them would undo the INT8."""
+    groups = []
+    for node in (node for node in graph if node.op_type == "DequantizeLinear"):
+        layers = [reader for reader in node.successors() if reader.op_type in MULTIPLYING]
+        groups.append({node, *node.predecessors(), *layers})
+    while mixed := [g for g in groups if not g <= half_nodes and not g.isdisjoint(half_nodes)]:
+        half_nodes = half_nodes.difference(*mixed)
+    return half_nodes
 
 
 def to_fp16(
@@ -94,7 +138,9 @@ def to_fp16(
                 node.replace_input_with(index, in_type(value, HALF if variable else SINGLE))
                 halved.add(variable)
         for variable, output in zip(writes, node.outputs, strict=True):
-            if variable and variable in halved:
+            # From opset 23 the schema gives a DQ's output a type of its own.
+            is_dequantised = node.op_type == "DequantizeLinear" and node in half_nodes
+            if is_dequantised or (variable and variable in halved):
                 output.type = ir.TensorType(HALF)
                 narrowed.add(output)
     for output in [value for value in graph.outputs if value in narrowed]:

@@ -1,7 +1,6 @@
 """From a float graph and its statistics to the INT8 graph, by any method."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,23 +8,25 @@ import onnx_ir as ir
 
 from narrowgauge.backends.graph_rules import rule_faults
 from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.graphs import with_opset
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.budget import Budget, Truth
 from narrowgauge.quantize.fidelity import Samples, output_error, outputs_of
-from narrowgauge.quantize.folding import fold_into_layers
-from narrowgauge.quantize.fp16 import to_fp16
+from narrowgauge.quantize.fp16 import HALF_SCALES_OPSET, to_fp16
 from narrowgauge.quantize.options import Int8Options
-from narrowgauge.quantize.placement import Layer, chosen_layers
 from narrowgauge.quantize.plain import plain_scheme
+from narrowgauge.quantize.plan import Plan, make_plan
 from narrowgauge.quantize.qdq import insert_qdq
-from narrowgauge.quantize.ranges import Calibration, Mse
+from narrowgauge.quantize.ranges import Calibration, Max, Mse, RangeMethod
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
+from narrowgauge.quantize.unusual import unusual_samples, unusual_warnings, usual_rows
+from narrowgauge.settings import DEFAULT_TUNED_FOR, TunedFor
 
 log = logging.getLogger(__name__)
 # A few doubtful samples make most of a KL divergence, so more are checked where they are small.
 LEAST_CHECKED, CHECKED_VALUES = 24, 2**20
-LEAST_FOR_AUTO = 8
+LEAST_FOR_AUTO, MOST_FOR_AUTO = 8, 128
 
 
 @dataclass(frozen=True)
@@ -34,38 +35,32 @@ class Quantised:
     scheme: Scheme
 
 
-def _graph(
-    model: ir.Model, statistics: Statistics, options: Int8Options, scheme: Scheme
-) -> ir.Model:
-    quantised = insert_qdq(model, scheme)
-    fold_into_layers(quantised, model)
-    half = set(scheme.kept_in_fp16)
-    if options.float_type == "fp16":
-        half = {node.name for node in model.graph if node.name} - scheme.layers.keys()
-    return to_fp16(quantised, statistics, only=half) if half else quantised
+def deployed_graph(plan: Plan, statistics: Statistics, scheme: Scheme) -> ir.Model:
+    """The graph with the scheme's layers in INT8, and the rest in the plan's float type."""
+    quantised = insert_qdq(plan.only(scheme.layers), scheme)
+    if plan.is_half:
+        return to_fp16(with_opset(quantised, HALF_SCALES_OPSET), statistics)
+    if scheme.kept_in_fp16:
+        return to_fp16(quantised, statistics, only=scheme.kept_in_fp16)
+    return quantised
 
 
 def _auto_scheme(
-    model: ir.Model,
-    layers: Sequence[Layer],
-    statistics: Statistics,
-    samples: Samples,
-    fitted: int,
-    method: Auto,
+    plan: Plan, statistics: Statistics, samples: Samples, seen: int, method: Auto
 ) -> Scheme:
     """Fit on the first samples, and keep the result only if it beats `mse` on the last ones."""
     from narrowgauge.quantize.auto.fit import fit
 
-    plain = plain_scheme(layers, statistics, Mse())
-    if not fitted:
+    plain = plain_scheme(plan, statistics, Mse())
+    if not seen:
         reason = f"it needs at least {LEAST_FOR_AUTO} calibration samples"
     else:
-        scheme = fit(model, layers, plain, samples, range(fitted), method)
+        scheme = fit(plan, statistics, plain, samples, range(seen), method)
         checked = max(LEAST_CHECKED, CHECKED_VALUES // samples[0].size)
-        rows = range(fitted, len(samples))[-checked:]
-        reference = outputs_of(model, samples, rows)
+        rows = usual_rows(statistics, plain.grids, range(seen, len(samples)))[-checked:]
+        reference = outputs_of(plan.model, samples, rows)
         ours, theirs = (
-            output_error(reference, outputs_of(insert_qdq(model, each), samples, rows))
+            output_error(reference, outputs_of(insert_qdq(plan, each), samples, rows))
             for each in (scheme, plain)
         )
         log.info("error on %d unseen samples: auto %.3g, mse %.3g", len(rows), ours, theirs)
@@ -82,24 +77,27 @@ def quantise(
     method: Calibration,
     options: Int8Options = Int8Options(),  # noqa: B008 - it is frozen
     truth: Truth = Truth(),  # noqa: B008
+    tuned_for: TunedFor = DEFAULT_TUNED_FOR,
 ) -> Quantised:
     """`samples` are the calibration samples. The plain methods read them only for a budget."""
-    layers = chosen_layers(model.graph, options)
-    graph_of = partial(_graph, model, statistics, options)
-    fitted = 0
+    plan = make_plan(model, options, tuned_for, method.known_tensors(statistics))
+    graph_of = partial(deployed_graph, plan, statistics)
+    seen = 0
     if isinstance(method, Auto) and len(samples) >= LEAST_FOR_AUTO:
-        from narrowgauge.quantize.auto.fit import affordable_samples
-
         spare = len(samples) // (2 if options.has_budget else 4)
-        fitted = min(affordable_samples(model, layers, statistics), len(samples) - spare)
+        seen = min(MOST_FOR_AUTO, len(samples) - spare)
 
     budget = None
     if options.has_budget:
-        budget = Budget(model, samples, range(fitted, len(samples)), options, truth, graph_of)
+        budget = Budget(model, samples, range(seen, len(samples)), options, truth, graph_of)
     if isinstance(method, Auto):
-        scheme = _auto_scheme(model, layers, statistics, samples, fitted, method)
+        scheme = _auto_scheme(plan, statistics, samples, seen, method)
     else:
-        scheme = plain_scheme(layers, statistics, method)
+        scheme = plain_scheme(plan, statistics, method)
+    if isinstance(method, RangeMethod):
+        unusual = unusual_samples(statistics, scheme.grids)
+        advice = unusual_warnings(unusual, sets_ranges=isinstance(method, Max))
+        scheme = replace(scheme, warnings=(*scheme.warnings, *advice))
     if budget:
         scheme = budget.meet(scheme)
     for warning in scheme.warnings:

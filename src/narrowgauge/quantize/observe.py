@@ -1,7 +1,9 @@
 """One streaming pass of the float model that gathers statistics of the activations."""
 
+import math
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -9,7 +11,9 @@ import onnx_ir as ir
 from narrowgauge.backends.session import Session, in_parallel
 from narrowgauge.errors import NarrowgaugeError
 from narrowgauge.graphs import activations, name_of
+from narrowgauge.placement.operators import CLAMPS, only_copies
 from narrowgauge.progress import progress
+from narrowgauge.quantize.fidelity import Samples
 from narrowgauge.quantize.statistics import (
     BINS,
     DROPPED_BITS,
@@ -17,10 +21,11 @@ from narrowgauge.quantize.statistics import (
     Statistics,
     TensorStatistics,
 )
+from narrowgauge.quantize.unusual import sample_weights
 
 _INFINITY_BITS = 0x7F800000
-# Numba takes 100 MB and half a second to load, which a smaller pass than this does not repay.
-LEAST_COMPILED_VALUES = 2**20
+# Numba takes 100 MB and half a second to load, which fewer values than this do not repay.
+LEAST_COMPILED_VALUES = 2**27
 
 
 def _count(bits: np.ndarray, counts: np.ndarray, compiled: bool) -> tuple[int, int]:
@@ -47,13 +52,17 @@ class Observer:
         self._counts = np.zeros(BINS, np.int64)
         self._least, self._greatest = _INFINITY_BITS, ~_INFINITY_BITS
 
-    def add(self, values: np.ndarray, compiled: bool = False) -> bool:
-        """Count the values, and say whether they were all finite."""
+    def add(self, values: np.ndarray, compiled: bool = False) -> float:
+        """Count the values. Return their largest magnitude, which is NaN if any is not finite."""
         bits = np.ascontiguousarray(values, np.float32).reshape(-1).view(np.int32)
+        if not bits.size:
+            return 0.0
         with self._lock:
             least, greatest = _count(bits, self._counts, compiled)
             self._least, self._greatest = min(self._least, least), max(self._greatest, greatest)
-        return least > ~_INFINITY_BITS and greatest < _INFINITY_BITS
+        if least <= ~_INFINITY_BITS or greatest >= _INFINITY_BITS:
+            return math.nan
+        return max(-_value(least), _value(greatest))
 
     def result(self) -> TensorStatistics:
         counts = self._counts.copy()
@@ -64,14 +73,28 @@ class Observer:
 
 
 def _is_clamped_at_once(value: ir.Value) -> bool:
-    """Whether all that matters of a tensor shows after the ReLU or Clip that reads it."""
-    readers = {node.op_type for node in value.consumers()}
-    is_an_end = value.is_graph_input() or value.is_graph_output()
-    return readers <= {"Relu", "Clip"} and not is_an_end
+    """Whether a tensor only exists inside a kernel that ends in a ReLU or a Clip."""
+    maker = value.producer()
+    if maker is None or value.is_graph_output() or only_copies(maker):
+        return False
+    return all(node.op_type in CLAMPS for node in value.consumers())
 
 
-def observe(model: ir.Model, samples: Iterable[np.ndarray], names: Sequence[str]) -> Statistics:
-    """`samples` yields one tensor for each of `names`, without a batch dimension.
+def _weigh_down(
+    tensor: TensorStatistics, values: np.ndarray, weight: float, compiled: bool
+) -> TensorStatistics:
+    """The statistics with these values, which they have counted once, counting for `weight`."""
+    observer = Observer()
+    observer.add(values, compiled)
+    own = observer.result()
+    _, ours, theirs = np.intersect1d(tensor.bins, own.bins, return_indices=True)
+    counts = tensor.weighted().counts.astype(float)
+    counts[ours] -= (1 - weight) * own.counts[theirs]
+    return replace(tensor, weighted_counts=counts)
+
+
+def observe(model: ir.Model, samples: Samples, names: Sequence[str]) -> Statistics:
+    """The statistics of a model's activations. `names` has one for each sample.
 
     Samples run singly, so neither memory nor any result depends on a batch size.
     """
@@ -79,19 +102,38 @@ def observe(model: ir.Model, samples: Iterable[np.ndarray], names: Sequence[str]
     observers = {name_of(value): Observer() for value in floats if not _is_clamped_at_once(value)}
     session = Session(model, outputs=list(observers))
 
-    def run(named_sample: tuple[str, np.ndarray]) -> None:
-        sample_name, sample = named_sample
-        tensors = session.run_once(sample[None])
-        compiled = sum(values.size for values in tensors.values()) >= LEAST_COMPILED_VALUES
-        for name, values in tensors.items():
-            if not observers[name].add(values, compiled):
-                raise NarrowgaugeError(
-                    f"The tensor {name!r} holds NaN or infinity for the calibration sample "
-                    f"{sample_name}, so it has no range. Check the recipe's scale, mean and std, "
-                    "and the layer that makes this tensor."
-                )
+    def run(sample: np.ndarray) -> tuple[dict[str, np.ndarray], bool]:
+        """Its activations, and whether those of all samples are enough to compile the count for."""
+        found = session.run_once(sample[None])
+        size = sum(values.size for values in found.values())
+        return found, size * len(names) >= LEAST_COMPILED_VALUES
 
+    def count(sample: np.ndarray) -> list[float]:
+        found, compiled = run(sample)
+        return [observers[name].add(values, compiled) for name, values in found.items()]
+
+    peaks = np.zeros((len(observers), len(names)), np.float32)
     with progress("observing activations", len(names)) as advance:
-        for _ in in_parallel(run, zip(names, samples, strict=True)):
+        in_order = (samples[row] for row in range(len(names)))
+        for row, sample_peaks in enumerate(in_parallel(count, in_order)):
+            peaks[:, row] = sample_peaks
+            if (broken := np.isnan(peaks[:, row])).any():
+                raise NarrowgaugeError(
+                    f"The tensor {list(observers)[broken.argmax()]!r} holds NaN or infinity for "
+                    f"the calibration sample {names[row]}, so it has no range. Check the recipe's "
+                    "scale, mean and std, and the layer that makes this tensor."
+                )
             advance(1)
-    return Statistics(len(names), {name: each.result() for name, each in observers.items()})
+    tensors = {
+        name: replace(observer.result(), sample_peaks=own_peaks)
+        for (name, observer), own_peaks in zip(observers.items(), peaks, strict=True)
+    }
+
+    # Only now is it known what is usual, so the few samples that are not are run again.
+    weights = np.array([sample_weights(own_peaks) for own_peaks in peaks]).reshape(peaks.shape)
+    for row in np.flatnonzero((weights < 1).any(axis=0)).tolist():
+        found, compiled = run(samples[row])
+        for name, weight in zip(found, weights[:, row], strict=True):
+            if weight < 1:
+                tensors[name] = _weigh_down(tensors[name], found[name], weight, compiled)
+    return Statistics(len(names), tensors, tuple(names))

@@ -10,7 +10,8 @@ from narrowgauge.limits import Percentage
 class Int8Options:
     exclude: tuple[str, ...] = ()
     exclude_types: tuple[Literal["Conv", "ConvTranspose", "Gemm", "MatMul"], ...] = ()
-    float_type: Literal["fp32", "fp16"] = "fp32"
+    float_type: Literal["fp32", "fp16"] = "fp16"
+    extra_nodes: bool = False
     least_agreement: Percentage | None = None
     largest_drop: Percentage | None = None
 

@@ -1,16 +1,16 @@
 """The plain methods' scheme: a range from the statistics, and weights rounded to the nearest."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.graphs import activations, name_of
+from narrowgauge.placement.layers import Layer, by_input
 from narrowgauge.quantize.cache import HEADER, CalibrationCache, read_cache
 from narrowgauge.quantize.cached_scales import Cache
-from narrowgauge.quantize.placement import Layer, by_input
+from narrowgauge.quantize.plan import Plan
 from narrowgauge.quantize.ranges import LEVELS, Calibration, is_dead
 from narrowgauge.quantize.scheme import LEAST_SCALE, Grid, Scheme, Weights
 from narrowgauge.quantize.statistics import Statistics
@@ -26,19 +26,21 @@ def _weights(layer: Layer, technique: str) -> Weights:
     return Weights(name_of(layer.activation), integers, scales.reshape(-1), (technique,))
 
 
-def plain_scheme(layers: Sequence[Layer], statistics: Statistics, method: Calibration) -> Scheme:
-    scales = method.scales(list(by_input(layers)), statistics)
-    for name in scales:
+def plain_scheme(plan: Plan, statistics: Statistics, method: Calibration) -> Scheme:
+    scales = method.scales([name for region in plan.regions for name in region.names], statistics)
+    for name in by_input(plan.layers):
         if statistics.samples and name in statistics.tensors and is_dead(statistics.tensors[name]):
             log.warning(
                 "The tensor %r is zero for every calibration sample, so they give it no range. "
                 "Check the calibration images and the recipe.",
                 name,
             )
-    return Scheme(
-        {name: Grid(scale) for name, scale in scales.items()},
-        {layer.name: _weights(layer, type(method).__name__.lower()) for layer in layers},
-    )
+    grids = {}
+    for region in plan.regions:
+        shared = plan.storable(max(scales[name] for name in region.names))
+        grids.update(dict.fromkeys(region.names, Grid(shared)))
+    technique = type(method).__name__.lower()
+    return Scheme(grids, {layer.name: _weights(layer, technique) for layer in plan.layers})
 
 
 def plain_cache(graph: ir.Graph, statistics: Statistics, method: Calibration) -> CalibrationCache:

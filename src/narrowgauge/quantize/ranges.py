@@ -1,7 +1,7 @@
 """The plain calibration methods: each chooses the magnitude that maps to 127."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -25,6 +25,10 @@ class Calibration(ABC):
     def local_files(self) -> Iterable[Path]:
         return ()
 
+    def known_tensors(self, statistics: Statistics) -> Collection[str]:
+        """The tensors that it has a scale for. Others get a pair only where a layer needs one."""
+        return statistics.tensors
+
     @abstractmethod
     def scales(self, names: Sequence[str], statistics: Statistics) -> dict[str, float]: ...
 
@@ -39,7 +43,7 @@ class RangeMethod(Calibration):
             raise NarrowgaugeError(f"The statistics lack {missing}. Calibrate this model.")
         scales = {}
         for name in names:
-            tensor = statistics.tensors[name]
+            tensor = statistics.tensors[name].weighted()
             threshold = 1.0 if is_dead(tensor) else float(self.threshold(tensor))
             if not 0 < threshold < np.inf:
                 raise NarrowgaugeError(

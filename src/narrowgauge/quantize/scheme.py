@@ -49,7 +49,7 @@ class Weights:
     integers: np.ndarray
     scales: np.ndarray
     techniques: tuple[str, ...]
-    correction: np.ndarray | None = None  # to add to the bias
+    correction: np.ndarray | None = None  # to add to the bias; it makes up for the offsets too
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class Scheme:
     warnings: tuple[str, ...] = ()
 
     def only(self, names: Collection[str]) -> "Scheme":
-        """The scheme for these layers alone."""
+        """The scheme with only these layers in INT8."""
         layers = {name: weights for name, weights in self.layers.items() if name in names}
-        return Scheme({each.tensor: self.grids[each.tensor] for each in layers.values()}, layers)
+        return Scheme(self.grids, layers)
 
     def save(self, path: Path) -> None:
         header: dict[str, object] = {"kept_in_fp16": self.kept_in_fp16, "warnings": self.warnings}

@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from narrowgauge.backends.session import Session, in_parallel
 from narrowgauge.graphs import Editor, name_of
+from narrowgauge.placement.layers import Layer, weighted_layers
 from narrowgauge.progress import progress
 from narrowgauge.quantize.fidelity import Outputs, Samples, in_batches, output_error
-from narrowgauge.quantize.placement import Layer, weighted_layers
-from narrowgauge.quantize.qdq import insert_qdq
 from narrowgauge.quantize.scheme import HIGHEST, LOWEST, Scheme
+from narrowgauge.quantize.simulation import simulated
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def _sensitivity(
     expected: list[Outputs],
 ) -> Sensitivity:
     watching, names = _with_float_twin(model, layer.name)
-    session = Session(insert_qdq(watching, scheme.only([layer.name])))
+    session = Session(simulated(watching, scheme.only([layer.name])))
     grid = scheme.grids[name_of(layer.activation)]
 
     def measure(index: int) -> list[float]:

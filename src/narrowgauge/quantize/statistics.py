@@ -5,7 +5,7 @@ needs no first pass for the range, is finer than 0.2% at every magnitude, and ad
 counts in any order.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,12 @@ class TensorStatistics:
     maximum: float
     bins: np.ndarray  # those that are not empty, ascending; bin 0 holds the zeros
     counts: np.ndarray
+    sample_peaks: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    weighted_counts: np.ndarray | None = None  # with unusual samples weighed down, if there are any
+
+    def weighted(self) -> "TensorStatistics":
+        """The statistics in which no unusual sample outweighs the others."""
+        return self if self.weighted_counts is None else replace(self, counts=self.weighted_counts)
 
     @property
     def peak(self) -> float:
@@ -43,6 +49,7 @@ class TensorStatistics:
 class Statistics:
     samples: int
     tensors: dict[str, TensorStatistics]
+    sample_names: tuple[str, ...] = ()
 
     def save(self, path: Path) -> None:
         tensors = self.tensors.values()
@@ -51,8 +58,16 @@ class Statistics:
             "lengths": np.array([len(each.bins) for each in tensors], np.int64),
             "bins": np.concatenate([each.bins for each in tensors]).astype(np.int32),
             "counts": np.concatenate([each.counts for each in tensors]),
+            "sample_peaks": np.stack([each.sample_peaks for each in tensors]),
         }
-        header = {"samples": self.samples, "names": list(self.tensors)}
+        for index, each in enumerate(tensors):
+            if each.weighted_counts is not None:
+                arrays[f"weighted_counts.{index}"] = each.weighted_counts
+        header = {
+            "samples": self.samples,
+            "names": list(self.tensors),
+            "sample_names": self.sample_names,
+        }
         save_arrays(path, FORMAT_VERSION, header, arrays)
 
     @classmethod
@@ -60,10 +75,19 @@ class Statistics:
         header, arrays = load_arrays(path, FORMAT_VERSION)
         ends = np.cumsum(arrays["lengths"])[:-1]
         bins, counts = np.split(arrays["bins"], ends), np.split(arrays["counts"], ends)
+        # Release 0.1.0 stored nothing about single samples.
+        peaks = arrays.get("sample_peaks", np.zeros((len(bins), 0), np.float32))
         tensors = {
-            name: TensorStatistics(low, high, bins[index], counts[index])
+            name: TensorStatistics(
+                low,
+                high,
+                bins[index],
+                counts[index],
+                sample_peaks=peaks[index],
+                weighted_counts=arrays.get(f"weighted_counts.{index}"),
+            )
             for index, (name, (low, high)) in enumerate(
                 zip(header["names"], arrays["ranges"].tolist(), strict=True)
             )
         }
-        return cls(header["samples"], tensors)
+        return cls(header["samples"], tensors, tuple(header.get("sample_names", ())))

@@ -2,45 +2,56 @@
 
 import math
 import mmap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import in_parallel, open_runtime
-from narrowgauge.graphs import name_of, reads
-from narrowgauge.quantize.qdq import insert_qdq
-from narrowgauge.quantize.scheme import Scheme
+from narrowgauge.graphs import dimensions, name_of, reads
 
 
 class Layerwise:
-    """Holds, for each batch, the tensors that the rest of the graph still needs."""
+    """Holds, for each sample, the tensors that the rest of the graph still needs."""
 
-    def __init__(self, model: ir.Model, batches: Iterable[np.ndarray]) -> None:
+    def __init__(
+        self, model: ir.Model, order: Sequence[ir.Node], samples: Iterable[np.ndarray]
+    ) -> None:
         self._model = model
-        self._nodes = list(model.graph)
+        self._nodes = order
         self._last_read = _last_reads(self._nodes)
         self._done = 0
         (image,) = model.graph.inputs
         assert image.dtype is not None
         self._live = [image]
-        self._batches = [{name_of(image): each.astype(image.dtype.numpy())} for each in batches]
+        copies = dimensions(image)[0] or 1
+        self._batches = [
+            {name_of(image): np.repeat(sample[None], copies, axis=0).astype(image.dtype.numpy())}
+            for sample in samples
+        ]
+
+    def holds(self, values: Iterable[ir.Value]) -> bool:
+        return all(value in self._live or value.is_initializer() for value in values)
 
     def tensor(self, name: str) -> list[np.ndarray]:
         return [tensors[name] for tensors in self._batches]
 
-    def run_up_to(self, node: ir.Node, scheme: Scheme) -> None:
+    def run_up_to(self, node: ir.Node, edit: Callable[[ir.Model], ir.Model]) -> None:
+        """Run the nodes before this one that have not run yet, as `edit` rewrites them."""
         stop = self._nodes.index(node)
         nodes, self._done = self._nodes[self._done : stop], stop
         made = [v for each in nodes for v in each.outputs if self._last_read.get(v, -1) >= stop]
         kept = [value for value in self._live if self._last_read[value] >= stop]
         if made:
-            graph = ir.convenience.extract(self._model.graph, self._live, made)
-            part = insert_qdq(ir.Model(graph, ir_version=self._model.ir_version), scheme)
+            needed = [value for value in self._live if any(value in reads(n) for n in nodes)]
+            graph = ir.convenience.extract(self._model.graph, needed, made)
+            part = edit(ir.Model(graph, ir_version=self._model.ir_version))
             session, names = open_runtime(part, reuse_memory=False), list(map(name_of, made))
+            fed = [each.name for each in session.get_inputs()]
 
             def advanced(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-                results = dict(zip(names, map(_off_heap, session.run(names, tensors)), strict=True))
+                outputs = session.run(names, {name: tensors[name] for name in fed})
+                results = dict(zip(names, map(_off_heap, outputs), strict=True))
                 return {name_of(value): tensors[name_of(value)] for value in kept} | results
 
             # In place, so that the old tensors and the new are never all held together.
@@ -59,13 +70,14 @@ def _off_heap(tensor: np.ndarray) -> np.ndarray:
     return copy
 
 
-def _last_reads(nodes: list[ir.Node]) -> dict[ir.Value, int]:
+def _last_reads(nodes: Sequence[ir.Node]) -> dict[ir.Value, int]:
     return {value: index for index, node in enumerate(nodes) for value in reads(node)}
 
 
-def values_held(graph: ir.Graph, stops: Iterable[ir.Node], sizes: dict[str, float]) -> float:
+def values_held(
+    graph: ir.Graph, nodes: Sequence[ir.Node], stops: Iterable[ir.Node], sizes: dict[str, float]
+) -> float:
     """The most values that `Layerwise` holds for one sample, given each tensor's size."""
-    nodes = list(graph)
     last_read = _last_reads(nodes)
     made_at = dict.fromkeys(graph.inputs, -1)
     made_at.update({value: index for index, node in enumerate(nodes) for value in node.outputs})

@@ -5,16 +5,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from narrowgauge.quantize.placement import Layer
+from narrowgauge.placement.layers import Layer
+
+_GOLDEN_SHARE = (math.sqrt(5) - 1) / 2
+# A prime, so that each sample's places start somewhere else.
+_START_STRIDE = 104_729
 
 
-def is_regular(layer: Layer) -> bool:
-    """Whether `Linear` can stand for the layer."""
-    node = layer.node
-    if node.op_type == "Conv":
-        return layer.pads() is not None
-    plain = not node.attributes.get_int("transA", 0) and node.attributes.get_float("alpha", 1) == 1
-    return node.op_type != "ConvTranspose" and plain and layer.weights.ndim == 2
+def spread_places(total: int, sample: int, count: int) -> np.ndarray:
+    """Up to `count` different places out of `total`, evenly spread. More only adds to the end."""
+    stride = round(total * _GOLDEN_SHARE)
+    while math.gcd(stride, total) != 1:
+        stride += 1
+    return (sample * _START_STRIDE + stride * np.arange(min(count, total))) % total
+
+
+def outputs_at(output: np.ndarray, layer: Layer, sample: int, count: int) -> np.ndarray:
+    """A tensor shaped like a layer's output, as (place, channel), at one sample's places."""
+    channels_last = np.moveaxis(output, 1, -1) if layer.spatial_rank else np.atleast_2d(output)
+    size = channels_last.shape[:-1]
+    return channels_last[np.unravel_index(spread_places(math.prod(size), sample, count), size)]
 
 
 class Linear:
@@ -33,10 +43,8 @@ class Linear:
         self._rows_shape = rows.shape
         self.matrix = rows.reshape(self.groups, len(rows) // self.groups, -1)
         self.channels = self.groups * rows.shape[1]
-
-    @property
-    def is_padded(self) -> bool:
-        return bool(self._pads.any())
+        self.columns = self.matrix.shape[2]
+        self.outputs = len(rows)
 
     def as_weights(self, matrix: np.ndarray) -> np.ndarray:
         return np.moveaxis(matrix.reshape(self._rows_shape), 0, self.layer.channel_axis)
@@ -48,37 +56,33 @@ class Linear:
         """As (group, output, input channel, tap)."""
         return matrix.reshape(*matrix.shape[:2], -1, self.taps)
 
-    def channels_second(self, batch: np.ndarray) -> np.ndarray:
-        return batch if self._rank else batch.reshape(-1, self.channels)
+    def by_group(self, values: np.ndarray) -> np.ndarray:
+        """(place, sample, channel, ...) as (group, place and then sample, the rest)."""
+        grouped = values.reshape(math.prod(values.shape[:2]), self.groups, -1)
+        return np.ascontiguousarray(grouped.transpose(1, 0, 2))
 
-    def _output_size(self, size: Sequence[int]) -> np.ndarray:
-        padded = np.array(size, int) + self._pads.sum(axis=0)
-        return np.asarray((padded - self._tap_offsets[-1] - 1) // self._strides + 1, int)
+    def patches(self, inputs: Sequence[np.ndarray], count: int) -> np.ndarray:
+        """What the layer reads at each sample's places, as (group, patch, column).
 
-    def patches(self, batch: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-        """Up to `count` patches from random places, as (patch, channel, tap), padded with zeros."""
-        batch = self.channels_second(batch)
-        size = batch.shape[2:]
-        places = (len(batch), *self._output_size(size))
-        chosen = random.choice(math.prod(places), min(count, math.prod(places)), replace=False)
-        image, *position = np.unravel_index(np.sort(chosen), places)
+        `inputs` has a tensor for each sample. The patches go by place and then by sample.
+        """
         if not self._rank:
-            return batch[image][:, :, None]
-        corners = np.stack(position, axis=1) * self._strides - self._pads[0]
-        taps = corners[:, None] + self._tap_offsets
-        inside = ((taps >= 0) & (taps < size)).all(axis=2)
-        flat = np.ravel_multi_index(tuple(np.moveaxis(taps, 2, 0)), size, mode="clip")
-        values = batch.reshape(*batch.shape[:2], -1)[image[:, None], :, flat]
-        return np.asarray(values * inside[:, :, None]).transpose(0, 2, 1)
-
-    def mean_patch(self, mean: np.ndarray, padding: np.ndarray | float = 0.0) -> np.ndarray:
-        """The mean of all patches, as (group, column, 1), from the (channel, ...) mean input."""
-        fill = np.reshape(padding, (-1, *(1,) * self._rank))
-        padded = np.pad(mean - fill, [(0, 0), *self._pads.T]) + fill
-        size = self._output_size(mean.shape[1:])
-        means = []
-        for start in self._tap_offsets.astype(int):
-            stop = start + (size - 1) * self._strides + 1
-            window = padded[(slice(None), *map(slice, start, stop, self._strides))]
-            means.append(window.reshape(self.channels, -1).mean(axis=1))
-        return np.stack(means, axis=1).reshape(self.groups, -1, 1)
+            rows = [each.reshape(-1, self.channels) for each in inputs]
+            chosen = [each[spread_places(len(each), n, count)] for n, each in enumerate(rows)]
+            return self.by_group(np.stack(chosen, axis=1))
+        batch, _, *size = inputs[0].shape
+        padded = np.array(size) + self._pads.sum(axis=0)
+        output_size = (batch, *((padded - self._tap_offsets[-1] - 1) // self._strides + 1))
+        places = [spread_places(math.prod(output_size), n, count) for n in range(len(inputs))]
+        images, *position = np.unravel_index(np.array(places), output_size)
+        corners = np.stack(position, axis=2) * self._strides - self._pads[0]
+        taps = corners[:, :, None] + self._tap_offsets  # (sample, place, tap, axis)
+        flat = np.ravel_multi_index(tuple(np.moveaxis(taps, 3, 0)), size, mode="clip")
+        patches = np.empty((len(places[0]), len(inputs), self.channels, self.taps), np.float32)
+        for sample, tensor in enumerate(inputs):
+            planes = tensor.reshape(batch, self.channels, -1)
+            patches[:, sample] = planes[images[sample, :, None], :, flat[sample]].swapaxes(1, 2)
+        if self._pads.any():
+            inside = ((taps >= 0) & (taps < size)).all(axis=3)
+            patches *= inside.swapaxes(0, 1)[:, :, None]
+        return self.by_group(patches)

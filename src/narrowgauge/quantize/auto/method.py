@@ -12,6 +12,7 @@ class Auto(Mse):
     range_selection: bool = True
     rescaling: bool = True
     shifting: bool = True
-    shifting_padded: bool = True
+    shifting_padded: bool | None = None  # by default, only with `extra_nodes`
     rounding: bool = True
     bias_correction: bool = True
+    reconstruction: bool = True

@@ -1,113 +1,197 @@
-"""Choosing a tensor's range, rescaling and shift together, by the error in its layers."""
+"""Choosing each region's range, rescaling and shift, by the error in the layers that read it."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from functools import cache
 
 import numpy as np
+import onnx_ir as ir
 
-from narrowgauge.quantize.auto import rescaling
-from narrowgauge.quantize.auto.channels import Channels
+from narrowgauge.graphs import name_of
+from narrowgauge.placement.regions import Region
+from narrowgauge.quantize import folding
+from narrowgauge.quantize.auto.costs import RUNGS_PER_OCTAVE, Costs, clipping_weight, region_costs
+from narrowgauge.quantize.auto.gains import estimate_gains
+from narrowgauge.quantize.auto.image_grid import image_grid
 from narrowgauge.quantize.auto.linear import Linear
 from narrowgauge.quantize.auto.method import Auto
-from narrowgauge.quantize.auto.shifting import shifted, unshifted
-from narrowgauge.quantize.scheme import HIGHEST, Grid
+from narrowgauge.quantize.auto.steps import Problem, WeightCost, choose_steps
+from narrowgauge.quantize.auto.survey import Channels
+from narrowgauge.quantize.fidelity import Samples
+from narrowgauge.quantize.plan import Plan
+from narrowgauge.quantize.scheme import HIGHEST, LEAST_SCALE, Grid
 
-# Multiples of the range that was seen. Above 1, they leave room for what was not.
-MARGINS = (0.25, 0.35, 0.5, 0.62, 0.75, 0.87, 1.0, 1.15, 1.35, 1.7)
-# Each Mul, Sub or Pad must lower the error by this factor.
-NODE_COST = 1.1
-# Clipping always errs one way, on the values that matter most, so pooling does not average it out.
-CLIPPING_WEIGHT = 2
 # What error-compensated rounding leaves of the weights' error, roughly.
 LEFT_BY_ROUNDING = 0.3
+# Added nodes must lower their own region's error by this factor.
+_NODE_PRICE = 1.1
+_IMAGES_COMPARED = 16
 
 
-class _Candidate(NamedTuple):
-    rescaling: rescaling.Rescaling
-    shift: bool
-    margin: float
-    exact_zero: bool = True
+def best_grids(
+    plan: Plan, surveyed: Mapping[str, Channels], samples: Samples, method: Auto
+) -> dict[str, Grid]:
+    """The grid of each paired tensor, but for those whose channels cannot be told apart."""
+    search = _Search(plan, surveyed, method)
+    search.settle_starts()
+    return search.grids(search.worth_nodes()) | search.exact_image_grid(samples)
 
 
 class _Search:
-    def __init__(
-        self, channels: Channels, readers: Sequence[Linear], has_skip: bool, method: Auto
-    ) -> None:
-        self._channels, self._readers, self._method = channels, readers, method
-        self._is_padded = any(reader.is_padded for reader in readers)
-        # An end that both halves reach is a hard bound, such as ReLU6's, and needs no margin.
-        ends = (-channels.lows.min(axis=1), channels.highs.max(axis=1))
-        self._bounds = [
-            end.max() if np.isclose(end[0], end[1], rtol=1e-3) else np.inf for end in ends
-        ]
-        # A channel's error reaches a layer's output through the squares of its weights.
-        gains = [
-            np.einsum("goct,goct->gc", *[reader.per_channel(reader.matrix)] * 2).reshape(-1)
-            for reader in readers
-        ]
-        gains += [np.ones_like(channels.variance)] * has_skip
-        self._signals = [float(gain @ channels.variance) or 1.0 for gain in gains]
-        self._gain = sum(gain / signal for gain, signal in zip(gains, self._signals, strict=True))
-        self._peaks = [np.abs(each.per_channel(each.matrix)).max(axis=3) for each in readers]
-        self._weight_errors: dict[tuple[rescaling.Rescaling, bool], float] = {}
+    def __init__(self, plan: Plan, surveyed: Mapping[str, Channels], method: Auto) -> None:
+        self._plan, self._surveyed, self._method = plan, surveyed, method
+        self._channels = plan.channels
+        self._layers = {layer.node: layer for layer in plan.layers}
+        self._rounded = {value.name for region in plan.regions for value in region.values}
+        self._gains = estimate_gains(plan, surveyed)
+        self._regions = list(filter(self._is_searchable, plan.regions))
+        # The numbers whose factors would need a Mul that has not been found worth it.
+        self._held = np.zeros_like(self._channels.pinned)
+        self._costs = cache(self._region_costs)
+        self._weights = cache(self._weight_costs)
 
-    def candidates(self) -> Iterator[_Candidate]:
-        method = self._method
-        can_shift = method.shifting and (method.shifting_padded or not self._is_padded)
-        rescalings = (rescaling.NONE, *(rescaling.CHOICES if method.rescaling else ()))
-        margins = MARGINS if method.range_selection else (1.0,)
-        shifts = (False, True) if can_shift else (False,)
-        yield from itertools.starmap(_Candidate, itertools.product(rescalings, shifts, margins))
-        if can_shift:
-            yield _Candidate(rescaling.NONE, True, 1.0, exact_zero=False)
-            yield _Candidate(rescalings[-1], True, 1.0, exact_zero=False)
-
-    def steps_and_zeros(
-        self, candidate: _Candidate, low: np.ndarray, high: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        below, above = (
-            np.minimum(candidate.rescaling.reach(extremes) * candidate.margin, bound)
-            for extremes, bound in zip((-low, high), self._bounds, strict=True)
-        )
-        if candidate.shift:
-            return shifted(below, above, exact_zero=candidate.exact_zero)
-        return unshifted(below, above)
-
-    def _weight_error(self, steps: np.ndarray) -> float:
-        """The layers' error from weights that have been multiplied by these steps, then rounded."""
-        total = 0.0
-        for reader, peaks, signal in zip(self._readers, self._peaks, self._signals, strict=False):
-            relative = (steps / steps.max()).reshape(reader.groups, 1, -1)
-            weight_steps = (peaks * relative.astype(np.float32)).max(axis=2) / HIGHEST
-            power = (self._channels.variance.reshape(relative.shape) / relative**2).sum(axis=2)
-            total += float((weight_steps**2 / 12 * power).sum()) * reader.taps / signal
-        return total * (LEFT_BY_ROUNDING if self._method.rounding else 1)
-
-    def cost(self, candidate: _Candidate) -> float:
+    def _is_searchable(self, region: Region) -> bool:
         channels = self._channels
-        steps, zeros = self.steps_and_zeros(candidate, channels.low, channels.high)
-        errors = channels.rounding_error(steps, zeros)
-        for seen, unseen in ((0, 1), (1, 0)):
-            grid = self.steps_and_zeros(candidate, channels.lows[seen], channels.highs[seen])
-            errors += CLIPPING_WEIGHT * channels.clipping_error(unseen, *grid)
-        # A margin scales all steps alike, which leaves the weights' error as it is.
-        if (key := (candidate.rescaling, candidate.shift)) not in self._weight_errors:
-            self._weight_errors[key] = self._weight_error(steps)
-        nodes = (candidate.rescaling != rescaling.NONE) + candidate.shift * (1 + self._is_padded)
-        # An inexact zero is for a tensor that lies on a lattice, where the gain is plain to see.
-        nodes += 0 if candidate.exact_zero else 4
-        return (float(errors @ self._gain) + self._weight_errors[key]) * NODE_COST**nodes
+        for value in {*region.sources, *region.readers}:
+            if channels.axis(value) is None and channels.of(value).size > 1:
+                return False
+        for value, uses in region.readers.items():
+            for layer in (self._layers[use.node] for use in uses if use.node in self._layers):
+                axis = 1 if layer.spatial_rank else channels.of(value).ndim - 1
+                if not layer.is_regular or channels.axis(value) not in (axis, None):
+                    return False
+                if channels.of(value).size != Linear(layer).channels:
+                    return False
+        peaks = (self._surveyed[name].largest_peaks(1).max() for name in region.names)
+        return max(peaks) > HIGHEST * LEAST_SCALE
 
+    def _is_padded(self, region: Region) -> bool:
+        readers = (use.node for uses in region.readers.values() for use in uses)
+        return any(node in self._layers and self._layers[node].is_padded for node in readers)
 
-def best_grid(channels: Channels, readers: Sequence[Linear], has_skip: bool, method: Auto) -> Grid:
-    search = _Search(channels, readers, has_skip, method)
-    best = min(search.candidates(), key=search.cost)
-    steps, zeros = search.steps_and_zeros(best, channels.low, channels.high)
-    scale = float(np.float32(steps.max()))
-    shape = (-1, *(1,) * readers[0].layer.spatial_rank)
-    return Grid(
-        scale,
-        (scale / steps).astype(np.float32).reshape(shape) if np.ptp(steps) else None,
-        (-zeros * scale).astype(np.float32).reshape(shape) if zeros.any() else None,
-    )
+    def _shifts(self, region: Region, with_nodes: bool) -> bool:
+        method = self._method
+        allows_pads = method.shifting_padded
+        if allows_pads is None:
+            allows_pads = self._plan.placement.allows_pads
+        if not method.shifting or (self._is_padded(region) and not allows_pads):
+            return False
+        if any(node.op_type == "Pad" for node in region.copies):
+            return False
+        if with_nodes:
+            return True
+        uses = [use for each in region.readers.values() for use in each]
+        # The stem's kernel takes in a MaxPool only together with the ReLU that a shift would drop.
+        is_pooled = any(node.op_type == "MaxPool" for node in region.copies)
+        return (
+            not is_pooled
+            and all(self._has_bias_to_shift(region, source) for source in region.sources)
+            and all(
+                u.node in self._layers or folding.bias_for_unshift(u, self._rounded) for u in uses
+            )
+        )
+
+    def _has_bias_to_shift(self, region: Region, source: ir.Value) -> bool:
+        bounds = folding.clamp_before(source)
+        can_drop_clamp = bounds is None or bounds[0] == 0
+        return can_drop_clamp and folding.bias_for_shift(region, source, self._rounded) is not None
+
+    def _region_costs(self, region: Region, shift: bool) -> Costs:
+        weight = clipping_weight(self._plan.model.graph, self._channels)
+        return region_costs(
+            region,
+            self._channels,
+            self._surveyed,
+            self._gains.tensors,
+            shift=shift,
+            clipping=weight if self._method.range_selection else None,
+        )
+
+    def _weight_costs(self, region: Region) -> list[WeightCost]:
+        numbers, found = folding.region_numbers(region, self._channels), []
+        left = LEFT_BY_ROUNDING if self._method.rounding else 1
+        for value, uses in region.readers.items():
+            places = np.searchsorted(numbers, self._channels.of(value).ravel())
+            variance = self._surveyed[name_of(value)].variance()
+            for layer in (self._layers[use.node] for use in uses if use.node in self._layers):
+                gains = left * self._gains.layers[layer.name]
+                found.append(WeightCost(Linear(layer), places, variance, gains))
+        return found
+
+    def _problems(self, with_nodes: Collection[Region]) -> tuple[list[Problem], np.ndarray]:
+        """A region with nodes has factors of its own, and pins those of the tensors around it."""
+        free = [~self._channels.pinned & self._method.rescaling]
+        problems = []
+        free[0][self._held] = False
+        for region in self._plan.regions:
+            if region in with_nodes or region not in self._regions:
+                free[0][folding.region_numbers(region, self._channels)] = False
+        for region in self._regions:
+            costs = self._costs(region, self._shifts(region, region in with_nodes))
+            variables = costs.numbers
+            if region in with_nodes:
+                variables = sum(map(len, free)) + np.arange(len(variables))
+                free.append(np.full(len(variables), self._method.rescaling))
+            problems.append(Problem(costs, variables, self._weights(region)))
+        return problems, np.concatenate(free)
+
+    def _errors(self, with_nodes: Collection[Region]) -> dict[Region, float]:
+        problems, free = self._problems(with_nodes)
+        rungs, moves = choose_steps(problems, free)
+        errors = (each.error(rung, moves) for each, rung in zip(problems, rungs, strict=True))
+        return dict(zip(self._regions, errors, strict=True))
+
+    def _improved(self, before: dict[Region, float], after: dict[Region, float]) -> set[Region]:
+        """The regions whose error falls by enough to pay for a node."""
+        least = self._plan.placement.least_saving * sum(after.values())
+        return {each for each in before if before[each] > _NODE_PRICE * after[each] + least}
+
+    def settle_starts(self) -> None:
+        """Let a factor begin with a Mul only where that pays for itself in the region after it."""
+        if not self._channels.starts or not self._regions:
+            return
+        with_muls = self._errors(())
+        for name in self._channels.starts:
+            self._held[self._channels.numbers[name]] = True
+        for region in self._improved(self._errors(()), with_muls):
+            for source in (each for each in region.sources if each.name in self._channels.starts):
+                self._held[self._channels.of(source)] = False
+
+    def worth_nodes(self) -> set[Region]:
+        """The regions where a Mul and a Sub of their own are allowed, and pay for themselves."""
+        allowed = set(filter(self._plan.placement.allows_nodes, self._regions))
+        return allowed and allowed & self._improved(self._errors(()), self._errors(allowed))
+
+    def exact_image_grid(self, samples: Samples) -> dict[str, Grid]:
+        """The input's grid, if it was made from bytes and may have the nodes to go back to them."""
+        (image,) = self._plan.model.graph.inputs
+        region = next((each for each in self._regions if each.values == [image]), None)
+        if region is None or not self._plan.placement.allows_nodes(region):
+            return {}
+        if not (self._method.rescaling and self._shifts(region, with_nodes=True)):
+            return {}
+        images = np.stack([samples[row] for row in range(min(len(samples), _IMAGES_COMPARED))])
+        grid = image_grid(images, self._channels.axis(image), self._plan.storable)
+        return {name_of(image): grid} if grid else {}
+
+    def grids(self, with_nodes: Collection[Region]) -> dict[str, Grid]:
+        if not self._regions:
+            return {}
+        problems, free = self._problems(with_nodes)
+        rungs, moves = choose_steps(problems, free)
+        factors = 2 ** (-moves / RUNGS_PER_OCTAVE)
+        scales = []
+        for problem, rung in zip(problems, rungs, strict=True):
+            costs = problem.costs
+            # A range that passes a Clip's ceiling is brought back to it: by the scale for the
+            # channels that have no factor, and else by the factor.
+            limit = costs.largest_steps[~free[problem.variables]].min(initial=np.inf)
+            scale = self._plan.storable(min(costs.steps[rung], limit), at_most=limit)
+            np.maximum.at(factors, problem.variables, scale / costs.largest_steps)
+            scales.append(scale)
+        grids = {}
+        for region, problem, scale in zip(self._regions, problems, scales, strict=True):
+            own = factors[problem.variables].astype(np.float32)
+            offsets = (-problem.costs.zeros * scale).astype(np.float32)
+            grid = folding.RegionGrid(scale, problem.costs.numbers, own, offsets)
+            grids |= {name_of(value): grid.at(self._channels.of(value)) for value in region.readers}
+        return grids

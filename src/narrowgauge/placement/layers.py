@@ -1,20 +1,12 @@
-"""Which layers run in INT8, and which other nodes read the Q/DQ pairs that they need.
-
-Only a weighted layer's input gets a pair. TensorRT fuses what lies between two layers (activation,
-addition, concatenation, pooling, a squeeze-excite product) with the next Q, so a pair there would
-add error and save nothing.
-"""
+"""The layers of a graph: the nodes that multiply an activation by constant weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import activations, channel_axis, constant, dimensions, name_of
-from narrowgauge.quantize.options import Int8Options
+from narrowgauge.graphs import activations, channel_axis, constant, dimensions, name_of, producer
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +45,42 @@ class Layer:
         before = total // 2 if mode == "SAME_UPPER" else total - total // 2
         return (*before.tolist(), *(total - before).tolist())
 
+    @property
+    def is_padded(self) -> bool:
+        pads = self.pads()
+        return pads is None or any(pads)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether it is a plain product of a matrix and patches of its input."""
+        node = self.node
+        if node.op_type == "Conv":
+            return self.pads() is not None
+        is_transposed = node.attributes.get_int("transA", 0)
+        is_scaled = node.attributes.get_float("alpha", 1) != 1
+        is_matrix = node.op_type != "ConvTranspose" and self.weights.ndim == 2
+        return is_matrix and not is_transposed and not is_scaled
+
+    def per_input_channel(self, values: np.ndarray) -> np.ndarray:
+        """A regular layer's value for each input channel, shaped to multiply its weights."""
+        if self.node.op_type != "Conv":
+            return np.expand_dims(values.reshape(-1), self.channel_axis)
+        groups = self.node.attributes.get_int("group", 1)
+        outputs, inputs = self.weights.shape[:2]
+        by_group = np.broadcast_to(values.reshape(-1), groups * inputs).reshape(groups, inputs)
+        by_output = by_group.repeat(outputs // groups, axis=0) if groups > 1 else by_group
+        return by_output.reshape(*by_output.shape, *(1,) * self.spatial_rank)
+
+    def per_output_channel(self, values: np.ndarray) -> np.ndarray:
+        """A value for each output channel, shaped to multiply its weights."""
+        shape = [1] * self.weights.ndim
+        shape[self.channel_axis] = -1
+        return values.reshape(shape)
+
+    def summed_by_output(self, weights: np.ndarray) -> np.ndarray:
+        others = tuple(axis for axis in range(weights.ndim) if axis != self.channel_axis)
+        return np.asarray(weights.sum(axis=others, dtype=float))
+
 
 def weighted_layers(graph: ir.Graph) -> list[Layer]:
     layers = []
@@ -67,38 +95,12 @@ def weighted_layers(graph: ir.Graph) -> list[Layer]:
     return layers
 
 
-def _decodes_boxes(layer: Layer) -> bool:
+def decodes_boxes(node: ir.Node) -> bool:
     """YOLOv8's last convolution turns a Softmax into distances, and is part of the decoding."""
-    source = layer.activation.producer()
-    while source and source.op_type in ("Transpose", "Reshape") and source.inputs[0]:
-        source = source.inputs[0].producer()
-    return layer.node.op_type == "Conv" and source is not None and source.op_type == "Softmax"
-
-
-def chosen_layers(graph: ir.Graph, options: Int8Options) -> list[Layer]:
-    layers = weighted_layers(graph)
-    if not layers:
-        raise NarrowgaugeError(
-            "The model has no Conv, ConvTranspose, Gemm or MatMul with constant float32 weights, "
-            "so there is nothing to quantise. Export it in FP32, with its weights as constants."
-        )
-    excluded = {layer for layer in layers if layer.node.op_type in options.exclude_types}
-    excluded.update(filter(_decodes_boxes, layers))
-    for pattern in options.exclude:
-        matches = [
-            each for each in layers if each.name == pattern or fnmatchcase(each.name, pattern)
-        ]
-        if not matches:
-            raise NarrowgaugeError(
-                f"calibration.exclude: {pattern!r} matches no layer. Use * for any text, with "
-                f"these names: {', '.join(layer.name for layer in layers)}."
-            )
-        excluded.update(matches)
-    if len(excluded) == len(layers):
-        raise NarrowgaugeError(
-            "calibration.exclude and exclude_types leave no layer to quantise. Exclude fewer."
-        )
-    return [layer for layer in layers if layer not in excluded]
+    source = producer(node, 0)
+    while source and source.op_type in ("Transpose", "Reshape"):
+        source = producer(source, 0)
+    return node.op_type == "Conv" and source is not None and source.op_type == "Softmax"
 
 
 def by_input(layers: Sequence[Layer]) -> dict[str, list[Layer]]:
@@ -107,14 +109,3 @@ def by_input(layers: Sequence[Layer]) -> dict[str, list[Layer]]:
     for layer in layers:
         readers.setdefault(name_of(layer.activation), []).append(layer)
     return readers
-
-
-def skip_branches(value: ir.Value) -> list[tuple[ir.Node, int]]:
-    """The residual additions that read `value`, and at which input."""
-    return [
-        (node, index)
-        for node, index in value.uses()
-        if node.op_type == "Add"
-        and node.graph is value.graph
-        and all(constant(operand) is None for operand in node.inputs)
-    ]

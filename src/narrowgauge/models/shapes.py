@@ -1,0 +1,47 @@
+"""The shape of every tensor of a graph, for inputs of a given shape."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import ShapeInferencePass
+
+from narrowgauge.backends.session import run_on_zeros
+from narrowgauge.graphs import activations, dimensions, name_of
+
+Shape = tuple[int, ...]
+
+
+def fed_inputs(graph: ir.Graph) -> list[ir.Value]:
+    # Old models list their weights among the inputs.
+    return [value for value in graph.inputs if value.const_value is None]
+
+
+def input_shapes(graph: ir.Graph, batch: int, size: int = 1) -> dict[str, Shape]:
+    """Each input's shape, with `batch` for a dynamic first axis and `size` for any other."""
+    return {
+        name_of(value): tuple(
+            known or (size if axis else batch) for axis, known in enumerate(dimensions(value))
+        )
+        for value in fed_inputs(graph)
+    }
+
+
+def with_shapes(model: ir.Model, inputs: Mapping[str, Shape]) -> ir.Model:
+    """A copy in which every activation has a type and a fixed shape."""
+    model = model.clone()
+    graph = model.graph
+    for value in fed_inputs(graph):
+        value.shape = ir.Shape(inputs[name_of(value)])
+    for node in graph.all_nodes():
+        for output in node.outputs:
+            output.shape = None
+    ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    unknown = [v for v in activations(graph) if v.shape is None or not v.shape.is_static()]
+    if unknown:
+        # Inference cannot follow every calculation of a shape, and a run can.
+        for value, found in zip(unknown, run_on_zeros(model, unknown), strict=True):
+            array = np.asarray(found)
+            value.shape = ir.Shape(array.shape)
+            value.type = value.type or ir.TensorType(ir.DataType.from_numpy(array.dtype))
+    return model

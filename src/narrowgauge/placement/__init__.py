@@ -1,0 +1,1 @@
+"""Where a graph's Q/DQ pairs go, so that the runtime that it is tuned for fuses them."""

@@ -1,0 +1,111 @@
+"""One layer's integers, scales and bias, for an input whose grid is settled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from narrowgauge.graphs import name_of
+from narrowgauge.quantize.auto import reconstruction, rounding
+from narrowgauge.quantize.auto.linear import Linear
+from narrowgauge.quantize.auto.method import Auto
+from narrowgauge.quantize.auto.reconstruction import Observed
+from narrowgauge.quantize.scheme import HIGHEST, LOWEST, Grid, Weights
+
+PATCHES_PER_COLUMN = 4
+# Patches and outputs are read at as many places as make this many values, within these limits.
+_VALUES = 2**19
+_LEAST_PATCHES, _LEAST_OUTPUTS, _MOST_PLACES = 1024, 512, 4096
+
+
+def output_count(linear: Linear) -> int:
+    """At how many places, over all the samples, the float model's outputs are kept."""
+    widest = max(linear.outputs, linear.channels * linear.taps)
+    return int(np.clip(_VALUES // widest, _LEAST_OUTPUTS, _MOST_PLACES))
+
+
+def patch_count(linear: Linear) -> int:
+    for_rounding = PATCHES_PER_COLUMN * min(linear.columns, rounding.MOST_COLUMNS)
+    return max(for_rounding, _LEAST_PATCHES, output_count(linear))
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a block should give. The arrays are (place, sample, output)."""
+
+    outputs: np.ndarray  # the float model's
+    addends: np.ndarray  # the bias and the skip branch, as the quantised model has them
+    bounds: tuple[float, float]
+
+
+def _times(patches: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return np.asarray(patches @ matrix.transpose(0, 2, 1))
+
+
+def _reconstructed(
+    linear: Linear, matrix: np.ndarray, read: np.ndarray, target: Target
+) -> tuple[np.ndarray, np.ndarray]:
+    """A change to the matrix, and one to the bias. `read` are the quantised patches."""
+    wanted = linear.by_group(target.outputs)
+    read = read[:, : wanted.shape[1]]
+    unclamped = _times(read, matrix) + linear.by_group(target.addends)
+    observed = Observed(wanted, unclamped, target.bounds, target.outputs.shape[1])
+    bias = reconstruction.bias_change(observed)
+    if linear.columns > reconstruction.MOST_COLUMNS:
+        return np.zeros((*matrix.shape[:2], 1), np.float32), bias
+    mean = read.mean(axis=1, keepdims=True)
+    change = reconstruction.weight_change(observed, read - mean, bias)
+    return change, bias - _times(mean, change)
+
+
+def fit_weights(
+    linear: Linear, inputs: Sequence[np.ndarray], grid: Grid, target: Target | None, method: Auto
+) -> Weights:
+    """`inputs` has each sample's input, from the quantised layers before this one."""
+    patches = linear.patches(inputs, -(-patch_count(linear) // len(inputs)))
+    exact_mean = _times(patches.mean(axis=1, keepdims=True), linear.matrix)
+
+    # From here on the patches count in steps of the grid, and the matrix is to multiply those.
+    scale = np.float32(grid.scale)
+    per_step = 1 / scale if grid.factors is None else linear.per_column(grid.factors) / scale
+    zeros = np.float32(0) if grid.offsets is None else -linear.per_column(grid.offsets) / scale
+    patches *= per_step
+    patches += zeros
+    np.clip(np.rint(patches, out=patches), LOWEST, HIGHEST, out=patches)
+    patches -= zeros
+    mean = patches.mean(axis=1, keepdims=True)
+    matrix = linear.matrix / per_step
+
+    wanted_mean = exact_mean if method.bias_correction else None
+    if target is not None:
+        change, bias = _reconstructed(linear, matrix, patches, target)
+        matrix = matrix + change
+        wanted_mean = _times(mean, matrix) + bias
+
+    if method.rounding:
+        if wanted_mean is not None:  # the bias takes care of the mean
+            patches -= mean
+        integers, scales = rounding.compensated(matrix / scale, patches, linear.taps)
+    else:
+        integers, scales = rounding.nearest(matrix / scale)
+
+    # The layer reads the levels themselves, so its bias must take their zeros off.
+    quantised = integers * (scales * scale)
+    correction = None if grid.offsets is None else -_times(np.asarray(zeros), quantised)
+    if wanted_mean is not None:
+        correction = wanted_mean - _times(mean + zeros, quantised)
+    used = {
+        "range_selection": method.range_selection,
+        "rescaling": grid.factors is not None,
+        "shifting": grid.offsets is not None,
+        "rounding": method.rounding,
+        "bias_correction": method.bias_correction,
+        "reconstruction": target is not None,
+    }
+    return Weights(
+        name_of(linear.layer.activation),
+        linear.as_weights(integers),
+        scales.reshape(-1),
+        tuple(name for name in used if used[name]),
+        None if correction is None else correction.reshape(-1).astype(np.float32),
+    )
