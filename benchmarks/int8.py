@@ -1,80 +1,54 @@
 """Run narrowgauge beside its peers, and write the tables in docs/measurements.md.
 
-    python benchmarks/int8.py DATA WORK [--models NAME ...]
+    python benchmarks/int8.py DATA WORK [--models NAME ...] [--tools PATTERN ...]
 
 DATA is the folder that the tests take in NARROWGAUGE_TEST_DATA. WORK gets the peers' environment,
 the tensors and the graphs. Each quantiser runs alone in a process of its own, on the same imported
-graph and tensors, and one scorer scores them all. With --models, the others come from WORK.
+graph and tensors. One scorer scores them all, and `lint` and TensorRT-RTX's plan give each graph's
+cost. What --models and --tools leave out comes from the last run in WORK.
 """
 
 import argparse
 import json
+import re
 import subprocess
 import sys
-import tempfile
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 import psutil
+from int8_models import MODELS, Model
 from int8_tables import write_tables
+from rtx_plan import plan_cost
 
 from narrowgauge import BatchStream, NarrowgaugeError
 from narrowgauge.backends.session import RUNTIME
-from narrowgauge.backends.tensorrt import TensorRT
+from narrowgauge.data.batch_stream import StoredSamples
 from narrowgauge.data.dataset import SampleSet
 from narrowgauge.data.decode import decode
-from narrowgauge.data.image_list import read_image_list
-from narrowgauge.data.recipe import Recipe
-from narrowgauge.data.selection import draw
-from narrowgauge.evaluation.collect import Task
 from narrowgauge.evaluation.metrics import classification_metrics
-from narrowgauge.evaluation.runs import run_graph
 from narrowgauge.graphs import load_graph, save_graph
+from narrowgauge.lint.verdict import lint
 from narrowgauge.models.normalise import normalise
-from narrowgauge.quantize.placement import weighted_layers
+from narrowgauge.quantize.fidelity import outputs_of
+from narrowgauge.quantize.fp16 import to_fp16
+from narrowgauge.quantize.observe import observe
 
 HERE = Path(__file__).parent
 MOST_MEMORY_PERCENT = 85
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-IMAGENET = Recipe("centre_crop", 224, "pillow_bicubic", 0.875, mean=MEAN, std=STD)
-INCEPTION = Recipe("stretch", scale=127.5, mean=1)
+OVERFLOW_SAMPLES = 16
 
-COMPARED = ["ort:MinMax", "ort:Percentile", "modelopt:entropy", "nncf", "ours:mse", "ours:auto"]
-TECHNIQUES = [
-    "range_selection",
-    "rescaling",
-    "shifting",
-    "shifting_padded",
-    "rounding",
-    "bias_correction",
-]
+EVERYWHERE = ["modelopt:entropy", "nncf", "ours:mse", "ours:auto", "ours:auto,rtx"]
+ON_CLASSIFIERS = ["ort:MinMax", "ort:Percentile"]
+TECHNIQUES = ["range_selection", "rescaling", "shifting", "rounding", "reconstruction"]
 ABLATED = [f"ours:auto,stored,-{technique}" for technique in TECHNIQUES]
+# Reconstruction sets the bias too, so bias correction shows only without it.
+ABLATED += ["ours:auto,stored,-reconstruction,-bias_correction", "ours:auto,stored,extra_nodes"]
 TIMED_ONLY = ["ours:entropy", "ours:entropy,stored", "ours:mse,x10", "ours:auto,x10"]
-
-
-@dataclass(frozen=True)
-class Model:
-    source: str  # a file in DATA/onnx, or a name on the Hugging Face hub
-    recipe: Recipe
-    label_offset: int = 0
-    calibration: int = 256
-    evaluation: int = 1000
-
-    @property
-    def is_held_out(self) -> bool:
-        return not self.source.endswith(".onnx")
-
-
-MODELS = {
-    "ResNet-18": Model("resnet18.onnx", IMAGENET),
-    "EfficientNet-Lite0": Model("efficientnet_lite0.onnx", IMAGENET),
-    "MobileNetV1-0.25": Model("mobilenet_v1_0.25_128.onnx", INCEPTION, label_offset=1),
-    "ResNet-50": Model("timm/resnet50.a1_in1k", replace(IMAGENET, crop_fraction=0.95)),
-    "ViT-B/16": Model("google/vit-base-patch16-224", INCEPTION, calibration=48, evaluation=200),
-    "EfficientNet-B0": Model("timm/efficientnet_b0.ra_in1k", IMAGENET),
-}
 
 
 def peers_python(work: Path) -> Path:
@@ -98,46 +72,95 @@ def last_line(command: list, log: Path) -> str | None:
     return None if process.returncode else out.read_text().rstrip().rpartition("\n")[2]
 
 
-def int8_layers(graph: Path, float_graph: Path) -> str:
-    """How many of the weighted layers TensorRT's build log shows with an Int8 input."""
-    names = [layer.name for layer in weighted_layers(load_graph(float_graph).graph)]
-    with tempfile.TemporaryDirectory() as folder:
-        precisions = TensorRT().build(graph, Path(folder), Path(folder)).precisions
-    return f"{sum(precisions.get(name) == 'int8' for name in names)} of {len(names)}"
+def tools_for(model: Model) -> list[str]:
+    if model.group != "classifier":
+        return EVERYWHERE
+    return ON_CLASSIFIERS + EVERYWHERE + ([] if model.is_on_hub else ABLATED + TIMED_ONLY)
 
 
-def measure(model: Model, original: Path, images: Path, folder: Path, peers: Path) -> dict:
-    graph, target = normalise(load_graph(original), model.recipe.request())
-    float_graph, tensors, out = folder / "fp32.onnx", folder / "samples.npy", folder / "int8.onnx"
-    save_graph(graph, float_graph)
-    drawn = draw(read_image_list(images / "calibration.txt"), model.calibration, seed=0)
-    decode(SampleSet(drawn), model.recipe, target, folder / "calibration")
-    np.save(tensors, next(iter(BatchStream(folder / "calibration", len(drawn)))).tensors)
-    listed = read_image_list(images / "val.txt")[: model.evaluation]
-    manifest = decode(SampleSet(listed), model.recipe, target, folder / "evaluation")
-    targets = np.array(manifest.labels) + model.label_offset
+def cost_of(graph: Path, batch: int, tool: str) -> dict:
+    """By `lint` for classic TensorRT, and by TensorRT-RTX's plan if it builds the graph."""
+    cost = {}
+    if tool != "fp16":
+        verdict = lint(load_graph(graph), "tensorrt", batch)
+        cost["lint"] = {
+            "bytes": verdict.relative_bytes,
+            "kernels": verdict.relative_kernels,
+            "findings": len(verdict.findings),
+            "breaks_rules": verdict.breaks_rules,
+        }
+    try:
+        cost["rtx"] = plan_cost(graph, batch)
+    except NarrowgaugeError as error:
+        print(str(error)[:300])
+    return cost
 
-    def scores(path: Path) -> np.ndarray:
-        return run_graph(load_graph(path), folder / "evaluation", Task(), "scoring").scores
 
-    reference = scores(float_graph)
-    rows = {"fp32": classification_metrics(reference, reference, targets)}
-    for name in COMPARED + ([] if model.is_held_out else TIMED_ONLY + ABLATED):
-        python = sys.executable if name.startswith("ours") else peers
-        command = [python, HERE / "quantizers.py", name, float_graph, tensors, out]
-        cost = last_line(command, folder / f"{name.replace(':', '_')}.log")
-        rows[name] = json.loads(cost) if cost else {"failed": "did not finish"}
+class Bench:
+    """One model's float graph, tensors and reference outputs, in its folder."""
+
+    def __init__(self, model: Model, original: ir.Model, data: Path, folder: Path) -> None:
+        self.model, self.folder = model, folder
+        graph, target = normalise(original, model.recipe.request())
+        save_graph(graph, folder / "fp32.onnx")
+        drawn, listed = model.splits(data)
+        decode(SampleSet(drawn), model.recipe, target, folder / "calibration")
+        tensors = next(iter(BatchStream(folder / "calibration", len(drawn)))).tensors
+        np.save(folder / "samples.npy", tensors)
+        statistics = observe(graph, tensors, [each.name for each in drawn[:OVERFLOW_SAMPLES]])
+        save_graph(to_fp16(graph, statistics), folder / "fp16.onnx")
+        self.labels = decode(SampleSet(listed), model.recipe, target, folder / "evaluation").labels
+        self.counts = {"calibration": len(drawn), "evaluation": len(listed)}
+        self.reference = self.outputs(folder / "fp32.onnx")
+
+    def outputs(self, graph: Path) -> np.ndarray:
+        """All of each sample's outputs, as one row."""
+        samples = StoredSamples(self.folder / "evaluation")
+        found = outputs_of(load_graph(graph), samples, range(len(samples))).values()
+        return np.concatenate([each.reshape(len(each), -1) for each in found], axis=1)
+
+    def errors(self, found: np.ndarray) -> dict:
+        if self.model.group == "classifier":
+            targets = np.array(self.labels) + self.model.label_offset
+            return classification_metrics(self.reference, found, targets)
+        squares = (
+            np.square(each, dtype=float).sum() for each in (found - self.reference, self.reference)
+        )
+        return {"relative_error": float(np.divide(*squares) ** 0.5)}
+
+    def row(self, tool: str, peers: Path) -> dict:
+        folder, python = self.folder, sys.executable if tool.startswith("ours") else peers
+        out = folder / f"{re.sub('[:,]', '_', tool)}.onnx"
+        inputs = [folder / "fp32.onnx", folder / "samples.npy"]
+        command = [python, HERE / "quantizers.py", tool, *inputs, out]
+        if not (printed := last_line(command, out.with_suffix(".log"))):
+            return {"failed": "did not finish"}
+        row = json.loads(printed)
+        if tool in TIMED_ONLY:
+            return row
         try:
-            if cost and name not in TIMED_ONLY:
-                rows[name] |= classification_metrics(reference, scores(out), targets)
+            row |= self.errors(self.outputs(out))
         except NarrowgaugeError as error:
             print(error)
-            rows[name]["failed"] = "its graph does not run"
-        if cost and name == "ours:auto":
-            rows[name]["int8_layers"] = int8_layers(out, float_graph)
-        print(folder.name, name, rows[name], flush=True)
-    counts = {"calibration": len(drawn), "evaluation": len(listed)}
-    return {"held_out": model.is_held_out, "runtime": RUNTIME, **counts, "rows": rows}
+            return row | {"failed": "its graph does not run"}
+        return row if ",-" in tool else row | cost_of(out, self.model.batch, tool)
+
+    def rows(self, patterns: list[str], peers: Path) -> Iterator[tuple[str, dict]]:
+        yield "fp32", self.errors(self.reference)
+        yield "fp16", cost_of(self.folder / "fp16.onnx", self.model.batch, "fp16")
+        for tool in tools_for(self.model):
+            if any(fnmatchcase(tool, pattern) for pattern in patterns):
+                yield tool, self.row(tool, peers)
+
+
+def original_of(model: Model, data: Path, folder: Path, peers: Path) -> ir.Model:
+    if not model.is_on_hub:
+        return model.load(data)
+    path, log = folder / "original.onnx", folder / "export.log"
+    export = [peers, HERE / "export_models.py", model.source, path]
+    if not path.exists() and last_line(export, log) is None:
+        sys.exit(f"{model.source} could not be downloaded or exported; see {log}")
+    return load_graph(path)
 
 
 def main() -> None:
@@ -145,6 +168,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--models", nargs="*", choices=list(MODELS), default=list(MODELS))
+    parser.add_argument("--tools", nargs="*", default=["*"], help="such as 'ours:*'")
     arguments = parser.parse_args()
     peers = peers_python(arguments.work)
     stored = arguments.work / "results.json"
@@ -152,17 +176,20 @@ def main() -> None:
     for name in arguments.models:
         model, folder = MODELS[name], arguments.work / name.replace("/", "")
         folder.mkdir(exist_ok=True)
-        original = arguments.data / "onnx" / model.source
-        if model.is_held_out:
-            original = folder / "original.onnx"
-            export = [peers, HERE / "export_models.py", model.source, original]
-            if not original.exists() and last_line(export, folder / "export.log") is None:
-                print(f"{name} could not be downloaded or exported; see {folder / 'export.log'}")
-                continue
-        results[name] = measure(model, original, arguments.data / "imagenet", folder, peers)
-        results = {name: results[name] for name in MODELS if name in results}
-        stored.write_text(json.dumps(results, indent=1) + "\n")
-    if all(name in results for name, model in MODELS.items() if not model.is_held_out):
+        original = original_of(model, arguments.data, folder, peers)
+        bench = Bench(model, original, arguments.data, folder)
+        result = results.setdefault(name, {"rows": {}})
+        result |= {"group": model.group, "batch": model.batch, "runtime": RUNTIME, **bench.counts}
+        for tool, row in bench.rows(arguments.tools, peers):
+            print(name, tool, row, flush=True)
+            result["rows"][tool] = row
+            stored.write_text(json.dumps(results, indent=1) + "\n")
+    if all(
+        tool in results.get(n, {}).get("rows", ())
+        for n, m in MODELS.items()
+        for tool in tools_for(m)
+    ):
+        results = {name: results[name] for name in MODELS}
         write_tables(results, HERE.parent / "docs/measurements.md")
 
 

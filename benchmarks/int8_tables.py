@@ -5,13 +5,21 @@ import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-PEERS = {
+LEGAL_PEERS = {
     "ort:MinMax": "ONNX Runtime, MinMax",
     "ort:Percentile": "ONNX Runtime, Percentile",
     "modelopt:entropy": "Model Optimizer, entropy",
-    "nncf": "NNCF",
 }
-OURS = {"ours:mse": "narrowgauge `mse`", "ours:auto": "**narrowgauge `auto`**"}
+COMPARED = {
+    **LEGAL_PEERS,
+    "nncf": "NNCF",
+    "ours:mse": "narrowgauge `mse`",
+    "ours:auto": "**narrowgauge `auto`**",
+}
+OTHER_GRAPHS = {
+    "ours:auto,rtx": "`auto` for `tensorrt_rtx`",
+    "ours:auto,stored,extra_nodes": "`auto` with `extra_nodes`",
+}
 TIMED = {
     "ours:entropy": "narrowgauge `entropy`",
     "ours:entropy,stored": "`entropy` after `mse`",
@@ -28,59 +36,91 @@ def table(results: Mapping, labels: Mapping[str, str], cell: Callable[[dict], st
     lines = [line("", list(results)), line("---", ["---"] * len(results))]
     for name, label in labels.items():
         rows = [result["rows"].get(name) for result in results.values()]
-        lines.append(line(label, [(row.get("failed") or cell(row)) if row else "" for row in rows]))
+        if any(rows):
+            lines.append(line(label, [(r.get("failed") or cell(r)) if r else "" for r in rows]))
     return lines
 
 
+def in_group(results: Mapping, group: str) -> dict:
+    return {name: result for name, result in results.items() if result["group"] == group}
+
+
 def kl_ratio(rows: Mapping) -> float:
-    return rows["ours:auto"]["kl"] / min(rows[name]["kl"] for name in PEERS if "kl" in rows[name])
+    best = min(rows[name]["kl"] for name in LEGAL_PEERS if "kl" in rows[name])
+    return rows["ours:auto"]["kl"] / best
 
 
-def development_models(results: Mapping) -> dict:
-    return {name: result for name, result in results.items() if not result["held_out"]}
+def estimated_cost(row: dict) -> str:
+    lint = row["lint"]
+    if lint["breaks_rules"]:
+        return "breaks rules"
+    return f"{lint['bytes']:.2f}, {lint['kernels']:.2f}, {lint['findings']}"
 
 
 def accuracy(results: Mapping) -> list[str]:
     def cell(row: dict) -> str:
         return f"{row['top1']:.1f}, {row['agreement']:.1f}, {row['kl']:.3g}"
 
-    each = results.values()
-    developed = [kl_ratio(result["rows"]) for result in development_models(results).values()]
+    classifiers = in_group(results, "classifier")
+    each = classifiers.values()
+    ratios = [kl_ratio(result["rows"]) for result in each]
     runtimes = ", ".join(sorted({result["runtime"] for result in each}))
+    counts = [f"{result['calibration']}, {result['evaluation']}" for result in each]
     return [
-        *table(results, {"fp32": "FP32", **PEERS, **OURS}, cell),
-        line("`auto`'s KL over the best peer's", [f"{kl_ratio(r['rows']):.2f}" for r in each]),
-        line("`auto`'s layers in Int8", [r["rows"]["ours:auto"]["int8_layers"] for r in each]),
-        line(
-            "Images: calibration, evaluation",
-            [f"{r['calibration']}, {r['evaluation']}" for r in each],
-        ),
+        *table(classifiers, {"fp32": "FP32", **COMPARED, **OTHER_GRAPHS}, cell),
+        line("`auto`'s KL over the best legal peer's", [f"{ratio:.2f}" for ratio in ratios]),
+        line("Images: calibration, evaluation", counts),
         "",
-        f"Scored by {runtimes}. Over the {len(developed)} development models, the geometric mean "
-        f"of the KL ratio is {statistics.geometric_mean(developed):.2f}.",
+        f"Scored by {runtimes}. The geometric mean of the KL ratio is "
+        f"{statistics.geometric_mean(ratios):.2f}.",
     ]
 
 
+def error_and_cost(results: Mapping) -> list[str]:
+    def cell(row: dict) -> str:
+        return f"{row['kl']:.3g}; {estimated_cost(row)}"
+
+    return table(in_group(results, "classifier"), COMPARED | OTHER_GRAPHS, cell)
+
+
+def other_models(results: Mapping) -> list[str]:
+    def cell(row: dict) -> str:
+        return f"{row['relative_error']:.3g}; {estimated_cost(row)}"
+
+    return table(in_group(results, "other"), COMPARED | OTHER_GRAPHS, cell)
+
+
+def rtx_plan(results: Mapping) -> list[str]:
+    def cell(row: dict) -> str:
+        if not (plan := row.get("rtx")):
+            return "refused"
+        sizes = (plan[key] for key in ("mb_at_best", "mb_listed", "engine_mb"))
+        return ", ".join([str(plan["kernels"]), *(f"{size:.{int(size < 100)}f}" for size in sizes)])
+
+    labels = {"fp16": "FP16", **COMPARED, **OTHER_GRAPHS}
+    classifiers, others = (in_group(results, group) for group in ("classifier", "other"))
+    return [*table(classifiers, labels, cell), "", *table(others, labels, cell)]
+
+
 def ablation(results: Mapping) -> list[str]:
-    developed = development_models(results)
-    names = [name for result in developed.values() for name in result["rows"] if ",-" in name]
-    labels = {name: f"without `{name.rpartition('-')[2]}`" for name in names}
+    ablated = {n: r for n, r in results.items() if any(",-" in tool for tool in r["rows"])}
+    tools = [tool for result in ablated.values() for tool in result["rows"] if ",-" in tool]
+    labels = {tool: f"without `{'` and `'.join(tool.split(',-')[1:])}`" for tool in tools}
     labels = {"ours:auto": "`auto`", **labels, "ours:mse": "`mse`"}
-    return table(developed, labels, lambda row: f"{row['kl']:.3g}")
+    return table(ablated, labels, lambda row: f"{row['kl']:.3g}")
 
 
-def cost(results: Mapping) -> list[str]:
-    labels = {**PEERS, **OURS, **TIMED}
-    return table(
-        development_models(results),
-        labels,
-        lambda row: f"{row['seconds']:.1f}, {row['peak_gib']:.2f}",
-    )
+def time_and_memory(results: Mapping) -> list[str]:
+    def cell(row: dict) -> str:
+        return f"{row['seconds']:.1f}, {row['peak_gib']:.2f}"
+
+    classifiers, others = (in_group(results, group) for group in ("classifier", "other"))
+    return [*table(classifiers, COMPARED | TIMED, cell), "", *table(others, COMPARED, cell)]
 
 
 def write_tables(results: Mapping, page: Path) -> None:
     text = page.read_text()
-    for make in (accuracy, ablation, cost):
+    for make in (accuracy, error_and_cost, other_models, rtx_plan, ablation, time_and_memory):
         start, end = f"<!-- {make.__name__} -->\n", f"<!-- end of {make.__name__} -->"
         before, _, after = re.split(f"{start}|{end}", text)
         text = before + start + "\n".join(make(results)) + "\n\n" + end + after

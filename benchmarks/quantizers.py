@@ -10,6 +10,7 @@ activations break them, and it is here as the harder mark.
 import json
 import os
 import re
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -86,14 +87,16 @@ def onnx_runtime(method: str, model: Path, samples: Samples, out: Path) -> Work:
 def model_optimizer(method: str, model: Path, samples: Samples, out: Path) -> Work:
     from modelopt.onnx.quantization import quantize
 
+    # It rewrites the file that it is given.
+    copy = shutil.copy(model, out.with_name("modelopt_input.onnx"))
     return partial(
         quantize,
-        str(model),
+        str(copy),
         "int8",
         calibration_data_reader=Reader(model, samples),
         calibration_method=method,
         calibration_eps=["cpu"],
-        high_precision_dtype="fp32",
+        high_precision_dtype="fp16",
         output_path=str(out),
     )
 
@@ -125,11 +128,15 @@ def nncf_default(method: str, model: Path, samples: Samples, out: Path) -> Work:
 
 
 def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
-    """`options` is a method, then any of: -technique, `stored` (statistics), `x10` (samples)."""
+    """`options` is a method, then any of these flags.
+
+    -technique, `rtx` (tuned for it), `extra_nodes`, `stored` (statistics) and `x10` (samples).
+    """
     from narrowgauge import targets
     from narrowgauge.graphs import load_graph, save_graph
     from narrowgauge.quantize.int8 import quantise
     from narrowgauge.quantize.observe import observe
+    from narrowgauge.quantize.options import Int8Options
     from narrowgauge.quantize.statistics import Statistics
 
     name, *flags = options.split(",")
@@ -138,11 +145,15 @@ def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
     method = getattr(targets, name.title())(**{f[1:]: False for f in flags if f[0] == "-"})
     samples.repeat = 10 if "x10" in flags else 1
     stored = model.with_name(f"statistics{len(samples)}.npz")
+    settings = Int8Options(extra_nodes="extra_nodes" in flags)
+    tuned_for = "tensorrt_rtx" if "rtx" in flags else "tensorrt"
 
     def work() -> None:
         if "stored" not in flags:
             observe(load_graph(model), samples, list(map(str, range(len(samples))))).save(stored)
-        save_graph(quantise(load_graph(model), Statistics.load(stored), samples, method).model, out)
+        graph, statistics = load_graph(model), Statistics.load(stored)
+        quantised = quantise(graph, statistics, samples, method, settings, tuned_for=tuned_for)
+        save_graph(quantised.model, out)
 
     return work
 

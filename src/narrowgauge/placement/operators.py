@@ -20,7 +20,7 @@ _MOVES = {"Concat", "DepthToSpace", "Slice", "SpaceToDepth", "Split", "Transpose
 
 
 def only_copies(node: ir.Node) -> bool:
-    """Whether each output value is one of the input's, so that rounding before or after is alike."""
+    """Whether each output value is one of the input's, so that a Q may come before or after."""
     match node.op_type:
         case "MaxPool":
             return len(node.outputs) == 1

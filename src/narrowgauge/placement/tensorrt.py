@@ -144,6 +144,6 @@ class _Walk:
         return self._readers
 
     def _drop_if_float_anyway(self, value: ir.Value, optional: set[Use]) -> None:
-        """A pair adds error, and saves nothing on a tensor that is never written, or is as floats."""
+        """A pair adds error, and saves nothing on a tensor that is not written, or is float."""
         if not (self._is_written(value) and is_read_in_int8(value, self._readers, self._copies)):
             self._readers -= optional.intersection(data_uses(value))

@@ -1,6 +1,6 @@
 """`tuned_for=tensorrt_rtx`: the graph that TensorRT-RTX 1.7 plans best, by its own build logs.
 
-It follows each INT8 layer with one generated kernel for all the pointwise work and pooling up to the
+It follows each INT8 layer with one generated kernel for the pointwise work and pooling up to the
 next Q. So a Mul or a Sub there is free, and a pair inside that stretch would only add error.
 """
 

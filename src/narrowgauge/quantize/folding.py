@@ -118,7 +118,7 @@ def foldable_factors(
 
 
 def _keeps_ceilings(region: Region, grid: RegionGrid, channels: ChannelMap) -> bool:
-    """A factor passes a Clip only as a ReLU, so the range must end where the Clip did, or before."""
+    """A factor passes a Clip only as a ReLU, so the range must not go beyond the Clip's."""
     for source in region.sources:
         own, bounds = grid.at(channels.of(source)), clamp_before(source)
         if bounds and own.factors is not None and not saturates_by(own, -np.inf, bounds[1]):
@@ -159,8 +159,8 @@ def rescale_node(editor: Editor, node: ir.Node, before: np.ndarray, after: np.nd
     elif node.op_type in ("Add", "Sub"):
         for index in (0, 1):
             _multiply(editor, node, index, _without_leading_ones(after))
-    elif (index := per_channel_operand(node)) is not None:
-        _multiply(editor, node, index, _without_leading_ones(after / before))
+    elif (scaling := per_channel_operand(node)) is not None:
+        _multiply(editor, node, scaling, _without_leading_ones(after / before))
     elif node.op_type == "Clip":
         node.op_type = "Relu"
         node.resize_inputs(1)

@@ -68,7 +68,7 @@ def padded_before_shift(editor: Editor, layer: Layer, scale: float, offsets: np.
     # A Pad has one fill, so offsets that differ are undone around it.
     is_uniform = np.ptp(offsets) == 0
     fill = editor.constant(
-        f"{layer.name}_fill", np.float32(-offsets.flat[0] if is_uniform else 0)[...]
+        f"{layer.name}_fill", np.array(-offsets.flat[0] if is_uniform else 0, np.float32)
     )
     undone = None if is_uniform else offsets
     unshifted = off_grid(editor, value, None, undone)

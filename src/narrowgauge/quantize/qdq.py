@@ -114,10 +114,12 @@ class _Writer:
         )
         factors = grid.factors if needs_mul else None
         maker = source.producer()
-        if factors is not None and maker and maker.name in self._scheme.layers:
-            if region.is_only_int8(source) and self._layers[name_of(maker)].is_regular:
-                self._output_factors[name_of(maker)] = factors.reshape(-1)
-                factors = None
+        layer = (
+            self._layers[name_of(maker)] if maker and maker.name in self._scheme.layers else None
+        )
+        if factors is not None and layer and layer.is_regular and region.is_only_int8(source):
+            self._output_factors[layer.name] = factors.reshape(-1)
+            factors = None
         bounds = folding.clamp_before(source)
         bias = folding.bias_for_shift(region, source, self._rounded)
         is_exact = factors is None and (bounds is None or folding.saturates_by(grid, *bounds))

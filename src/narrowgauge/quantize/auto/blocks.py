@@ -42,7 +42,8 @@ def _bounds_like(activation: Sequence[ir.Node]) -> tuple[float, float]:
 
 
 def _block(layer: Layer, tail: Sequence[ir.Node], plan: Plan, data: Container[ir.Value]) -> Block:
-    nodes, addends, end = [layer.node], [], layer.node.outputs[0]
+    nodes, end = [layer.node], layer.node.outputs[0]
+    addends: list[ir.Value] = []
     shapes = plan.channels.shapes
     for node in tail:
         if len(end.uses()) != 1 or shapes[name_of(node.outputs[0])] != shapes[name_of(end)]:

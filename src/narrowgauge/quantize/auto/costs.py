@@ -22,12 +22,12 @@ RUNGS = 18 * RUNGS_PER_OCTAVE
 # New images go beyond what was seen, and the further, the more the samples' own peaks differ.
 _PEAKS_COMPARED = 5
 _LARGEST_MARGIN = 0.25
-# A channel that was quiet may wake, so it is taken to be like the tensor's others this often.
-_WAKING_SHARE = 5e-4
-# After a global pool a channel shows one value a sample, which says little of its own range. It is
-# taken to be like the others far more often, and to reach further by that share of their reach.
-_POOLED_WAKING_SHARE = 0.4
-# A model that sums up a whole image evens out rounding errors, but not clipping, which errs one way.
+# A channel that was quiet may wake, so it is taken to be like the tensor's others: this often, and
+# for this many values more. After a global pool it has shown just one value a sample.
+_WAKING_SHARE, _UNSEEN_VALUES, _POOLED_WAKING_SHARE = 5e-4, 8, 0.3
+# For the same reason, a shift leaves each side this share of what the other channels reach there.
+_SHARED_REACH = 0.15
+# A model that sums up a whole image evens out rounding errors. Clipping errs one way, and stays.
 _CLIPPING_WEIGHT_WHEN_POOLED = 4.0
 
 
@@ -84,11 +84,17 @@ def _clipping(shares: np.ndarray, magnitudes: np.ndarray, ends: np.ndarray) -> n
     return np.asarray(np.maximum(second - 2 * ends * first + ends**2 * count, 0))
 
 
+def _waking_share(tensor: Channels) -> float:
+    if tensor.is_pooled:
+        return _POOLED_WAKING_SHARE
+    return _WAKING_SHARE + _UNSEEN_VALUES / tensor.values_per_channel
+
+
 def _tensor_errors(
     tensor: Channels, steps: np.ndarray, zeros: np.ndarray, ceilings: np.ndarray, weights: _Weights
 ) -> np.ndarray:
     shares, magnitudes = tensor.shares(), tensor.magnitudes
-    shares += (_POOLED_WAKING_SHARE if tensor.is_pooled else _WAKING_SHARE) * shares.mean(axis=0)
+    shares += _waking_share(tensor) * shares.mean(axis=0)
     # A value below half a step becomes zero. That errs one way, so no pool evens it out.
     sizes = magnitudes[:, None]
     by_size = np.where(
@@ -133,8 +139,7 @@ def region_costs(
         np.maximum.at(seen, own, peaks[0])
     zeros = np.zeros(len(numbers))
     if shift:
-        if all(surveyed[name].is_pooled for name in region.names):
-            reach += _POOLED_WAKING_SHARE * reach.mean(axis=0)
+        reach += _SHARED_REACH * reach.mean(axis=0)
         share_below = reach[:, BELOW] / np.maximum(reach.sum(axis=1), LEAST_SCALE)
         zeros = np.rint(LOWEST + (HIGHEST - LOWEST) * share_below).clip(max=HIGHEST - 1)
     ceilings = _ceilings(region, numbers, channels)

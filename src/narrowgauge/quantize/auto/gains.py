@@ -1,5 +1,6 @@
 """How much an error in each channel matters, estimated from the weights that read it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,15 +36,15 @@ def _reads_a_summary(layer: ir.Node) -> bool:
     return any(use.node.op_type == "Mul" for use in data_uses(pool.inputs[0]))
 
 
-def estimate_gains(plan: Plan, surveyed: dict[str, Channels]) -> Gains:
-    """Go back from the outputs. A residual stream's channels gather the gains of all later readers."""
+def estimate_gains(plan: Plan, surveyed: Mapping[str, Channels]) -> Gains:
+    """Go back from the outputs. A residual stream gathers the gains of all its later readers."""
     channels = plan.channels
     layers = {layer.node: layer for layer in weighted_layers(plan.model.graph) if layer.is_regular}
     by_number = np.zeros(len(channels.pinned))
     gains = Gains({}, {})
 
     def note_tensor(name: str | None) -> None:
-        if name in surveyed:
+        if name is not None and name in surveyed:
             variance = surveyed[name].variance()
             own = by_number[channels.numbers[name].ravel()]
             is_known = own.shape == variance.shape and own.any()

@@ -32,7 +32,7 @@ class Observed:
         low, high = self.bounds
         is_active = (self.wanted > low) & (self.wanted < high)
         shares = is_active.mean(axis=1, keepdims=True, dtype=np.float32)
-        return np.maximum(shares, np.float32(_LEAST_ACTIVE_SHARE))
+        return np.asarray(np.maximum(shares, np.float32(_LEAST_ACTIVE_SHARE)))
 
     def errors(self, change: np.ndarray | float = 0.0) -> np.ndarray:
         return np.asarray(self.wanted - np.clip(self.unclamped + change, *self.bounds))

@@ -62,7 +62,7 @@ class _Search:
                 if channels.of(value).size != Linear(layer).channels:
                     return False
         peaks = (self._surveyed[name].largest_peaks(1).max() for name in region.names)
-        return max(peaks) > HIGHEST * LEAST_SCALE
+        return bool(max(peaks) > HIGHEST * LEAST_SCALE)
 
     def _is_padded(self, region: Region) -> bool:
         readers = (use.node for uses in region.readers.values() for use in uses)
@@ -188,7 +188,7 @@ class _Search:
             scale = self._plan.storable(min(costs.steps[rung], limit), at_most=limit)
             np.maximum.at(factors, problem.variables, scale / costs.largest_steps)
             scales.append(scale)
-        grids = {}
+        grids: dict[str, Grid] = {}
         for region, problem, scale in zip(self._regions, problems, scales, strict=True):
             own = factors[problem.variables].astype(np.float32)
             offsets = (-problem.costs.zeros * scale).astype(np.float32)

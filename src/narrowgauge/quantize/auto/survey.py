@@ -21,7 +21,7 @@ _DROPPED_BITS = 20
 BINS = 128
 # The lowest bins all stand for zero. Zeros take them by turns, as a run on one counter is slow.
 _ZERO_BINS = 4
-# Counts are whole numbers, which add up alike in any order. A usual sample's values count this much.
+# Counts are whole numbers, which add up alike in any order. A usual sample's count this much.
 _FULL_WEIGHT = 256
 ABOVE, BELOW = 0, 1
 
@@ -81,6 +81,10 @@ class Channels:
         return np.where(np.arange(BINS) < _ZERO_BINS, 0, np.minimum(middles, self._peak)).astype(
             float
         )
+
+    @property
+    def values_per_channel(self) -> float:
+        return max(float(self._counts[0].sum()) / _FULL_WEIGHT, 1)
 
     def shares(self) -> np.ndarray:
         """The share of a channel's values in each bin, as (channel, side, bin)."""
