@@ -41,8 +41,10 @@ from narrowgauge.quantize.observe import observe
 HERE = Path(__file__).parent
 MOST_MEMORY_PERCENT = 85
 OVERFLOW_SAMPLES = 16
+# Chance moves a short run's time most, so it is taken as the median of three.
+SHORT_SECONDS = 8
 
-EVERYWHERE = ["modelopt:entropy", "nncf", "ours:mse", "ours:auto", "ours:auto,rtx"]
+EVERYWHERE = ["ours:auto", "modelopt:entropy", "nncf", "ours:mse", "ours:auto,rtx"]
 ON_CLASSIFIERS = ["ort:MinMax", "ort:Percentile"]
 TECHNIQUES = ["range_selection", "rescaling", "shifting", "rounding", "reconstruction"]
 ABLATED = [f"ours:auto,stored,-{technique}" for technique in TECHNIQUES]
@@ -75,7 +77,7 @@ def last_line(command: list, log: Path) -> str | None:
 def tools_for(model: Model) -> list[str]:
     if model.group != "classifier":
         return EVERYWHERE
-    return ON_CLASSIFIERS + EVERYWHERE + ([] if model.is_on_hub else ABLATED + TIMED_ONLY)
+    return EVERYWHERE + ON_CLASSIFIERS + ([] if model.is_on_hub else ABLATED + TIMED_ONLY)
 
 
 def cost_of(graph: Path, batch: int, tool: str) -> dict:
@@ -133,9 +135,13 @@ class Bench:
         out = folder / f"{re.sub('[:,]', '_', tool)}.onnx"
         inputs = [folder / "fp32.onnx", folder / "samples.npy"]
         command = [python, HERE / "quantizers.py", tool, *inputs, out]
-        if not (printed := last_line(command, out.with_suffix(".log"))):
+        log = out.with_suffix(".log")
+        if not (printed := last_line(command, log)):
             return {"failed": "did not finish"}
-        row = json.loads(printed)
+        runs = [json.loads(printed)]
+        if runs[0]["seconds"] < SHORT_SECONDS and "stored" not in tool:
+            runs += [json.loads(last_line(command, log)) for _ in range(2)]
+        row = sorted(runs, key=lambda run: run["seconds"])[len(runs) // 2]
         if tool in TIMED_ONLY:
             return row
         try:

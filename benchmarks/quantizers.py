@@ -150,7 +150,8 @@ def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
 
     def work() -> None:
         if "stored" not in flags:
-            observe(load_graph(model), samples, list(map(str, range(len(samples))))).save(stored)
+            names = list(map(str, range(len(samples))))
+            observe(load_graph(model), samples, names, with_numba=name == "auto").save(stored)
         graph, statistics = load_graph(model), Statistics.load(stored)
         quantised = quantise(graph, statistics, samples, method, settings, tuned_for=tuned_for)
         save_graph(quantised.model, out)

@@ -29,7 +29,7 @@ def test_the_documented_example(model, capsys):
     assert metrics["top1"] + metrics["drop"] == 75
     assert 0 < metrics["kl"] < 0.01
     assert "onnxruntime" in capsys.readouterr().out
-    assert sum(node.op_type == "QuantizeLinear" for node in onnx.load("int8.onnx").graph.node) == 3
+    assert sum(node.op_type == "QuantizeLinear" for node in onnx.load("int8.onnx").graph.node) == 4
 
 
 def test_a_method_and_excluded_layers(model):
@@ -37,6 +37,13 @@ def test_a_method_and_excluded_layers(model):
     assert sum(node.op_type == "QuantizeLinear" for node in onnx.load("a/b.onnx").graph.node) == 2
     with refused("quantised already"):
         quantize_model("a/b.onnx", "c.onnx", noise(4, 3, 8, 8))
+
+
+def test_tuned_for_shapes_the_graph(model):
+    for runtime, pairs in (("tensorrt", 4), ("tensorrt_rtx", 3)):
+        quantize_model(model, "int8.onnx", noise(4, 3, 8, 8), method="max", tuned_for=runtime)
+        nodes = onnx.load("int8.onnx").graph.node
+        assert sum(node.op_type == "QuantizeLinear" for node in nodes) == pairs
 
 
 def test_bad_arguments_are_named(model, tmp_path):
@@ -47,6 +54,7 @@ def test_bad_arguments_are_named(model, tmp_path):
         (good.astype(np.uint8), {}, "are uint8"),
         (good * np.nan, {}, "samples[0]"),
         (good, {"method": "msee"}, "Did you mean mse?"),
+        (good, {"tuned_for": "rtx"}, "tensorrt, tensorrt_rtx"),
         (good, {"exclude": "body"}, "exclude"),
         (good, {"least_agreement": 101}, "least_agreement"),
     ):

@@ -82,7 +82,7 @@ def quantize_model(
     sizes = (first, second, third) if layout == "chw" else (third, first, second)
     model, _ = normalise(original, InputRequest(*sizes, layout))
     samples = samples.astype(np.float32, copy=False)
-    statistics = observe(model, samples, _names(samples))
+    statistics = observe(model, samples, _names(samples), with_numba=method == "auto")
     quantised = quantise(
         model, statistics, samples, _METHODS[method](), options, tuned_for=tuned_for
     )

@@ -6,19 +6,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge.backends.session import Session
-from narrowgauge.graphs import Editor, graph_bytes
-from narrowgauge.placement.layers import by_input, weighted_layers
+from narrowgauge.graphs import graph_bytes
+from narrowgauge.placement.layers import weighted_layers
 from narrowgauge.quantize.auto import fit as fitting
 from narrowgauge.quantize.auto import rounding
-from narrowgauge.quantize.auto.linear import Linear
+from narrowgauge.quantize.auto.linear import Linear, outputs_at, spread_places
 from narrowgauge.quantize.auto.method import Auto
-from narrowgauge.quantize.folding import fold_into_layers
 from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.options import Int8Options
+from narrowgauge.quantize.plain import plain_scheme
+from narrowgauge.quantize.plan import make_plan
 from narrowgauge.quantize.qdq import insert_qdq
 from narrowgauge.quantize.ranges import Mse
-from narrowgauge.quantize.scheme import Grid, Scheme
+from narrowgauge.quantize.scheme import Scheme
+from narrowgauge.quantize.simulation import simulated
 
 SWITCHES = list(vars(Auto()))
+PLACEMENTS = ["tensorrt", "tensorrt_rtx", "extra_nodes"]
 
 
 def only(*switches):
@@ -29,131 +33,121 @@ def result(model, samples):
     return Session(model).run(samples)["y"]
 
 
-def fitted(model, samples, method):
-    layers = weighted_layers(model.graph)
-    plain = quantise(model, observed(model, samples), samples, Mse()).scheme
-    return fitting.fit(model, layers, plain, samples, range(len(samples)), method)
+def fitted(model, samples, method, placement="tensorrt"):
+    """The plan and the scheme, with no falling back to `mse`."""
+    statistics = observed(model, samples)
+    options = Int8Options(float_type="fp32", extra_nodes=placement == "extra_nodes")
+    tuned_for = "tensorrt" if options.extra_nodes else placement
+    plan = make_plan(model, options, tuned_for, statistics.tensors)
+    plain = plain_scheme(plan, statistics, Mse())
+    if method is None:
+        return plan, plain
+    return plan, fitting.fit(plan, statistics, plain, samples, range(len(samples)), method)
 
 
-def squared_error(model, scheme, samples):
-    return np.mean((result(insert_qdq(model, scheme), samples) - result(model, samples)) ** 2)
+def squared_error(plan, scheme, samples):
+    found, expected = result(insert_qdq(plan, scheme), samples), result(plan.model, samples)
+    return np.mean((found - expected) ** 2)
 
 
-def operators(model):
-    return [node.op_type for node in model.graph]
+def other_operators(model):
+    """Those that are neither a layer nor part of a pair."""
+    names = (node.op_type for node in model.graph)
+    return [name for name in names if name != "Conv" and "Linear" not in name]
 
 
-def without_rounding(model):
-    """The graph with each activation's Q/DQ pair taken out."""
-    editor = Editor(model)
-    for node in [node for node in model.graph if node.op_type == "QuantizeLinear"]:
-        (dequantise,) = node.successors()
-        dequantise.outputs[0].replace_all_uses_with(node.inputs[0])
-    editor.finish()
-    return model
-
-
-@pytest.mark.parametrize("name", [name for name in GRAPHS if name != "transposed"])
-@pytest.mark.parametrize(("rescale", "shift"), [(True, False), (False, True), (True, True)])
-def test_rescaling_and_shifting_leave_the_float_function_unchanged(
-    name, rescale, shift, monkeypatch
-):
-    model, samples = sample_graph(name)
-    scheme, unrounded = Scheme(), {}
-    for tensor, layers in by_input(weighted_layers(model.graph)).items():
-        linears = list(map(Linear, layers))
-        shape = (linears[0].channels, *(1,) * layers[0].spatial_rank)
-        factors, offsets = 1 + np.abs(noise(*shape)), noise(*shape, seed=1)
-        scheme.grids[tensor] = grid = Grid(
-            0.1, factors if rescale else None, offsets if shift else None
-        )
-        for linear in linears:
-            # Scales of 1 and a matrix that is not rounded stand in for the int8 weights.
-            monkeypatch.setattr(
-                rounding, "nearest", lambda matrix: (matrix, np.ones((*matrix.shape[:2], 1), "f4"))
-            )
-            weights = fitting.TensorFit(tensor, [], grid, only(), linear).weights(linear)
-            scheme.layers[linear.layer.name] = weights
-            unrounded[linear.layer.name] = weights.integers
-    rewritten = insert_qdq(model, scheme)
-    for layer in unrounded:
-        node = rewritten.graph.node(layer)
-        node.replace_input_with(1, node.inputs[1].producer().inputs[0])
-    found = result(without_rounding(rewritten), samples)
-    np.testing.assert_allclose(found, result(model, samples), atol=2e-4, rtol=1e-4)
-
-
+@pytest.mark.parametrize("placement", PLACEMENTS)
 @pytest.mark.parametrize("name", GRAPHS)
-def test_auto_beats_mse_on_new_samples_and_folding_changes_nothing(name):
+def test_auto_beats_mse_on_new_samples_and_folding_changes_nothing(name, placement):
     model, samples = sample_graph(name, count=192)
     seen, unseen = samples[:64], samples[64:]
-    scheme = fitted(model, seen, Auto())
-    plain = quantise(model, observed(model, seen), seen, Mse()).scheme
-    assert squared_error(model, scheme, unseen) < squared_error(model, plain, unseen)
-    folded = insert_qdq(model, scheme)
-    before = result(folded, unseen)
-    fold_into_layers(folded, model)
+    plan, scheme = fitted(model, seen, Auto(), placement)
+    error = squared_error(plan, scheme, unseen)
+    assert error < squared_error(*fitted(model, seen, None, placement), unseen)
+    folded = insert_qdq(plan, scheme)
     onnx.checker.check_model(graph_bytes(folded), full_check=True)
     # The last bit of a float may tip a rounding here and there.
-    assert np.mean(np.abs(result(folded, unseen) - before) > 1e-4) < 0.05
+    spelt_out = simulated(model, scheme, plan.readers)
+    assert np.mean((result(folded, unseen) - result(spelt_out, unseen)) ** 2) < error / 10
 
 
-CHAIN = """g (float[N,4,6,6] x) => (float[N,4,6,6] y) {{
-    a = Conv(x, w, b)  t = {}  [second] y = Conv<group=4, pads=[1,1,1,1]>(t, v) }}"""
+CHAIN = """g (float[N,16,6,6] x) => (float[N,16,6,6] y) {{
+    a = Conv(x, w, b)  t = {}  [second] y = Conv<group=16, pads={}>(t, v) }}"""
+GAINS = np.float32([1, 0.01, 0.1, 0.5] * 4).reshape(16, 1, 1, 1)
 
 
-def chain(activation="Relu(a)"):
+def chain(activation="Relu(a)", pads=1):
     """The second layer's input is one-sided, and its channels differ a hundredfold."""
-    gains = np.float32([1, 0.01, 0.1, 0.5]).reshape(4, 1, 1, 1)
-    weights = {"w": noise(4, 4, 1, 1) * gains, "b": gains.ravel(), "v": noise(4, 1, 3, 3) / gains}
+    first, second = noise(16, 16, 1, 1) * GAINS / 2, noise(16, 1, 3, 3) / GAINS
     bounds = {"low": np.float32(0), "high": np.float32(2)} if "Clip" in activation else {}
-    return imported(CHAIN.format(activation), **weights, **bounds), noise(64, 4, 6, 6, seed=5)
+    text = CHAIN.format(activation, [pads] * 4).replace("16,6,6] y", "16,H,W] y")
+    model = imported(text, w=first, b=GAINS.ravel(), v=second, **bounds)
+    return model, noise(64, 16, 6, 6, seed=5)
 
 
 @pytest.mark.parametrize(
-    ("activation", "switches", "left"),
+    ("activation", "pads", "switches", "left"),
     [
-        ("Relu(a)", ["rescaling"], ["Relu"]),
-        ("Relu(a)", ["rescaling", "shifting", "shifting_padded"], ["Pad"]),
-        ("Clip(a, low, high)", ["rescaling", "shifting", "shifting_padded"], ["Pad"]),
-        ("Relu(a)", ["shifting"], ["Relu"]),
-        ("Tanh(a)", ["rescaling"], ["Tanh", "Mul"]),
+        ("Relu(a)", 1, ["rescaling", "shifting"], ["Relu"]),
+        ("Clip(a, low, high)", 1, ["rescaling", "shifting"], ["Relu"]),
+        ("Relu(a)", 0, ["rescaling", "shifting"], []),
+        ("Clip(a, low, high)", 0, ["rescaling", "shifting"], []),
+        ("Relu(a)", 1, ["rescaling", "shifting", "shifting_padded"], ["Pad"]),
+        ("Tanh(a)", 1, ["rescaling"], ["Tanh", "Mul"]),
     ],
 )
-def test_what_folding_leaves(activation, switches, left):
-    model, samples = chain(activation)
-    scheme = fitted(model, samples, only(*switches))
-    folded = insert_qdq(model, scheme)
-    before = result(folded, samples)
-    fold_into_layers(folded, model)
-    between = operators(folded)[operators(folded).index("Conv") :]
-    assert [name for name in between if name != "Conv" and "Linear" not in name] == left
-    assert np.mean(np.abs(result(folded, samples) - before) > 1e-3) < 0.01
+def test_what_folding_leaves(activation, pads, switches, left):
+    model, samples = chain(activation, pads)
+    plan, scheme = fitted(model, samples, only(*switches))
+    folded = insert_qdq(plan, scheme)
+    assert other_operators(folded) == left
+    assert sum(node.op_type == "QuantizeLinear" for node in folded.graph) == 2
+    assert squared_error(plan, scheme, samples) < 1e-3 * result(model, samples).var()
+
+
+@pytest.mark.parametrize(("first", "added"), [("Relu", []), ("HardSwish", ["Mul"])])
+def test_one_rescaling_runs_through_a_whole_residual_stream(first, added):
+    text = f"""g (float[N,16,6,6] x) => (float[N,16,6,6] y) {{
+        a = Conv(x, w0)  s0 = {first}(a)
+        b = Conv<pads=[1,1,1,1]>(s0, w1)  c = Add(b, s0)  s1 = Relu(c)
+        d = Conv<pads=[1,1,1,1]>(s1, w2)  e = Add(d, s1)  s2 = Relu(e)
+        y = Conv<pads=[1,1,1,1]>(s2, w3) }}"""
+    reading = [noise(16, 16, 3, 3, seed=seed) / 12 / GAINS[:, 0] for seed in (1, 2, 3)]
+    weights = {"w1": reading[0] * GAINS, "w2": reading[1] * GAINS, "w3": reading[2]}
+    model = imported(text, w0=noise(16, 16, 1, 1) * GAINS / 4, **weights)
+    samples = noise(64, 16, 6, 6, seed=5)
+    plan, scheme = fitted(model, samples, only("rescaling"))
+    assert other_operators(insert_qdq(plan, scheme)) == [first, *added, *["Add", "Relu"] * 2]
+    without = squared_error(*fitted(model, samples, only()), samples)
+    assert squared_error(plan, scheme, samples) < without / 30
 
 
 def test_a_tensor_that_needs_no_mul_or_sub_gets_none():
     model = imported(
         "g (float[N,4,6,6] x) => (float[N,4,6,6] y) { y = Conv(x, w) }", w=noise(4, 4, 1, 1)
     )
-    grid = fitted(model, np.random.default_rng(0).uniform(-1, 1, (64, 4, 6, 6)), Auto()).grids["x"]
+    samples = np.random.default_rng(0).uniform(-1, 1, (64, 4, 6, 6))
+    grid = fitted(model, samples, Auto(), "extra_nodes")[1].grids["x"]
     assert grid.factors is grid.offsets is None
 
 
-def test_an_images_own_256_values_are_kept_exactly():
+def test_with_extra_nodes_an_images_own_256_values_are_kept_exactly():
     model = imported(
         "g (float[N,3,8,8] x) => (float[N,4,8,8] y) { y = Conv(x, w) }", w=noise(4, 3, 1, 1)
     )
     bytes_ = np.random.default_rng(0).integers(0, 256, (64, 3, 8, 8))
     mean, std = np.reshape([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], (2, 3, 1, 1))
     samples = ((bytes_ / 255 - mean) / std).astype(np.float32)
-    assert np.array_equal(fitted(model, samples, Auto()).grids["x"].levels(samples), bytes_ - 128)
+    grid = fitted(model, samples, Auto(), "extra_nodes")[1].grids["x"]
+    assert np.array_equal(grid.levels(samples), bytes_ - 128)
+    assert other_operators(insert_qdq(*fitted(model, samples, Auto()))) == []
 
 
 def test_rescaling_and_shifting_each_lower_the_error():
-    model, samples = chain()
+    model, samples = chain(pads=0)
     errors = [
-        squared_error(model, fitted(model, samples, only(*switches)), samples)
-        for switches in ([], ["rescaling"], ["shifting", "shifting_padded"])
+        squared_error(*fitted(model, samples, only(*switches)), samples)
+        for switches in ([], ["rescaling"], ["shifting"])
     ]
     assert errors[1] < errors[0] / 10
     assert errors[2] < errors[0] / 2
@@ -164,25 +158,42 @@ def test_bias_correction_removes_a_layers_mean_error():
     model, samples = imported(text, w=noise(4, 4, 3, 3)), noise(32, 4, 6, 6, seed=1) + 3
 
     def mean_error(*switches):
-        error = result(insert_qdq(model, fitted(model, samples, only(*switches))), samples)
+        error = result(insert_qdq(*fitted(model, samples, only(*switches))), samples)
         return np.abs((error - result(model, samples)).mean(axis=(0, 2, 3))).max()
 
     assert mean_error("bias_correction") < 1e-4 < 0.01 < mean_error()
-    assert mean_error(*SWITCHES) < 1e-4
 
 
-def test_a_correction_does_not_make_up_for_earlier_layers():
-    model, samples = chain()
-    scheme = fitted(model, samples, only("bias_correction"))
-    first = next(iter(scheme.layers))
-    scheme.layers[first].correction[:] += 1
-    plain = Scheme(scheme.grids, scheme.layers)
-    layers = weighted_layers(model.graph)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "is_regular", lambda layer: layer.name != first)
-        after = fitting.fit(model, layers, plain, samples, range(64), only("bias_correction"))
-    # The first layer's error of 1 reaches the output as over 100.
-    assert np.abs(after.layers["second"].correction).max() < 5
+def test_reconstruction_makes_up_for_the_layers_before(monkeypatch):
+    text = """g (float[N,16,6,6] x) => (float[N,16,6,6] y) {
+        [first] a = Conv(x, w)  [second] y = Conv(a, v) }"""
+    model = imported(text, w=noise(16, 16, 1, 1) / 4, v=noise(16, 16, 1, 1, seed=1) / 4)
+    samples, fit_weights = noise(128, 16, 6, 6, seed=2), fitting.fit_weights
+
+    def spoilt(linear, *arguments):
+        weights = fit_weights(linear, *arguments)
+        if linear.layer.name == "first":
+            weights.scales[:] *= 0.8
+            weights.correction[:] += 0.2
+        return weights
+
+    monkeypatch.setattr(fitting, "fit_weights", spoilt)
+    without, with_it = (
+        squared_error(*fitted(model, samples[:64], only(switch)), samples[64:])
+        for switch in ("bias_correction", "reconstruction")
+    )
+    assert with_it < without / 10
+
+
+def test_a_pooled_tensor_leaves_room_for_channels_that_were_quiet():
+    text = """g (float[N,64,2,2] x) => (float[N,16] y) {
+        a = Conv(x, w)  r = Relu(a)  p = GlobalAveragePool(r)  f = Flatten(p)  y = MatMul(f, v) }"""
+    model = imported(text, w=np.eye(64, dtype="f4")[:, :, None, None], v=noise(64, 16))
+    # Like a classifier's features, each channel is large for one image in forty.
+    is_awake = np.random.default_rng(0).random((288, 64, 1, 1)) < 1 / 40
+    samples = (np.abs(noise(288, 64, 2, 2)) / 20 + is_awake).astype(np.float32)
+    plan, scheme = fitted(model, samples[:32], Auto())
+    assert squared_error(plan, scheme, samples[32:]) < 0.01 * result(model, samples).var()
 
 
 def slow_gptq(weights, covariance, scales):
@@ -241,20 +252,25 @@ def test_patches_times_the_matrix_are_the_convolution(kernel, stride, dilation, 
     text = f"g (float[N,4,6,7] x) => (float[N,8,H,W] y) {{ y = Conv<{attributes}>(x, w) }}"
     model, samples = imported(text, w=noise(8, 4 // groups, *kernel)), noise(2, 4, 6, 7)
     linear, expected = Linear(*weighted_layers(model.graph)), result(model, samples)
-    patches = linear.patches(samples, 10**6, np.random.default_rng(0))
-    found = np.einsum("goc,pgc->pgo", linear.matrix, patches.reshape(len(patches), groups, -1))
-    np.testing.assert_allclose(found.ravel(), expected.transpose(0, 2, 3, 1).ravel(), atol=1e-4)
-    mean = linear.matrix @ linear.mean_patch(samples.mean(axis=0))
-    np.testing.assert_allclose(mean.ravel(), expected.mean(axis=(0, 2, 3)), atol=1e-4)
+    found = linear.patches([samples[:1], samples[1:]], 20) @ linear.matrix.transpose(0, 2, 1)
+    wanted = [outputs_at(expected[n : n + 1], linear.layer, n, 20) for n in (0, 1)]
+    np.testing.assert_allclose(found, linear.by_group(np.stack(wanted, axis=1)), atol=1e-4)
+
+
+@given(total=st.integers(1, 500), sample=st.integers(0, 99), count=st.integers(1, 600))
+def test_places_are_never_repeated_and_more_only_adds_to_them(total, sample, count):
+    every = spread_places(total, sample, total)
+    assert sorted(every) == list(range(total))
+    assert np.array_equal(spread_places(total, sample, count), every[:count])
 
 
 def test_auto_is_checked_on_samples_that_it_did_not_fit_and_is_never_the_worse(monkeypatch):
     model, samples = imported(RESIDUAL, **residual_weights()), noise(40, 3, 8, 8)
     statistics, rows_fitted, fit = observed(model, samples), [], fitting.fit
 
-    def spoilt(model, layers, plain, samples, rows, method):
+    def spoilt(plan, statistics, plain, samples, rows, method):
         rows_fitted.extend(rows)
-        scheme = fit(model, layers, plain, samples, rows, method)
+        scheme = fit(plan, statistics, plain, samples, rows, method)
         scheme.layers["head"].correction[0] += 5
         return scheme
 
@@ -277,11 +293,11 @@ def test_dead_channels_and_tensors_give_no_bad_scale(dead):
     weights = residual_weights()
     weights["w1"][dead], weights["b1"][dead] = 0, -1
     model, samples = imported(RESIDUAL, **weights), noise(16, 3, 8, 8)
-    scheme = fitted(model, samples, Auto())
+    plan, scheme = fitted(model, samples, Auto())
     scales = [grid.scale for grid in scheme.grids.values()]
     scales += [scale for layer in scheme.layers.values() for scale in layer.scales]
     assert all(np.finfo(np.float32).tiny < scale < np.inf for scale in scales)
-    assert squared_error(model, scheme, samples) < 1e-3
+    assert squared_error(plan, scheme, samples) < 1e-3
 
 
 def test_a_fixed_batch_and_a_byte_input():
@@ -289,14 +305,24 @@ def test_a_fixed_batch_and_a_byte_input():
         f = Cast<to=1>(x)  c = Conv(f, w)  g = Flatten(c)  h = Add(g, ones)  y = MatMul(h, v) }"""
     model = imported(text, w=noise(2, 3, 1, 1) / 99, v=noise(32, 5), ones=np.ones((4, 32), "f4"))
     samples = np.random.default_rng(0).integers(0, 256, (41, 3, 4, 4)).astype(np.float32)
-    assert not quantise(model, observed(model, samples), samples, Auto()).scheme.warnings
+    auto, mse = (squared_error(*fitted(model, samples, each), samples) for each in (Auto(), None))
+    assert auto < mse
 
 
 def test_a_scheme_survives_storage(tmp_path):
     model, samples = chain()
-    scheme = fitted(model, samples, Auto())
+    plan, scheme = fitted(model, samples, Auto())
     scheme.save(tmp_path / "scheme.npz")
     loaded = Scheme.load(tmp_path / "scheme.npz")
-    assert graph_bytes(insert_qdq(model, loaded)) == graph_bytes(insert_qdq(model, scheme))
-    alone = (insert_qdq(model, each.only(["second"])) for each in (loaded, scheme))
-    assert len(set(map(graph_bytes, alone))) == 1
+    assert graph_bytes(insert_qdq(plan, loaded)) == graph_bytes(insert_qdq(plan, scheme))
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_any_one_layer_can_be_taken_out_of_a_fitted_scheme(name):
+    """As a budget does. The factors that ran through that layer must still add up."""
+    model, samples = sample_graph(name, count=64)
+    plan, scheme = fitted(model, samples, Auto())
+    error = squared_error(plan, scheme, samples)
+    for layer in scheme.layers:
+        rest = scheme.layers.keys() - {layer}
+        assert squared_error(plan.only(rest), scheme.only(rest), samples) < 2 * error

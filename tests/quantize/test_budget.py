@@ -50,6 +50,14 @@ def test_the_ranking_finds_the_layer_that_causes_the_error():
     assert found["last"].clipped_percent == 0
 
 
+def test_a_layer_is_not_blamed_for_making_up_for_another():
+    model, samples = with_one_fragile_layer()
+    scheme = quantised(model, samples, Auto(rescaling=False)).scheme
+    assert np.abs(scheme.layers["last"].weight_makeup).max() > 0.01
+    found = sensitivities(model, scheme, samples, range(32))
+    assert found["fragile"].error > 30 * found["last"].error
+
+
 def test_clipping_and_snr_worked_out_by_hand():
     text = "g (float[N,1,1,4] x) => (float[N,4] y) { f = Flatten(x)  [only] y = MatMul(f, w) }"
     model = imported(text, w=np.eye(4, dtype=np.float32))
@@ -122,7 +130,7 @@ def test_layers_are_excluded_by_pattern_or_type(method):
     model, samples = imported(RESIDUAL, **residual_weights()), noise(16, 3, 8, 8)
     made = quantised(model, samples, method, exclude=("st*",), exclude_types=("Gemm",))
     assert list(made.scheme.layers) == ["body"]
-    assert made.model.graph.node("stem").inputs[0].name == "x"
+    assert made.model.graph.node("stem").inputs[0].producer().op_type == "Cast"
     with refused("'stme' matches no layer", "stem, body, head"):
         quantised(model, samples, method, exclude=("stme",))
     with refused("no layer to quantise"):
@@ -136,7 +144,7 @@ def test_the_remaining_layers_can_be_fp16():
     assert types["attend"] == types["down"] == ir.DataType.FLOAT16
     expected, found = (Session(each).run(samples)["y"] for each in (model, made.model))
     assert found.dtype == np.float32
-    assert np.abs(found - expected).max() < 0.05 * np.abs(expected).max()
+    assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
 
 
 def test_a_plain_method_runs_no_forward_pass(monkeypatch):

@@ -8,14 +8,16 @@ from narrowgauge.backends.session import Session
 from narrowgauge.graphs import constant, graph_bytes
 from narrowgauge.quantize.fp16 import to_fp16
 from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Max
 
 LINEAR = "g (float[N,1,1,{0}] x) => (float[N,{1}] y) {{ f = Flatten(x)  y = MatMul(f, w) }}"
 CONV = "g (float[N,1,2,2] x) => (float[N,2,2,2] y) { y = Conv(x, w, b) }"
 
 
-def int8(model, samples):
-    quantised = quantise(model, observed(model, samples), samples, Max()).model
+def int8(model, samples, **options):
+    statistics = observed(model, samples)
+    quantised = quantise(model, statistics, samples, Max(), Int8Options(**options)).model
     onnx.checker.check_model(graph_bytes(quantised), full_check=True)
     return quantised
 
@@ -29,10 +31,11 @@ def fp16(model, samples):
     return converted
 
 
-def test_the_int8_graph_keeps_tensorrts_rules():
+@pytest.mark.parametrize(("float_type", "dtype"), [("fp16", np.float16), ("fp32", np.float32)])
+def test_the_int8_graph_keeps_tensorrts_rules(float_type, dtype):
     model = imported(RESIDUAL, **residual_weights())
     before = graph_bytes(model)
-    graph = int8(model, noise(8, 3, 8, 8)).graph
+    graph = int8(model, noise(8, 3, 8, 8), float_type=float_type).graph
     assert graph_bytes(model) == before
     for name, channels in (("stem", 8), ("body", 8), ("head", 6)):
         activation, weights, bias = graph.node(name).inputs
@@ -46,14 +49,15 @@ def test_the_int8_graph_keeps_tensorrts_rules():
         assert not zeros.any()
         assert weights.producer().attributes["axis"].value == 0
         assert (np.abs(integers).reshape(channels, -1).max(axis=1) == 127).all()
-        assert constant(bias).dtype == np.float32
+        assert constant(bias).dtype == scale.dtype == scales.dtype == dtype
     assert graph.node("skip").inputs[1] is graph.node("body").inputs[0]
     assert [value.name for value in (*graph.inputs, *graph.outputs)] == ["x", "y"]
 
 
 def test_int8_matches_integer_arithmetic():
     weights, samples = noise(16, 5), noise(20, 1, 1, 16, seed=1)
-    found = Session(int8(imported(LINEAR.format(16, 5), w=weights), samples)).run(samples)["y"]
+    model = int8(imported(LINEAR.format(16, 5), w=weights), samples, float_type="fp32")
+    found = Session(model).run(samples)["y"]
     step, steps = np.abs(samples).max() / 127, np.abs(weights).max(axis=0) / 127
     expected = np.rint(samples[:, 0, 0] / step) @ np.rint(weights / steps) * step * steps
     np.testing.assert_allclose(found, expected, atol=1e-5)
@@ -89,7 +93,17 @@ def test_a_dead_tensor_is_named_and_gets_a_usable_scale(caplog):
         imported(CONV, w=noise(2, 1, 1, 1), b=noise(2)), np.zeros((2, 1, 2, 2), np.float32)
     )
     assert "'x' is zero" in caplog.text
-    assert constant(model.graph.initializers["x_scale"]) == np.float32(1 / 127)
+    assert constant(model.graph.initializers["x_scale_float16"]) == np.float16(1 / 127)
+
+
+@pytest.mark.parametrize("size", [1e-9, 1e-3, 1e5, 1e9])
+def test_values_beyond_fp16_keep_their_accuracy_in_the_int8_graph(size):
+    text = """g (float[N,16,2,2] x) => (float[N,16,2,2] y) {
+        a = Conv(x, w)  r = Relu(a)  y = Conv(r, v) }"""
+    weights = {"w": noise(16, 16, 1, 1) * size, "v": noise(16, 16, 1, 1, seed=1) / size}
+    model, samples = imported(text, **weights), noise(8, 16, 2, 2)
+    expected, found = (Session(each).run(samples)["y"] for each in (model, int8(model, samples)))
+    assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
 
 
 def test_a_model_without_weights_is_not_passed_off_as_int8():
@@ -121,6 +135,14 @@ def test_fp16_keeps_in_fp32_what_would_overflow():
     model = fp16(imported(text), samples)
     assert Session(model).run(samples)["y"].item() == -1000
     assert model.graph.node("negate").outputs[0].dtype == ir.DataType.FLOAT16
+
+
+@pytest.mark.parametrize("weight", [1e-3, 1e3])
+def test_fp16_guards_a_tensor_that_only_a_relu_reads_at_both_ends_of_its_range(weight):
+    text = "g (float[N,1,1,1] x) => (float[N,1,1,1] y) { a = Conv(x, w)  y = Relu(a) }"
+    samples = np.full((1, 1, 1, 1), weight, np.float32)
+    model = fp16(imported(text, w=samples), samples)
+    assert Session(model).run(samples)["y"].item() == pytest.approx(weight**2, rel=2e-3)
 
 
 def test_fp16_with_float_only_inputs_casts_branches_and_several_outputs():

@@ -45,7 +45,8 @@ def slow_entropy(histogram, levels):
 @given(st.lists(st.floats(width=32), max_size=40))
 def test_numpy_and_the_compiled_loop_count_alike(values):
     values, plain, compiled = np.float32(values), Observer(), Observer()
-    assert plain.add(values) == compiled.add(values, compiled=True) == np.isfinite(values).all()
+    peak = np.abs(values).max(initial=0) if np.isfinite(values).all() else np.nan
+    np.testing.assert_equal([plain.add(values), compiled.add(values, compiled=True)], [peak] * 2)
     np.testing.assert_equal(vars(plain.result()), vars(compiled.result()))
 
 
@@ -102,9 +103,13 @@ def test_statistics_count_each_sample_once_in_any_order_and_survive_storage(tmp_
     model, samples = imported(RESIDUAL, **residual_weights()), noise(10, 3, 8, 8)
     samples[9, 0, 0, 0] = -77
     observed(model, samples).save(tmp_path / "a.npz")
-    observed(model, samples[::-1]).save(tmp_path / "b.npz")
-    assert (tmp_path / "a.npz").read_bytes() == (tmp_path / "b.npz").read_bytes()
-    x = Statistics.load(tmp_path / "a.npz").tensors["x"]
+    stored, backwards = Statistics.load(tmp_path / "a.npz"), observed(model, samples[::-1])
+    for name, tensor in stored.tensors.items():
+        other = backwards.tensors[name]
+        np.testing.assert_equal(
+            vars(tensor), vars(other) | {"sample_peaks": other.sample_peaks[::-1]}
+        )
+    x = stored.tensors["x"]
     assert (x.minimum, x.maximum, x.counts.sum()) == (-77, samples.max(), samples.size)
 
 

@@ -100,10 +100,15 @@ class _Walk:
 
     def _needs_int8_residual(self, layer: ir.Node, residual: Use) -> bool:
         """The type of a fused Add's other operand is the type that the kernel writes."""
+        if not layer.op_type.startswith("Conv"):
+            # A transformer's stream stays float, since a normalisation reads it.
+            return is_read_in_int8(self._tails[layer].output, self._readers, self._copies)
         if residual.node.outputs[0] in self._bound_for_int8:
             return True
         skip = residual.node.inputs[residual.idx]
-        return layer.op_type.startswith("Conv") and skip in self._after_convolution
+        # Even for a float result, sharing the skip's pair spares a float copy of it.
+        is_shared = skip is not None and len(data_uses(skip)) > 1
+        return is_shared and skip in self._after_convolution
 
     def _kernel_inputs(self, node: ir.Node) -> Iterator[Use]:
         """What a pool, Resize or pointwise kernel would read as floats from an INT8 convolution."""

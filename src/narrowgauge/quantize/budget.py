@@ -96,6 +96,9 @@ class Budget:
         samples = f"{len(self._rows)} calibration samples"
         return f"agreement is {metrics['agreement']:.2f}%{drop} on {samples}"
 
+    def is_met_by(self, scheme: Scheme) -> bool:
+        return self._is_met(self._metrics(scheme))
+
     def meet(self, scheme: Scheme) -> Scheme:
         def keeping(kept: Collection[str]) -> Scheme:
             in_order = tuple(name for name in scheme.layers if name in kept)

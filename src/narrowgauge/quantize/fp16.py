@@ -8,7 +8,8 @@ import onnx
 import onnx_ir as ir
 
 from narrowgauge.graphs import MULTIPLYING, Editor, activations, constant, name_of, operand
-from narrowgauge.quantize.scheme import HIGHEST
+from narrowgauge.placement.operators import CLAMPS
+from narrowgauge.quantize.scheme import HIGHEST, LOWEST
 from narrowgauge.quantize.statistics import Statistics
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ _PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 
 def is_half_scale(scale: float) -> bool:
-    return LEAST_HALF_SCALE <= scale <= LARGEST_HALF
+    return LEAST_HALF_SCALE <= scale <= LARGEST_HALF / -LOWEST
 
 
 def half_weights(integers: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -63,17 +64,21 @@ def _type_variables(node: ir.Node, opset: int) -> tuple[list[str | None], list[s
     )
 
 
-def _overflows(value: ir.Value, statistics: Statistics) -> bool:
+def _is_beyond_half(value: ir.Value, statistics: Statistics) -> bool:
+    """Whether a tensor would overflow FP16, or an activation would fade away in it."""
     if (array := constant(value)) is not None:
         return bool(np.abs(array[np.isfinite(array)]).max(initial=0) > LARGEST_HALF)
-    observed = statistics.tensors.get(name_of(value))
-    return observed is not None and observed.peak * HEADROOM > LARGEST_HALF
+    if (observed := statistics.tensors.get(name_of(value))) is not None:
+        return observed.peak * HEADROOM > LARGEST_HALF or 0 < observed.peak < LEAST_NORMAL_HALF
+    # What only a ReLU or a Clip reads was observed after it.
+    clamped = (node.outputs[0] for node in value.consumers() if node.op_type in CLAMPS)
+    return any(_is_beyond_half(each, statistics) for each in clamped)
 
 
 def _half_nodes(
     graph: ir.Graph, statistics: Statistics, only: Collection[str] | None
 ) -> set[ir.Node]:
-    """Shape arithmetic, control flow and whatever would overflow stay in FP32."""
+    """Shape arithmetic, control flow and whatever FP16 cannot hold stay in FP32."""
     data = set(activations(graph))
     chosen = set()
     for node in (node for node in graph if only is None or node.name in only):
@@ -84,8 +89,8 @@ def _half_nodes(
             log.info("%s stays in FP32, since FP16 cannot hold its scale", node.name)
             continue
         floats = [v for v in (*node.inputs, *node.outputs) if v is not None and v.dtype == SINGLE]
-        if large := next((value for value in floats if _overflows(value, statistics)), None):
-            log.info("%s stays in FP32, since %s would overflow FP16", node.name, large.name)
+        if beyond := next((value for value in floats if _is_beyond_half(value, statistics)), None):
+            log.info("%s stays in FP32, since FP16 cannot hold %s", node.name, beyond.name)
         else:
             chosen.add(node)
     return _with_pairs_alike(graph, chosen)

@@ -92,6 +92,10 @@ def quantise(
         budget = Budget(model, samples, range(seen, len(samples)), options, truth, graph_of)
     if isinstance(method, Auto):
         scheme = _auto_scheme(plan, statistics, samples, seen, method)
+        if budget and method.reconstruction and not budget.is_met_by(scheme):
+            # Layers would go on making up for the errors of those that the budget takes out.
+            independent = replace(method, reconstruction=False)
+            scheme = _auto_scheme(plan, statistics, samples, seen, independent)
     else:
         scheme = plain_scheme(plan, statistics, method)
     if isinstance(method, RangeMethod):

@@ -62,7 +62,7 @@ class Observer:
             self._least, self._greatest = min(self._least, least), max(self._greatest, greatest)
         if least <= ~_INFINITY_BITS or greatest >= _INFINITY_BITS:
             return math.nan
-        return max(-_value(least), _value(greatest))
+        return max(abs(_value(least)), abs(_value(greatest)))
 
     def result(self) -> TensorStatistics:
         counts = self._counts.copy()
@@ -93,10 +93,13 @@ def _weigh_down(
     return replace(tensor, weighted_counts=counts)
 
 
-def observe(model: ir.Model, samples: Samples, names: Sequence[str]) -> Statistics:
+def observe(
+    model: ir.Model, samples: Samples, names: Sequence[str], *, with_numba: bool = False
+) -> Statistics:
     """The statistics of a model's activations. `names` has one for each sample.
 
-    Samples run singly, so neither memory nor any result depends on a batch size.
+    Samples run singly, so neither memory nor any result depends on a batch size. `with_numba`
+    says that this process will load Numba anyway.
     """
     floats = [value for value in activations(model.graph) if value.dtype == ir.DataType.FLOAT]
     observers = {name_of(value): Observer() for value in floats if not _is_clamped_at_once(value)}
@@ -106,7 +109,7 @@ def observe(model: ir.Model, samples: Samples, names: Sequence[str]) -> Statisti
         """Its activations, and whether those of all samples are enough to compile the count for."""
         found = session.run_once(sample[None])
         size = sum(values.size for values in found.values())
-        return found, size * len(names) >= LEAST_COMPILED_VALUES
+        return found, with_numba or size * len(names) >= LEAST_COMPILED_VALUES
 
     def count(sample: np.ndarray) -> list[float]:
         found, compiled = run(sample)

@@ -50,6 +50,9 @@ class Weights:
     scales: np.ndarray
     techniques: tuple[str, ...]
     correction: np.ndarray | None = None  # to add to the bias; it makes up for the offsets too
+    # What reconstruction added to the float weights and bias, to make up for earlier layers.
+    weight_makeup: np.ndarray | None = None
+    bias_makeup: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def _sensitivity(
     expected: list[Outputs],
 ) -> Sensitivity:
     watching, names = _with_float_twin(model, layer.name)
-    session = Session(simulated(watching, scheme.only([layer.name])))
+    session = Session(simulated(watching, scheme.only([layer.name]), alone=True))
     grid = scheme.grids[name_of(layer.activation)]
 
     def measure(index: int) -> list[float]:

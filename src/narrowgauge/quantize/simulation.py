@@ -15,7 +15,7 @@ from narrowgauge.quantize.nodes import off_grid, onto_grid, pair
 from narrowgauge.quantize.scheme import Grid, Scheme, Weights
 
 
-def _dequantise(editor: Editor, layer: Layer, weights: Weights, grid: Grid) -> None:
+def _dequantise(editor: Editor, layer: Layer, weights: Weights, grid: Grid, alone: bool) -> None:
     values = weights.integers * layer.per_output_channel(weights.scales)
     correction = weights.correction
     if grid.offsets is not None and correction is not None:
@@ -23,13 +23,22 @@ def _dequantise(editor: Editor, layer: Layer, weights: Weights, grid: Grid) -> N
         correction = correction - layer.summed_by_output(values * offsets)
     if grid.factors is not None:
         values *= layer.per_input_channel(grid.factors)
+    if alone and weights.weight_makeup is not None:
+        values -= weights.weight_makeup
+    if alone and weights.bias_makeup is not None and correction is not None:
+        correction = correction - weights.bias_makeup
     editor.set_constant(layer.node, 1, f"{layer.name}_weights", values)
     if correction is not None:
         add_to_layer(editor, layer, correction)
 
 
-def simulated(model: ir.Model, scheme: Scheme, other_readers: Collection[Use] = ()) -> ir.Model:
-    """`other_readers` are the inputs that read a pair, beside those of the scheme's layers."""
+def simulated(
+    model: ir.Model, scheme: Scheme, other_readers: Collection[Use] = (), *, alone: bool = False
+) -> ir.Model:
+    """`other_readers` are the inputs that read a pair, beside those of the scheme's layers.
+
+    Layers that are `alone` have no errors of earlier ones to make up for.
+    """
     model = model.clone()
     editor = Editor(model)
     layers = [layer for layer in weighted_layers(model.graph) if layer.name in scheme.layers]
@@ -48,6 +57,6 @@ def simulated(model: ir.Model, scheme: Scheme, other_readers: Collection[Use] = 
             node.replace_input_with(index, rounded[value])
     for layer in layers:
         weights = scheme.layers[layer.name]
-        _dequantise(editor, layer, weights, scheme.grids[weights.tensor])
+        _dequantise(editor, layer, weights, scheme.grids[weights.tensor], alone)
     editor.finish()
     return model

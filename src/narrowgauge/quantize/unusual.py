@@ -28,8 +28,8 @@ def _peak_ratios(peaks: np.ndarray) -> np.ndarray:
 def sample_weights(peaks: np.ndarray) -> np.ndarray:
     """What each sample counts for in one tensor, from 0 to 1, given all the samples' peaks."""
     excess = np.maximum(_peak_ratios(peaks) / FULL_WEIGHT_RATIO, 1)
-    # The second power would only cancel the growth of its squared error, and leave it the range.
-    return np.asarray(excess**-4)
+    # Clipping costs thousands of times what rounding does, so a gentler fall would change little.
+    return np.asarray(excess**-8)
 
 
 def _largest_ratios(statistics: Statistics, tensors: Iterable[str]) -> np.ndarray:

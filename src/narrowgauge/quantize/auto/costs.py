@@ -25,7 +25,9 @@ _LARGEST_MARGIN = 0.25
 # A channel that was quiet may wake, so it is taken to be like the tensor's others: this often, and
 # for this many values more. After a global pool it has shown just one value a sample.
 _WAKING_SHARE, _UNSEEN_VALUES, _POOLED_WAKING_SHARE = 5e-4, 8, 0.3
-# For the same reason, a shift leaves each side this share of what the other channels reach there.
+# One that is active this often wakes to no more than this many times its own peak.
+_OFTEN, _MOST_GROWTH = 0.2, 4
+# A shift leaves each side this share of what the other channels reach there.
 _SHARED_REACH = 0.15
 # A model that sums up a whole image evens out rounding errors. Clipping errs one way, and stays.
 _CLIPPING_WEIGHT_WHEN_POOLED = 4.0
@@ -84,17 +86,26 @@ def _clipping(shares: np.ndarray, magnitudes: np.ndarray, ends: np.ndarray) -> n
     return np.asarray(np.maximum(second - 2 * ends * first + ends**2 * count, 0))
 
 
-def _waking_share(tensor: Channels) -> float:
+def _waking(tensor: Channels) -> np.ndarray:
+    """What each channel may hold on new images beyond what it was seen to, as shares of bins."""
+    shares, magnitudes = tensor.shares(), tensor.magnitudes
+    usual = shares.mean(axis=0)
     if tensor.is_pooled:
-        return _POOLED_WAKING_SHARE
-    return _WAKING_SHARE + _UNSEEN_VALUES / tensor.values_per_channel
+        return np.asarray(_POOLED_WAKING_SHARE * usual)
+    # A channel that is often active has shown its scale, and is simply smaller than the others.
+    active = shares[:, ABOVE] @ (magnitudes > 0)
+    peaks = tensor.largest_peaks(1)[0].max(axis=1)
+    limits = _MOST_GROWTH * peaks / np.clip(active / _OFTEN, LEAST_SCALE, 1)
+    is_within = (magnitudes <= limits[:, None]) | (peaks[:, None] == 0)
+    share = _WAKING_SHARE + _UNSEEN_VALUES / tensor.values_per_channel
+    return np.asarray(share * usual * is_within[:, None])
 
 
 def _tensor_errors(
     tensor: Channels, steps: np.ndarray, zeros: np.ndarray, ceilings: np.ndarray, weights: _Weights
 ) -> np.ndarray:
     shares, magnitudes = tensor.shares(), tensor.magnitudes
-    shares += _waking_share(tensor) * shares.mean(axis=0)
+    shares += _waking(tensor)
     # A value below half a step becomes zero. That errs one way, so no pool evens it out.
     sizes = magnitudes[:, None]
     by_size = np.where(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import onnx_ir as ir
+from threadpoolctl import ThreadpoolController
 
 from narrowgauge.graphs import dimensions, name_of
 from narrowgauge.progress import progress
@@ -27,6 +28,8 @@ from narrowgauge.quantize.unusual import usual_rows
 MOST_SAMPLES = 64
 MOST_BYTES = 512 * 2**20
 LEAST_SAMPLES = 4
+# BLAS threads spin after a product, against the passes that follow. Only large layers repay that.
+_LEAST_THREADED_WEIGHTS = 2**17
 
 
 def _affordable_samples(plan: Plan, order: Sequence[ir.Node]) -> int:
@@ -54,7 +57,9 @@ def fit(
     reconstructed = [b for b in blocks.values() if method.reconstruction and b.is_reconstructable]
     float_outputs = FloatOutputs(reconstructed, fitted)
     surveyed = survey(plan, statistics, samples, rows, float_outputs)
-    scheme = Scheme(plain.grids | best_grids(plan, surveyed, samples, method))
+    blas = ThreadpoolController().select(user_api="blas")
+    with blas.limit(limits=1):
+        scheme = Scheme(plain.grids | best_grids(plan, surveyed, samples, method))
 
     run = Layerwise(plan.model, order, (samples[row] for row in fitted))
     other_readers = [use for use in plan.readers if use.node not in blocks]
@@ -67,7 +72,9 @@ def fit(
                     run.run_up_to(layer.node, quantised)
                 inputs, grid = run.tensor(weights.tensor), scheme.grids[weights.tensor]
                 target = float_outputs.target(block, run)
-                weights = fit_weights(Linear(layer), inputs, grid, target, method)
+                is_large = layer.weights.size >= _LEAST_THREADED_WEIGHTS
+                with blas.limit(limits=None if is_large else 1):
+                    weights = fit_weights(Linear(layer), inputs, grid, target, method)
             scheme.layers[layer.name] = weights
             advance(1)
     return scheme

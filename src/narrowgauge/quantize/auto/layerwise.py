@@ -10,6 +10,8 @@ import onnx_ir as ir
 from narrowgauge.backends.session import in_parallel, open_runtime
 from narrowgauge.graphs import dimensions, name_of, reads
 
+_LEAST_OFF_HEAP_BYTES = 2**17
+
 
 class Layerwise:
     """Holds, for each sample, the tensors that the rest of the graph still needs."""
@@ -62,7 +64,7 @@ class Layerwise:
 
 def _off_heap(tensor: np.ndarray) -> np.ndarray:
     """A copy in pages of its own. On the heap, the holes between held tensors add up."""
-    if not isinstance(tensor, np.ndarray) or tensor.nbytes < mmap.PAGESIZE:
+    if not isinstance(tensor, np.ndarray) or tensor.nbytes < _LEAST_OFF_HEAP_BYTES:
         return tensor
     pages = mmap.mmap(-1, tensor.nbytes, access=mmap.ACCESS_COPY)
     copy = np.ndarray(tensor.shape, tensor.dtype, pages)

@@ -18,7 +18,7 @@ from narrowgauge.quantize.auto.steps import Problem, WeightCost, choose_steps
 from narrowgauge.quantize.auto.survey import Channels
 from narrowgauge.quantize.fidelity import Samples
 from narrowgauge.quantize.plan import Plan
-from narrowgauge.quantize.scheme import HIGHEST, LEAST_SCALE, Grid
+from narrowgauge.quantize.scheme import HIGHEST, LEAST_SCALE, LOWEST, Grid
 
 # What error-compensated rounding leaves of the weights' error, roughly.
 LEFT_BY_ROUNDING = 0.3
@@ -106,6 +106,19 @@ class _Search:
             clipping=weight if self._method.range_selection else None,
         )
 
+    def _better_costs(self, region: Region, with_nodes: bool, is_free: bool) -> Costs:
+        """Shifted, if that is allowed and helps. `is_free` gives each channel its own step."""
+        shifted = self._shifts(region, with_nodes) and self._costs(region, True)
+        if shifted and (shifted.zeros == LOWEST).all():  # one-sided, so the shift can only help
+            return shifted
+
+        def least_error(costs: Costs) -> float:
+            errors = costs.errors
+            return float(errors.min(axis=1).sum() if is_free else errors.sum(axis=0).min())
+
+        plain = self._costs(region, False)
+        return min(plain, shifted, key=least_error) if shifted else plain
+
     def _weight_costs(self, region: Region) -> list[WeightCost]:
         numbers, found = folding.region_numbers(region, self._channels), []
         left = LEFT_BY_ROUNDING if self._method.rounding else 1
@@ -126,11 +139,12 @@ class _Search:
             if region in with_nodes or region not in self._regions:
                 free[0][folding.region_numbers(region, self._channels)] = False
         for region in self._regions:
-            costs = self._costs(region, self._shifts(region, region in with_nodes))
-            variables = costs.numbers
+            variables = folding.region_numbers(region, self._channels)
             if region in with_nodes:
                 variables = sum(map(len, free)) + np.arange(len(variables))
                 free.append(np.full(len(variables), self._method.rescaling))
+            is_free = free[-1].all() if region in with_nodes else free[0][variables].all()
+            costs = self._better_costs(region, region in with_nodes, bool(is_free))
             problems.append(Problem(costs, variables, self._weights(region)))
         return problems, np.concatenate(free)
 

@@ -44,7 +44,7 @@ def _times(patches: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def _reconstructed(
     linear: Linear, matrix: np.ndarray, read: np.ndarray, target: Target
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray | None, np.ndarray]:
     """A change to the matrix, and one to the bias. `read` are the quantised patches."""
     wanted = linear.by_group(target.outputs)
     read = read[:, : wanted.shape[1]]
@@ -52,7 +52,7 @@ def _reconstructed(
     observed = Observed(wanted, unclamped, target.bounds, target.outputs.shape[1])
     bias = reconstruction.bias_change(observed)
     if linear.columns > reconstruction.MOST_COLUMNS:
-        return np.zeros((*matrix.shape[:2], 1), np.float32), bias
+        return None, bias
     mean = read.mean(axis=1, keepdims=True)
     change = reconstruction.weight_change(observed, read - mean, bias)
     return change, bias - _times(mean, change)
@@ -77,9 +77,10 @@ def fit_weights(
     matrix = linear.matrix / per_step
 
     wanted_mean = exact_mean if method.bias_correction else None
+    change = bias = None
     if target is not None:
         change, bias = _reconstructed(linear, matrix, patches, target)
-        matrix = matrix + change
+        matrix = matrix if change is None else matrix + change
         wanted_mean = _times(mean, matrix) + bias
 
     if method.rounding:
@@ -108,4 +109,6 @@ def fit_weights(
         scales.reshape(-1),
         tuple(name for name in used if used[name]),
         None if correction is None else correction.reshape(-1).astype(np.float32),
+        None if change is None else linear.as_weights(change * per_step),
+        None if bias is None else bias.reshape(-1),
     )
