@@ -4,11 +4,15 @@ import json
 import shutil
 from importlib.util import find_spec
 
-import onnx
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import layer_input_types, run
+from PIL import Image
 
+from narrowgauge import evaluate_model, quantize_model
+from narrowgauge.graphs import load_graph
+from narrowgauge.lint.verdict import lint
 from narrowgauge.settings import EXAMPLE_FOLDER
 
 MNIST = "dataset=mnist dataset.root={}/mnist"
@@ -52,16 +56,18 @@ def reproduce(project, settings, samples, largest_drop, largest_kl):
     assert [each["samples"] for each in summary.values()] == [samples] * 3
     assert summary["int8"]["drop"] <= largest_drop
     assert 0 < summary["fp16"]["kl"] < summary["int8"]["kl"] <= largest_kl
-    if not unranked:
-        ranked = pd.read_csv(project / "metrics/layers.csv")
-        assert ranked["error"].is_monotonic_decreasing
-        assert (ranked["precision"] == "int8").all()
+    assert summary["int8"]["lint_findings"] == 0
+    layers = pd.read_csv(project / "metrics/layers.csv")
+    quantised = layers[layers["precision"] == "int8"]
+    assert unranked or quantised["error"].is_monotonic_decreasing
     if find_spec("tensorrt_rtx"):
         assert len(list(project.glob("artifacts/engines/*/*.engine"))) == 3
-        nodes = onnx.load(project / "artifacts/onnx/fp32.onnx").graph.node
-        layers = sum(node.op_type in ("Conv", "Gemm", "MatMul") for node in nodes)
-        assert layer_input_types(project / "artifacts/engines/int8/build.log") == ["Int8"] * layers
-        assert [each["int8_share"] for each in summary.values()] == [0, 0, 100]
+        types = layer_input_types(project / "artifacts/engines/int8/build.log")
+        assert types.count("Int8") == len(quantised)
+        share = 100 * quantised["multiply_accumulates"].sum() / layers["multiply_accumulates"].sum()
+        shares = [each["int8_share"] for each in summary.values()]
+        assert shares == pytest.approx([0, 0, share], abs=0.01)
+        assert share > 75
     shutil.rmtree(project)  # up to a gigabyte of tensors
     return summary["fp32"]["top1"]
 
@@ -81,3 +87,26 @@ def test_a_published_model(tmp_path, real_data, name):
     settings = [word.format(real_data) for word in words]
     found = reproduce(tmp_path / "project", settings, samples, *limits)
     assert found == pytest.approx(top1, abs=0.1)
+
+
+def coco_tensors(folder, count, size):
+    files = sorted(folder.iterdir())[:count]
+    images = [Image.open(f).convert("RGB").resize((size, size), Image.BILINEAR) for f in files]
+    return np.float32(images).transpose(0, 3, 1, 2) / 255
+
+
+def test_a_detector_with_unusual_images_among_its_samples(tmp_path, real_data, caplog):
+    model, int8 = real_data / "onnx/fastestdet.onnx", tmp_path / "int8.onnx"
+    quantize_model(model, int8, coco_tensors(real_data / "coco/images/train2017", 64, 352))
+    assert "samples[6] (" in caplog.text
+    unseen = coco_tensors(real_data / "coco/images/val2017", 32, 352)
+    assert evaluate_model(model, int8, unseen)["output_error"] <= 0.134  # NNCF's
+    assert lint(load_graph(int8), "tensorrt").findings == ()
+
+
+def test_lint_finds_nothing_to_mend_in_yolov8(tmp_path, real_data):
+    samples = coco_tensors(real_data / "coco/images/train2017", 12, 640)
+    quantize_model(real_data / "onnx/yolov8n.onnx", tmp_path / "int8.onnx", samples)
+    verdict = lint(load_graph(tmp_path / "int8.onnx"), "tensorrt")
+    assert verdict.findings == ()
+    assert verdict.is_likely_faster
