@@ -51,6 +51,17 @@ def test_latency(latency, verdict):
     assert judgement.verdict == verdict
 
 
+def test_times_taken_in_different_ways_are_not_compared():
+    before, after = results(0, name="main", latency=2), results(0, latency=1)
+    after.engines["int8"]["timed_with"] = "cuda_graph"
+    assert rank([Entry(run.name, {}, run, "") for run in (before, after)], None).cost == "graph_mb"
+    judgement = judged(after, before, largest_slowdown=10)
+    assert judgement.verdict == "error"
+    assert "plain_launches in main, and with cuda_graph here" in judgement.problems[0]
+    before.engines["int8"]["timed_with"] = "cuda_graph"
+    assert judged(after, before, largest_slowdown=10).verdict == "pass"
+
+
 @pytest.mark.parametrize(
     ("changes", "limits", "named"),
     [

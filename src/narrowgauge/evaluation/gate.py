@@ -239,6 +239,14 @@ class Judgement:
                 f"{new['batch']} here. Use the same backend.opt_batch."
             )
             return
+        # 0.1.0 knew only plain launches, and did not record it.
+        methods = [engine.get("timed_with", "plain_launches") for engine in (old, new)]
+        if methods[0] != methods[1]:
+            self.problems.append(
+                f"{precision} was timed with {methods[0]} in {before.name}, and with {methods[1]} "
+                "here, so the times do not compare. Commit the new metrics/ as the baseline."
+            )
+            return
         slowdown = Estimate(round(100 * (now / was - 1), 4), after.outcomes[precision].samples)
         self._check(
             (precision, before.name, "slowdown"), slowdown, "at most", limit, new["runtime"]

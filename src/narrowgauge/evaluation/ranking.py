@@ -60,7 +60,7 @@ def _cost(runs: Collection[Results]) -> str:
         cases = {tuple(each.get(name) for name in conditions) for each in found}
         return len(cases) == 1 and all(figure in each for each in found)
 
-    if is_comparable("latency_median_ms", "runtime"):
+    if is_comparable("latency_median_ms", "runtime", "timed_with"):
         return "latency_median_ms"
     if is_comparable("estimated_bytes_moved", "tuned_for", "estimated_at_batch"):
         return "estimated_mb_moved"
