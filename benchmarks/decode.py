@@ -28,7 +28,7 @@ from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.image_list import read_image_list
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.model_input import ModelInput
+from narrowgauge.common.model_input import ModelInput
 
 ROUNDS = 9
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -115,9 +115,9 @@ def reduced_on_large_images(samples: Sequence[Sample], scratch: Path) -> None:
 
 def reduced_accuracy(samples: Sequence[Sample], model: Path, scratch: Path) -> None:
     from narrowgauge.evaluation.collect import Task
-    from narrowgauge.evaluation.metrics import classification_metrics
+    from narrowgauge.tasks.scores import classification_metrics
     from narrowgauge.evaluation.runs import run_graph
-    from narrowgauge.graphs import load_graph
+    from narrowgauge.common.graphs import load_graph
 
     exact, reduced = (
         run_graph(load_graph(model), ours(samples, recipe, scratch), Task(), "scoring").scores

@@ -20,10 +20,10 @@ from narrowgauge import NarrowgaugeError
 from narrowgauge.backends.auto import AutoBackend
 from narrowgauge.backends.backend import Backend
 from narrowgauge.backends.gpu.discovery import find_gpu
-from narrowgauge.backends.graph_rules import quantised_layers
+from narrowgauge.backends.graph_rules import quantized_layers
 from narrowgauge.backends.tensorrt import TensorRT
-from narrowgauge.files import write_text
-from narrowgauge.graphs import dimensions, load_graph
+from narrowgauge.common.files import write_text
+from narrowgauge.common.graphs import dimensions, load_graph
 
 GRAPHS = {
     "fp16": "FP16",
@@ -81,9 +81,9 @@ def time_graph(backend: Backend, path: Path, scratch: Path) -> Row:
         assert built is not None  # a backend that runs engines builds them
         with backend.load(built.engine) as engine:
             timings = engine.latency(samples)
-    quantised = quantised_layers(graph)
-    in_int8 = sum(built.precisions.get(name) == "int8" for name in quantised)
-    return {**timings, "quantised_layers": len(quantised), "int8_layers": in_int8}
+    quantized = quantized_layers(graph)
+    in_int8 = sum(built.precisions.get(name) == "int8" for name in quantized)
+    return {**timings, "quantised_layers": len(quantized), "int8_layers": in_int8}
 
 
 def time_model(backend: Backend, folder: Path) -> dict[str, Row]:

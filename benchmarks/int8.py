@@ -30,8 +30,8 @@ from narrowgauge.backends.session import RUNTIME
 from narrowgauge.data.batch_stream import StoredSamples
 from narrowgauge.data.dataset import SampleSet
 from narrowgauge.data.decode import decode
-from narrowgauge.evaluation.metrics import classification_metrics
-from narrowgauge.graphs import load_graph, save_graph
+from narrowgauge.tasks.scores import classification_metrics
+from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.lint.verdict import lint
 from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.fidelity import outputs_of

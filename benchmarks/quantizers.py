@@ -113,7 +113,7 @@ def nncf_default(method: str, model: Path, samples: Samples, out: Path) -> Work:
     del loaded
 
     def work() -> None:
-        quantised = nncf.quantize(
+        quantized = nncf.quantize(
             onnx.load(model),
             nncf.Dataset(samples, lambda sample: {name: sample[None]}),
             subset_size=len(samples),
@@ -122,7 +122,7 @@ def nncf_default(method: str, model: Path, samples: Samples, out: Path) -> Work:
                 overflow_fix=nncf.OverflowFix.DISABLE
             ),
         )
-        onnx.save(quantised, out)
+        onnx.save(quantized, out)
 
     return work
 
@@ -133,8 +133,8 @@ def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
     -technique, `rtx` (tuned for it), `extra_nodes`, `stored` (statistics) and `x10` (samples).
     """
     from narrowgauge import targets
-    from narrowgauge.graphs import load_graph, save_graph
-    from narrowgauge.quantize.int8 import quantise
+    from narrowgauge.common.graphs import load_graph, save_graph
+    from narrowgauge.quantize.int8 import quantize
     from narrowgauge.quantize.observe import observe
     from narrowgauge.quantize.options import Int8Options
     from narrowgauge.quantize.statistics import Statistics
@@ -153,8 +153,8 @@ def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
             names = list(map(str, range(len(samples))))
             observe(load_graph(model), samples, names, with_numba=name == "auto").save(stored)
         graph, statistics = load_graph(model), Statistics.load(stored)
-        quantised = quantise(graph, statistics, samples, method, settings, tuned_for=tuned_for)
-        save_graph(quantised.model, out)
+        quantized = quantize(graph, statistics, samples, method, settings, tuned_for=tuned_for)
+        save_graph(quantized.model, out)
 
     return work
 

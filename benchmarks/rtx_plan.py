@@ -18,7 +18,7 @@ from collections import Counter
 from pathlib import Path
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.backends.layer_listing import EngineLayer, Tensor, layers_from_log
+from narrowgauge.backends.log_layers import EngineLayer, Tensor, layers_from_log
 from narrowgauge.backends.tensorrt import LOG_NAME, TensorRT
 
 TARGET = 89

@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.model_input import InputRequest
+from narrowgauge.common.model_input import InputRequest
 from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.observe import observe
 

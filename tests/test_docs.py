@@ -6,7 +6,7 @@ from helpers import ROOT, code_blocks
 
 import narrowgauge
 from narrowgauge import targets
-from narrowgauge.project.sections import SHARED_KEYS
+from narrowgauge.configuration.sections import SHARED_KEYS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

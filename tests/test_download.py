@@ -1,7 +1,7 @@
 import pytest
 from helpers import refused, sha256
 
-from narrowgauge.download import download, verify
+from narrowgauge.common.download import download, verify
 
 
 def test_mirrors_are_tried_until_the_checksum_matches(server, tmp_path):

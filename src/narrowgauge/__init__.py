@@ -5,15 +5,15 @@
 
 from typing import TYPE_CHECKING
 
-from narrowgauge.lazy import lazy_names
+from narrowgauge.common.lazy import lazy_names
 
 if TYPE_CHECKING:
     from narrowgauge.api import evaluate_model, quantize_model
     from narrowgauge.data.batch_stream import BatchStream
     from narrowgauge.data.recipe import pack_pixels
-    from narrowgauge.errors import NarrowgaugeError
+    from narrowgauge.common.errors import NarrowgaugeError
     from narrowgauge.models.wts import read_wts, write_wts
-    from narrowgauge.project.runner import run_stage
+    from narrowgauge.pipeline.runner import run_stage
 
 __all__ = [
     "BatchStream",

@@ -11,27 +11,27 @@ from numpy.typing import ArrayLike
 
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.collect import Task, collect
-from narrowgauge.evaluation.distance import distance
-from narrowgauge.evaluation.metrics import classification_metrics
+from narrowgauge.evaluation.output_errors import distance
+from narrowgauge.tasks.scores import classification_metrics
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.runs import batch_size
-from narrowgauge.files import existing
-from narrowgauge.graphs import dimensions, load_graph, save_graph
-from narrowgauge.model_input import InputRequest, guess_layout, shape_text
-from narrowgauge.models.dequantise import is_quantised
+from narrowgauge.common.files import existing
+from narrowgauge.common.graphs import dimensions, load_graph, save_graph
+from narrowgauge.common.model_input import InputRequest, guess_layout, shape_text
+from narrowgauge.models.dequantize import is_quantized
 from narrowgauge.models.inputs import image_input
 from narrowgauge.models.normalise import normalise
 from narrowgauge.placement.choices import PLACEMENTS
-from narrowgauge.project.schema import unknown, validate
+from narrowgauge.configuration.schema import unknown, validate
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.fidelity import in_batches
-from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.observe import observe
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Entropy, Max, Mse, Percentile
-from narrowgauge.settings import DEFAULT_TUNED_FOR, TunedFor
+from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, TunedFor
 
 _METHODS = {"auto": Auto, "entropy": Entropy, "max": Max, "mse": Mse, "percentile": Percentile}
 
@@ -76,17 +76,17 @@ def quantize_model(
     settings = {"exclude": exclude, "least_agreement": least_agreement}
     options, samples = validate(Int8Options, "quantize_model", settings), np.asarray(samples)
     original = _model_for(samples, source)
-    if is_quantised(original):
+    if is_quantized(original):
         raise NarrowgaugeError(f"{source} is quantised already. Give its float model.")
     layout, (first, second, third) = guess_layout(samples.shape[1:]), samples.shape[1:]
     sizes = (first, second, third) if layout == "chw" else (third, first, second)
     model, _ = normalise(original, InputRequest(*sizes, layout))
     samples = samples.astype(np.float32, copy=False)
     statistics = observe(model, samples, _names(samples), with_numba=method == "auto")
-    quantised = quantise(
+    quantized = quantize(
         model, statistics, samples, _METHODS[method](), options, tuned_for=tuned_for
     )
-    save_graph(quantised.model, Path(target))
+    save_graph(quantized.model, Path(target))
 
 
 def _predictions(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from narrowgauge.console import reporting
+from narrowgauge.common.console import reporting
 
 app = typer.Typer(
     help="From images and a vision model to INT8 TensorRT engines and their accuracy.",
@@ -64,7 +64,7 @@ def init(
     ] = None,
 ) -> None:
     """Make a git and DVC project, ready for `dvc repro`."""
-    from narrowgauge.project.init import init_project
+    from narrowgauge.commands.init import init_project
 
     with reporting():
         committed = init_project(folder, settings or [])
@@ -96,9 +96,9 @@ def sweep(
     """Run each combination of settings as a DVC experiment, and rank them."""
     if (slurm and executor != Where.SLURM) or (jobs and executor == Where.HERE):
         raise typer.BadParameter("--slurm needs --executor slurm, and --jobs local or slurm.")
-    from narrowgauge.project.overrides import split_override
-    from narrowgauge.project.sweep.command import sweep as run_sweep
-    from narrowgauge.project.sweep.executors import Executor
+    from narrowgauge.configuration.overrides import split_override
+    from narrowgauge.commands.sweep.command import sweep as run_sweep
+    from narrowgauge.commands.sweep.executors import Executor
 
     with reporting():
         sbatch = dict(map(split_override, slurm or []))
@@ -123,7 +123,7 @@ def compare(
 
     The exit status is 0 for a pass, 1 for a regression, and 2 if it could not compare.
     """
-    from narrowgauge.project.compare import compare as judge
+    from narrowgauge.commands.compare import compare as judge
     from narrowgauge.report import text
 
     with reporting():
@@ -149,7 +149,7 @@ def inspect(
     ] = None,
 ) -> None:
     """Describe a .batch, IDX, CIFAR, ONNX, Darknet, .wts or calibration cache file."""
-    from narrowgauge.project.inspection import inspect_file
+    from narrowgauge.commands.inspection import inspect_file
 
     with reporting():
         print(inspect_file(file, save, count, kind.value, cfg))
@@ -171,7 +171,7 @@ def lint(
 
     The exit status is 0 with no finding, 1 with some, and 2 if it could not judge.
     """
-    from narrowgauge.lint.command import lint_file
+    from narrowgauge.commands.lint import lint_file
 
     with reporting():
         status = lint_file(model, tuned_for.value, batch, size, as_json=kind == LintFormat.JSON)
@@ -181,7 +181,7 @@ def lint(
 @app.command()
 def export(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Write the graphs, cache, labels, recipe and build commands that a target needs."""
-    from narrowgauge.project.export import export as export_to
+    from narrowgauge.commands.export import export as export_to
 
     with reporting():
         export_to(folder)
@@ -196,7 +196,7 @@ def score(
     ] = None,
 ) -> None:
     """Score an engine of your own on this project's evaluation set, and print JSON."""
-    from narrowgauge.project.score import score_engine
+    from narrowgauge.commands.score import score_engine
 
     with reporting():
         print(json.dumps(score_engine(engine, output), indent=2))
@@ -205,7 +205,7 @@ def score(
 @app.command()
 def doctor() -> None:
     """Show what is installed and what backend=auto would choose, and try an engine on a GPU."""
-    from narrowgauge.project.doctor import findings
+    from narrowgauge.commands.doctor import findings
 
     with reporting():
         for name, finding in findings():

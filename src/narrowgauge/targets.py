@@ -3,7 +3,7 @@
 Projects store these names, so they stay put when the code behind them moves.
 """
 
-from narrowgauge.lazy import lazy_names
+from narrowgauge.common.lazy import lazy_names
 
 _MODULES = {
     "Dataset": "data.dataset",

@@ -15,13 +15,13 @@ from helpers import (
     sample_graph,
 )
 
-from narrowgauge.backends.graph_rules import fallback_warnings, quantised_layers, rule_faults
+from narrowgauge.backends.graph_rules import fallback_warnings, quantized_layers, rule_faults
 from narrowgauge.backends.tensorrt import TensorRT
-from narrowgauge.graphs import MULTIPLYING, save_graph
+from narrowgauge.common.graphs import MULTIPLYING, save_graph
 from narrowgauge.placement.layers import weighted_layers
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.fp16 import to_fp16
-from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Max
 
@@ -34,7 +34,7 @@ def build(model, folder, **settings):
 def in_int8(name, method, tuned_for="tensorrt", **options):
     model, samples = sample_graph(name)
     statistics, options = observed(model, samples), Int8Options(**options)
-    return quantise(model, statistics, samples, method, options, tuned_for=tuned_for).model
+    return quantize(model, statistics, samples, method, options, tuned_for=tuned_for).model
 
 
 @needs_rtx
@@ -59,11 +59,11 @@ LEFT_IN_FLOAT = {
 
 
 def check_build(model, folder, *, count, float_type="fp16", refused_layers=()):
-    built, quantised = build(model, folder), quantised_layers(model.graph)
-    assert len(quantised) == count
-    in_float = [layer for layer in quantised if built.precisions[layer] != "int8"]
+    built, quantized = build(model, folder), quantized_layers(model.graph)
+    assert len(quantized) == count
+    in_float = [layer for layer in quantized if built.precisions[layer] != "int8"]
     assert in_float == list(refused_layers)
-    others = {node.name for node in model.graph if node.op_type in MULTIPLYING} - set(quantised)
+    others = {node.name for node in model.graph if node.op_type in MULTIPLYING} - set(quantized)
     assert {built.precisions[name] for name in others} <= {float_type}
     assert not built.warnings
 
@@ -114,7 +114,7 @@ def test_widened_scales_are_logged_and_are_no_warning(tmp_path):
 @needs_rtx
 def test_a_target_that_falls_back_to_float_is_caught(tmp_path):
     model = in_int8("residual", Max())
-    names = quantised_layers(model.graph)
+    names = quantized_layers(model.graph)
     settings = {"workspace_mib": 256, "optimisation_level": 1}
     built = build(model, tmp_path, compute_capabilities=(86, 89), **settings)
     assert not fallback_warnings(names, built.precisions)
@@ -194,5 +194,5 @@ def test_each_broken_graph_is_caught_before_the_build(fault):
 @pytest.mark.parametrize("fault", [fault for fault in BROKEN if BROKEN[fault][2]])
 def test_each_silent_fallback_is_caught_after_the_build(tmp_path, fault):
     model = BROKEN[fault][0]
-    (warning,) = fallback_warnings(quantised_layers(model.graph), build(model, tmp_path).precisions)
+    (warning,) = fallback_warnings(quantized_layers(model.graph), build(model, tmp_path).precisions)
     assert "run in float: conv" in warning

@@ -8,9 +8,9 @@ from helpers import RESIDUAL, imported, noise, observed, refused, residual_weigh
 from narrowgauge import NarrowgaugeError
 from narrowgauge.backends.session import Session
 from narrowgauge.backends.tensorrt import TensorRT
-from narrowgauge.graphs import save_graph
+from narrowgauge.common.graphs import save_graph
 from narrowgauge.quantize.fp16 import to_fp16
-from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.ranges import Max
 
 SAMPLES = noise(11, 3, 8, 8)
@@ -58,7 +58,7 @@ def test_an_engine_follows_its_graph_to_the_last_short_batch(
     if precision == "fp16":
         model = to_fp16(model, observed(model, SAMPLES))
     if precision == "int8":
-        model = quantise(model, observed(model, SAMPLES), SAMPLES, Max()).model
+        model = quantize(model, observed(model, SAMPLES), SAMPLES, Max()).model
     backend = TensorRT(opt_batch=4, library=library)
     found = outputs(backend, model, tmp_path)["y"]
     np.testing.assert_allclose(found, Session(model).run(SAMPLES)["y"], atol=tolerance)

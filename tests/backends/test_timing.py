@@ -10,7 +10,7 @@ from narrowgauge.backends.engine import Engine
 from narrowgauge.backends.gpu.cuda_bindings import CudaBindingsDevice
 from narrowgauge.backends.tensorrt import TensorRT
 from narrowgauge.backends.timing import TIMED_RUNS, WARM_UP_RUNS
-from narrowgauge.graphs import save_graph
+from narrowgauge.common.graphs import save_graph
 
 BATCH = noise(8, 3, 8, 8)
 LAUNCH_MS = 1

@@ -13,8 +13,8 @@ from narrowgauge.data.image_list import read_image_list
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import draw
-from narrowgauge.model_input import ModelInput
-from narrowgauge.parallel import QUEUED_PER_WORKER, ordered_map
+from narrowgauge.common.model_input import ModelInput
+from narrowgauge.common.parallel import QUEUED_PER_WORKER, ordered_map
 
 STRETCH, TARGET = Recipe("stretch"), ModelInput(3, 8, 8)
 

@@ -14,7 +14,7 @@ from PIL import Image
 from narrowgauge import NarrowgaugeError
 from narrowgauge.data.images import load_image
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.model_input import ModelInput
+from narrowgauge.common.model_input import ModelInput
 
 
 def rgb(path):

@@ -15,8 +15,8 @@ from PIL import Image
 from narrowgauge import pack_pixels
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.resize import resize
-from narrowgauge.model_input import ModelInput
-from narrowgauge.project.compose import compose
+from narrowgauge.common.model_input import ModelInput
+from narrowgauge.configuration.compose import compose
 
 CONF = Path(__file__).parents[2] / "conf"
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])

@@ -18,10 +18,10 @@ from narrowgauge.data.boxes import read_yolo_labels
 from narrowgauge.data.dataset import Box
 from narrowgauge.data.detection_dataset import Detection
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.evaluation.average_precision import Matching
-from narrowgauge.evaluation.detections import DetectionSettings, detect, suppress
-from narrowgauge.model_input import ModelInput
-from narrowgauge.quantize.int8 import quantise
+from narrowgauge.tasks.average_precision import Matching
+from narrowgauge.tasks.yolo_outputs import DetectionSettings, detect, suppress
+from narrowgauge.common.model_input import ModelInput
+from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.ranges import Max
 
 
@@ -144,7 +144,7 @@ def test_the_decoding_tail_stays_float():
     steps = np.linspace(0, 640, 16, dtype=np.float32).reshape(1, 16, 1, 1)
     model = imported(text, w=noise(16, 4, 1, 1), v=noise(1, 4, 1, 1), steps=steps)
     samples = noise(8, 4, 6, 6)
-    made = quantise(model, observed(model, samples), samples, Max())
+    made = quantize(model, observed(model, samples), samples, Max())
     assert "distances" not in made.scheme.layers
     expected, found = (Session(each).run(samples)["y"][:, 1] for each in (model, made.model))
     assert np.abs(found - expected).max() < 0.02

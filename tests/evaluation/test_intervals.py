@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from narrowgauge.data.dataset import Box
-from narrowgauge.evaluation.average_precision import Matching
-from narrowgauge.evaluation.bootstrap import image_weights
+from narrowgauge.tasks.average_precision import Matching
+from narrowgauge.tasks.resampled_precision import image_weights
 from narrowgauge.evaluation.intervals import Flips, Resampled, Share
 
 

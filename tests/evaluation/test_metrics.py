@@ -5,10 +5,10 @@ import pytest
 from helpers import noise, refused
 
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.checks import label_warnings, require_settled_labels
+from narrowgauge.tasks.label_checks import label_warnings, require_settled_labels
 from narrowgauge.evaluation.collect import Task, collect
-from narrowgauge.evaluation.distance import distance
-from narrowgauge.evaluation.metrics import classification_metrics, kl_divergence
+from narrowgauge.evaluation.output_errors import distance
+from narrowgauge.tasks.scores import classification_metrics, kl_divergence
 from narrowgauge.evaluation.predictions import Predictions
 
 

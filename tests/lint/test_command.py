@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from narrowgauge.cli import Runtime, app
 from narrowgauge.lint.findings import REMEDIES, Kind
-from narrowgauge.settings import TunedFor
+from narrowgauge.common.setting_types import TunedFor
 
 
 def model(middle="b = Relu(a)"):

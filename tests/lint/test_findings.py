@@ -8,7 +8,7 @@ import onnx_ir as ir
 import pytest
 from helpers import onnx_proto, refused
 
-from narrowgauge.graphs import graph_bytes
+from narrowgauge.common.graphs import graph_bytes
 from narrowgauge.lint.verdict import lint
 
 # The values in a tensor of 1x32x8x8, and in the weights of a 1x1 convolution of it.

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from narrowgauge import NarrowgaugeError, write_wts
 from narrowgauge.backends.session import Session
-from narrowgauge.graphs import graph_bytes
+from narrowgauge.common.graphs import graph_bytes
 from narrowgauge.models.darknet.network import read_network
 from narrowgauge.models.darknet.source import Darknet
 

@@ -6,8 +6,8 @@ import pytest
 from helpers import RESIDUAL, imported, noise, onnx_proto, refused, residual_weights, sha256
 
 from narrowgauge.backends.session import Session
-from narrowgauge.graphs import dimensions, graph_bytes
-from narrowgauge.model_input import InputRequest, ModelInput
+from narrowgauge.common.graphs import dimensions, graph_bytes
+from narrowgauge.common.model_input import InputRequest, ModelInput
 from narrowgauge.models import normalise as module
 from narrowgauge.models.normalise import normalise
 from narrowgauge.models.onnx_file import OnnxFile

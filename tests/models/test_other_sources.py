@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from narrowgauge import NarrowgaugeError, read_wts, write_wts
 from narrowgauge.backends.session import Session
-from narrowgauge.graphs import constant
+from narrowgauge.common.graphs import constant
 from narrowgauge.models.onnx_file import OnnxFile
 from narrowgauge.models.timm_model import Timm, recipe_from
 

@@ -5,8 +5,8 @@ from helpers import RESIDUAL, noise, onnx_proto, refused, residual_weights
 from onnxruntime import quantization
 
 from narrowgauge.backends.session import Session
-from narrowgauge.model_input import InputRequest
-from narrowgauge.models.dequantise import dequantise, is_quantised
+from narrowgauge.common.model_input import InputRequest
+from narrowgauge.models.dequantize import dequantize, is_quantized
 from narrowgauge.models.normalise import normalise
 
 SAMPLES = noise(16, 3, 8, 8)
@@ -31,12 +31,12 @@ def by_onnx_runtime(path, **options):
 )
 def test_another_tools_model_stays_as_it_is_and_gets_a_float_reference(tmp_path, options):
     given = by_onnx_runtime(tmp_path / "q.onnx", **options)
-    assert is_quantised(given)
+    assert is_quantized(given)
     expected = Session(given).run(SAMPLES)["y"]
     model = normalise(given, InputRequest())[0]
     assert np.array_equal(Session(model).run(SAMPLES)["y"], expected)
-    reference = dequantise(model)
-    assert not is_quantised(reference)
+    reference = dequantize(model)
+    assert not is_quantized(reference)
     original = ir.from_proto(onnx_proto(RESIDUAL, **residual_weights()))
     found = Session(reference).run(SAMPLES)["y"]
     np.testing.assert_allclose(found, Session(original).run(SAMPLES)["y"], atol=0.06)
@@ -45,4 +45,4 @@ def test_another_tools_model_stays_as_it_is_and_gets_a_float_reference(tmp_path,
 def test_integer_operators_are_refused(tmp_path):
     given = by_onnx_runtime(tmp_path / "q.onnx", quant_format=quantization.QuantFormat.QOperator)
     with refused("QLinearConv", "Q/DQ form"):
-        is_quantised(given)
+        is_quantized(given)

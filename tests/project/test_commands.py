@@ -11,8 +11,8 @@ from projects import narrowgauge
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.model_input import ModelInput
-from narrowgauge.project.compose import read_params
+from narrowgauge.common.model_input import ModelInput
+from narrowgauge.configuration.compose import read_params
 
 
 def test_init_makes_typed_paths_start_from_the_project(tmp_path, monkeypatch):

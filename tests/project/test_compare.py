@@ -5,7 +5,7 @@ import pytest
 from helpers import documented, run, shell
 from projects import change, commit, narrowgauge, repro, save_model
 
-from narrowgauge.project.provenance import without_secrets
+from narrowgauge.configuration.provenance import without_secrets
 
 
 def problems(*arguments):

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from helpers import refused
 
-from narrowgauge.project.compose import compose, read_params
-from narrowgauge.project.overrides import apply_overrides
+from narrowgauge.configuration.compose import compose, read_params
+from narrowgauge.configuration.overrides import apply_overrides
 
 ROOT = Path(__file__).parents[2]
 PRECISIONS = "precisions: [fp32, int8]\n"

@@ -13,10 +13,10 @@ from helpers import noise, onnx_proto, pixels, run, save_image, stages_run
 from projects import change, commit, give_stages_a_gpu, narrowgauge, repro, summary
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.graphs import load_graph
+from narrowgauge.common.graphs import load_graph
 from narrowgauge.lint.verdict import lint
-from narrowgauge.project import estimate
-from narrowgauge.project.stages import report
+from narrowgauge.pipeline import cost_estimate
+from narrowgauge.pipeline.stages import report
 
 SEPARABLE = """separable (float[N,3,8,8] x) => (float[N,6] y) {
     [stem] a = Conv<pads=[1,1,1,1]>(x, w1)

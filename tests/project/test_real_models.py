@@ -11,9 +11,9 @@ from helpers import layer_input_types, run
 from PIL import Image
 
 from narrowgauge import evaluate_model, quantize_model
-from narrowgauge.graphs import load_graph
+from narrowgauge.common.graphs import load_graph
 from narrowgauge.lint.verdict import lint
-from narrowgauge.settings import EXAMPLE_FOLDER
+from narrowgauge.common.setting_types import EXAMPLE_FOLDER
 
 MNIST = "dataset=mnist dataset.root={}/mnist"
 CIFAR = "dataset=cifar10 dataset.root={}/cifar10"
@@ -58,13 +58,13 @@ def reproduce(project, settings, samples, largest_drop, largest_kl):
     assert 0 < summary["fp16"]["kl"] < summary["int8"]["kl"] <= largest_kl
     assert summary["int8"]["lint_findings"] == 0
     layers = pd.read_csv(project / "metrics/layers.csv")
-    quantised = layers[layers["precision"] == "int8"]
-    assert unranked or quantised["error"].is_monotonic_decreasing
+    quantized = layers[layers["precision"] == "int8"]
+    assert unranked or quantized["error"].is_monotonic_decreasing
     if find_spec("tensorrt_rtx"):
         assert len(list(project.glob("artifacts/engines/*/*.engine"))) == 3
         types = layer_input_types(project / "artifacts/engines/int8/build.log")
-        assert types.count("Int8") == len(quantised)
-        share = 100 * quantised["multiply_accumulates"].sum() / layers["multiply_accumulates"].sum()
+        assert types.count("Int8") == len(quantized)
+        share = 100 * quantized["multiply_accumulates"].sum() / layers["multiply_accumulates"].sum()
         shares = [each["int8_share"] for each in summary.values()]
         assert shares == pytest.approx([0, 0, share], abs=0.01)
         assert share > 75

@@ -10,9 +10,9 @@ from helpers import documented, refused, run, shell
 from PIL import Image
 from projects import change, narrowgauge, new_project, summary
 
-from narrowgauge.project.compose import parse_params
-from narrowgauge.project.sweep.grid import expand
-from narrowgauge.project.sweep.points import checked_points
+from narrowgauge.configuration.compose import parse_params
+from narrowgauge.commands.sweep.grid import expand
+from narrowgauge.commands.sweep.points import checked_points
 
 SHARED = ["decode@calibration", "decode@evaluation", "calibrate", "evaluate@fp32"]
 

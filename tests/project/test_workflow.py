@@ -11,7 +11,7 @@ from hatchling.builders.wheel import WheelBuilder
 from helpers import ROOT, documented, run, shell
 from projects import SETTINGS, commit, narrowgauge, save_inputs
 
-from narrowgauge.project.workflow import WORKFLOW, requirement
+from narrowgauge.commands.workflow import WORKFLOW, requirement
 
 
 def shell_steps(project):

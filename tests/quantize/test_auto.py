@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge.backends.session import Session
-from narrowgauge.graphs import graph_bytes
+from narrowgauge.common.graphs import graph_bytes
 from narrowgauge.placement.layers import weighted_layers
 from narrowgauge.quantize.auto import fit as fitting
 from narrowgauge.quantize.auto import rounding
 from narrowgauge.quantize.auto.linear import Linear, outputs_at, spread_places
 from narrowgauge.quantize.auto.method import Auto
-from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.plain import plain_scheme
 from narrowgauge.quantize.plan import make_plan
@@ -274,17 +274,17 @@ def test_auto_is_checked_on_samples_that_it_did_not_fit_and_is_never_the_worse(m
         scheme.layers["head"].correction[0] += 5
         return scheme
 
-    first, second = (quantise(model, statistics, samples, Auto()) for _ in range(2))
+    first, second = (quantize(model, statistics, samples, Auto()) for _ in range(2))
     assert graph_bytes(first.model) == graph_bytes(second.model)
     assert not first.scheme.warnings
     monkeypatch.setattr(fitting, "fit", spoilt)
-    fallen_back = quantise(model, statistics, samples, Auto())
+    fallen_back = quantize(model, statistics, samples, Auto())
     assert rows_fitted == list(range(30))
     assert "10 samples that the fit had not seen" in fallen_back.scheme.warnings[0]
     assert graph_bytes(fallen_back.model) == graph_bytes(
-        quantise(model, statistics, [], Mse()).model
+        quantize(model, statistics, [], Mse()).model
     )
-    assert "at least 8" in quantise(model, statistics, samples[:7], Auto()).scheme.warnings[0]
+    assert "at least 8" in quantize(model, statistics, samples[:7], Auto()).scheme.warnings[0]
 
 
 @pytest.mark.filterwarnings("error")

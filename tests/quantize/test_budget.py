@@ -9,12 +9,12 @@ from helpers import RESIDUAL, imported, noise, observed, refused, residual_weigh
 
 from narrowgauge.backends.session import Session
 from narrowgauge.evaluation.layer_table import layers_csv
-from narrowgauge.graphs import graph_bytes
+from narrowgauge.common.graphs import graph_bytes
 from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.quantize import fidelity
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.budget import Truth, cheapest_set
-from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Entropy, Max
 from narrowgauge.quantize.sensitivity import sensitivities
@@ -31,9 +31,9 @@ def with_one_fragile_layer():
     return model, noise(200, 1, 1, 8, seed=3)
 
 
-def quantised(model, samples, method=None, truth=None, **options):
+def quantized(model, samples, method=None, truth=None, **options):
     statistics, truth = observed(model, samples), truth or Truth()
-    made = quantise(model, statistics, samples, method or Max(), Int8Options(**options), truth)
+    made = quantize(model, statistics, samples, method or Max(), Int8Options(**options), truth)
     onnx.checker.check_model(graph_bytes(made.model), full_check=True)
     return made
 
@@ -44,7 +44,7 @@ def classes(model, samples):
 
 def test_the_ranking_finds_the_layer_that_causes_the_error():
     model, samples = with_one_fragile_layer()
-    found = sensitivities(model, quantised(model, samples).scheme, samples, range(32))
+    found = sensitivities(model, quantized(model, samples).scheme, samples, range(32))
     assert found["fragile"].error > 100 * max(found["first"].error, found["last"].error)
     assert found["fragile"].snr_db < 10 < 30 < found["last"].snr_db
     assert found["last"].clipped_percent == 0
@@ -52,7 +52,7 @@ def test_the_ranking_finds_the_layer_that_causes_the_error():
 
 def test_a_layer_is_not_blamed_for_making_up_for_another():
     model, samples = with_one_fragile_layer()
-    scheme = quantised(model, samples, Auto(rescaling=False)).scheme
+    scheme = quantized(model, samples, Auto(rescaling=False)).scheme
     assert np.abs(scheme.layers["last"].weight_makeup).max() > 0.01
     found = sensitivities(model, scheme, samples, range(32))
     assert found["fragile"].error > 30 * found["last"].error
@@ -61,7 +61,7 @@ def test_a_layer_is_not_blamed_for_making_up_for_another():
 def test_clipping_and_snr_worked_out_by_hand():
     text = "g (float[N,1,1,4] x) => (float[N,4] y) { f = Flatten(x)  [only] y = MatMul(f, w) }"
     model = imported(text, w=np.eye(4, dtype=np.float32))
-    scheme = quantised(model, np.float32([[[[127, 0, 0, 0]]]])).scheme
+    scheme = quantized(model, np.float32([[[[127, 0, 0, 0]]]])).scheme
     (found,) = sensitivities(model, scheme, np.float32([[[[137, 0, 0, 0]]]]), [0]).values()
     assert found.clipped_percent == 25
     assert found.snr_db == pytest.approx(20 * np.log10(137 / 10), abs=1e-3)
@@ -81,8 +81,8 @@ def test_multiply_accumulates_worked_out_by_hand():
 def test_a_budget_keeps_the_one_layer_that_it_must_in_fp16(budget):
     model, samples = with_one_fragile_layer()
     labels = classes(model, samples)
-    assert np.mean(classes(quantised(model, samples).model, samples) == labels) < 0.8
-    made = quantised(model, samples, truth=Truth(None, labels), **budget)
+    assert np.mean(classes(quantized(model, samples).model, samples) == labels) < 0.8
+    made = quantized(model, samples, truth=Truth(None, labels), **budget)
     assert made.scheme.kept_in_fp16 == ("fragile",)
     assert made.model.graph.node("fragile").inputs[1].dtype == ir.DataType.FLOAT16
     assert np.mean(classes(made.model, samples) == labels) >= 0.95
@@ -90,22 +90,22 @@ def test_a_budget_keeps_the_one_layer_that_it_must_in_fp16(budget):
 
 def test_a_budget_with_auto():
     model, samples = with_one_fragile_layer()
-    made = quantised(model, samples, Auto(rescaling=False), least_agreement=95)
+    made = quantized(model, samples, Auto(rescaling=False), least_agreement=95)
     assert made.scheme.kept_in_fp16 == ("fragile",)
     assert list(made.scheme.layers) == ["first", "last"]
 
 
 def test_a_budget_that_is_met_already_costs_nothing():
-    assert not quantised(*with_one_fragile_layer(), least_agreement=1).scheme.kept_in_fp16
+    assert not quantized(*with_one_fragile_layer(), least_agreement=1).scheme.kept_in_fp16
 
 
 def test_a_budget_that_cannot_be_met_or_measured_says_so():
     text = "g (float[N,1,1,2] x) => (float[N,2] y) { f = Flatten(x)  y = MatMul(f, w) }"
     model, samples = imported(text, w=np.eye(2, dtype="f4")), np.float32([[[[1, 1.002]]]])
     with refused("cannot be met", "INT8, agreement is 0.00%", "FP16, agreement is 100.00%"):
-        quantised(model, samples, least_agreement=50)
+        quantized(model, samples, least_agreement=50)
     with refused("needs labelled calibration samples"):
-        quantised(model, samples, largest_drop=1)
+        quantized(model, samples, largest_drop=1)
 
 
 @pytest.mark.parametrize(
@@ -128,18 +128,18 @@ def test_the_cheapest_set_worked_out_by_hand(errors, costs, allowed, expected):
 @pytest.mark.parametrize("method", [Max(), Auto()])
 def test_layers_are_excluded_by_pattern_or_type(method):
     model, samples = imported(RESIDUAL, **residual_weights()), noise(16, 3, 8, 8)
-    made = quantised(model, samples, method, exclude=("st*",), exclude_types=("Gemm",))
+    made = quantized(model, samples, method, exclude=("st*",), exclude_types=("Gemm",))
     assert list(made.scheme.layers) == ["body"]
     assert made.model.graph.node("stem").inputs[0].producer().op_type == "Cast"
     with refused("'stme' matches no layer", "stem, body, head"):
-        quantised(model, samples, method, exclude=("stme",))
+        quantized(model, samples, method, exclude=("stme",))
     with refused("no layer to quantise"):
-        quantised(model, samples, method, exclude=("*",))
+        quantized(model, samples, method, exclude=("*",))
 
 
 def test_the_remaining_layers_can_be_fp16():
     model, samples = sample_graph("transformer")
-    made = quantised(model, samples, Auto(), float_type="fp16", exclude=("down",))
+    made = quantized(model, samples, Auto(), float_type="fp16", exclude=("down",))
     types = {node.name: node.outputs[0].dtype for node in made.model.graph}
     assert types["attend"] == types["down"] == ir.DataType.FLOAT16
     expected, found = (Session(each).run(samples)["y"] for each in (model, made.model))
@@ -151,7 +151,7 @@ def test_a_plain_method_runs_no_forward_pass(monkeypatch):
     model, samples = imported(RESIDUAL, **residual_weights()), noise(16, 3, 8, 8)
     statistics = observed(model, samples)
     monkeypatch.delattr(fidelity.Session, "__init__")
-    scheme = quantise(model, statistics, samples, Entropy()).scheme
+    scheme = quantize(model, statistics, samples, Entropy()).scheme
     assert {layer.techniques for layer in scheme.layers.values()} == {("entropy",)}
 
 

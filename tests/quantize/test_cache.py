@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.graphs import graph_bytes
+from narrowgauge.common.graphs import graph_bytes
 from narrowgauge.quantize.cache import read_cache
 from narrowgauge.quantize.cached_scales import Cache
-from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.plain import plain_cache
 from narrowgauge.quantize.ranges import Max
 
@@ -41,8 +41,8 @@ def test_our_cache_has_every_activation_and_gives_the_same_graph_with_no_images(
     header, first, *others = (tmp_path / "c").read_text().splitlines()
     assert (header, first) == ("TRT-8600-EntropyCalibration2", "x: 3f800000")
     assert [line.split(":")[0] for line in others] == ["a", "block_input", *"cdefgy"]
-    from_cache = quantise(model, observed(model, []), [], Cache(str(tmp_path / "c"))).model
-    assert graph_bytes(from_cache) == graph_bytes(quantise(model, statistics, [], Max()).model)
+    from_cache = quantize(model, observed(model, []), [], Cache(str(tmp_path / "c"))).model
+    assert graph_bytes(from_cache) == graph_bytes(quantize(model, statistics, [], Max()).model)
 
 
 def test_missing_tensors_and_bad_scales_are_all_listed(tmp_path):

@@ -5,9 +5,9 @@ import pytest
 from helpers import RESIDUAL, imported, noise, observed, refused, residual_weights
 
 from narrowgauge.backends.session import Session
-from narrowgauge.graphs import constant, graph_bytes
+from narrowgauge.common.graphs import constant, graph_bytes
 from narrowgauge.quantize.fp16 import to_fp16
-from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Max
 
@@ -17,9 +17,9 @@ CONV = "g (float[N,1,2,2] x) => (float[N,2,2,2] y) { y = Conv(x, w, b) }"
 
 def int8(model, samples, **options):
     statistics = observed(model, samples)
-    quantised = quantise(model, statistics, samples, Max(), Int8Options(**options)).model
-    onnx.checker.check_model(graph_bytes(quantised), full_check=True)
-    return quantised
+    quantized = quantize(model, statistics, samples, Max(), Int8Options(**options)).model
+    onnx.checker.check_model(graph_bytes(quantized), full_check=True)
+    return quantized
 
 
 def fp16(model, samples):
@@ -39,10 +39,10 @@ def test_the_int8_graph_keeps_tensorrts_rules(float_type, dtype):
     assert graph_bytes(model) == before
     for name, channels in (("stem", 8), ("body", 8), ("head", 6)):
         activation, weights, bias = graph.node(name).inputs
-        dequantise, quantise = activation.producer(), activation.producer().inputs[0].producer()
-        assert (quantise.op_type, dequantise.op_type) == ("QuantizeLinear", "DequantizeLinear")
-        assert quantise.inputs[1:] == dequantise.inputs[1:]
-        scale, zero = map(constant, quantise.inputs[1:])
+        dequantize, quantize = activation.producer(), activation.producer().inputs[0].producer()
+        assert (quantize.op_type, dequantize.op_type) == ("QuantizeLinear", "DequantizeLinear")
+        assert quantize.inputs[1:] == dequantize.inputs[1:]
+        scale, zero = map(constant, quantize.inputs[1:])
         assert (scale.shape, zero.dtype, zero) == ((), np.int8, 0)
         integers, scales, zeros = map(constant, weights.producer().inputs)
         assert (integers.dtype, scales.shape, zeros.dtype) == (np.int8, (channels,), np.int8)
@@ -75,9 +75,9 @@ def test_a_transposed_convolution_has_a_scale_for_each_output_channel():
     text = """g (float[N,3,4,4] x) => (float[N,8,8,8] y) {
         [up] y = ConvTranspose<strides=[2,2]>(x, w, b) }"""
     model = imported(text, w=noise(3, 8, 2, 2), b=noise(8))
-    dequantise = int8(model, noise(2, 3, 4, 4)).graph.node("up").inputs[1].producer()
-    assert constant(dequantise.inputs[1]).shape == (8,)
-    assert dequantise.attributes["axis"].value == 1
+    dequantize = int8(model, noise(2, 3, 4, 4)).graph.node("up").inputs[1].producer()
+    assert constant(dequantize.inputs[1]).shape == (8,)
+    assert dequantize.attributes["axis"].value == 1
 
 
 @pytest.mark.parametrize("weight", [1e-7, 1e-40, 0])

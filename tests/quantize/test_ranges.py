@@ -4,7 +4,7 @@ from helpers import RESIDUAL, imported, noise, observed, refused, residual_weigh
 from hypothesis import given
 from hypothesis import strategies as st
 
-from narrowgauge.array_files import save_arrays
+from narrowgauge.common.array_files import save_arrays
 from narrowgauge.quantize.observe import Observer
 from narrowgauge.quantize.ranges import Entropy, Max, Mse, Percentile, least_divergent_length
 from narrowgauge.quantize.statistics import Statistics

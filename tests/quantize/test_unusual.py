@@ -4,7 +4,7 @@ from helpers import observed, sample_graph
 
 from narrowgauge.backends.session import Session
 from narrowgauge.quantize.auto.method import Auto
-from narrowgauge.quantize.int8 import quantise
+from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.ranges import Entropy, Max, Mse, Percentile
 from narrowgauge.quantize.unusual import sample_weights
 
@@ -17,8 +17,8 @@ def with_outliers():
     return model, samples[:80], spoilt, samples[80:]
 
 
-def quantised(model, samples, method):
-    return quantise(model, observed(model, samples), samples, method)
+def quantized(model, samples, method):
+    return quantize(model, observed(model, samples), samples, method)
 
 
 def test_weights_worked_out_by_hand():
@@ -31,7 +31,7 @@ def test_a_few_huge_samples_cost_the_others_little(method):
     model, clean, spoilt, unseen = with_outliers()
     expected = Session(model).run(unseen)["y"]
     with_clean, with_spoilt = (
-        np.linalg.norm(Session(quantised(model, each, method).model).run(unseen)["y"] - expected)
+        np.linalg.norm(Session(quantized(model, each, method).model).run(unseen)["y"] - expected)
         for each in (clean, spoilt)
     )
     assert with_spoilt < 1.5 * with_clean
@@ -42,7 +42,7 @@ def test_a_few_huge_samples_cost_the_others_little(method):
 )
 def test_they_are_named_with_advice_that_suits_the_method(method, advice):
     model, clean, spoilt, _ = with_outliers()
-    (warning,) = quantised(model, spoilt, method).scheme.warnings
+    (warning,) = quantized(model, spoilt, method).scheme.warnings
     assert [row for row in range(80) if f"sample{row} (" in warning] == [3, 23, 43, 63]
     assert advice in warning
-    assert not quantised(model, clean, method).scheme.warnings
+    assert not quantized(model, clean, method).scheme.warnings

@@ -11,7 +11,7 @@ from narrowgauge.backends.gpu.device import Gpu
 from narrowgauge.backends.gpu.discovery import find_gpu
 from narrowgauge.backends.library import load_library
 from narrowgauge.backends.tensorrt import TensorRT
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 
 
 def _lack(library: str) -> str | None:

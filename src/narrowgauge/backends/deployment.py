@@ -6,7 +6,7 @@ import numpy as np
 
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.model_input import ModelInput, shape_text
+from narrowgauge.common.model_input import ModelInput, shape_text
 
 
 def trtexec_command(

@@ -11,8 +11,8 @@ import numpy as np
 from narrowgauge.backends.gpu.device import Buffer, Device
 from narrowgauge.backends.library import Library
 from narrowgauge.backends.timing import time_runs
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.model_input import shape_text
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.model_input import shape_text
 
 Shapes = dict[str, tuple[int, ...]]
 

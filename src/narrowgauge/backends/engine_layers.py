@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from narrowgauge.backends.layer_listing import (
+from narrowgauge.backends.log_layers import (
     EngineLayer,
     Tensor,
     layers_from_inspector,

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import MULTIPLYING, activations, channel_axis, constant, name_of
+from narrowgauge.common.graphs import MULTIPLYING, activations, channel_axis, constant, name_of
 
 # FP16's subnormal numbers are all above this, and TensorRT takes them as scales.
 _LEAST_SCALE = np.finfo(np.float32).tiny
 
 
-def _dequantiser(node: ir.Node, index: int) -> ir.Node | None:
+def _dequantizer(node: ir.Node, index: int) -> ir.Node | None:
     value = node.inputs[index]
     producer = None if value is None else value.producer()
     return producer if producer and producer.op_type == "DequantizeLinear" else None
@@ -20,16 +20,16 @@ def _dequantiser(node: ir.Node, index: int) -> ir.Node | None:
 def _layers(graph: ir.Graph) -> Iterator[tuple[ir.Node, ir.Node | None, ir.Node | None]]:
     for node in graph:
         if node.op_type in MULTIPLYING:
-            yield node, _dequantiser(node, 0), _dequantiser(node, 1)
+            yield node, _dequantizer(node, 0), _dequantizer(node, 1)
 
 
-def quantised_layers(graph: ir.Graph) -> list[str]:
+def quantized_layers(graph: ir.Graph) -> list[str]:
     """The layers that the graph asks, wholly or in part, to have in INT8."""
     return [name_of(node) for node, first, second in _layers(graph) if first or second]
 
 
-def fallback_warnings(quantised: list[str], precisions: Mapping[str, str]) -> list[str]:
-    got = {name: precisions.get(name, "unknown") for name in quantised}
+def fallback_warnings(quantized: list[str], precisions: Mapping[str, str]) -> list[str]:
+    got = {name: precisions.get(name, "unknown") for name in quantized}
     lists = {
         "run in float": [name for name in got if got[name] not in ("int8", "unknown")],
         "are not shown to run in INT8": [name for name in got if got[name] == "unknown"],
@@ -69,11 +69,11 @@ def parameter_faults(node: ir.Node, is_activation: bool) -> Iterator[str]:
             yield f"its scale differs from that of {source.name!r}"
 
 
-def axis_fault(layer: ir.Node, dequantiser: ir.Node) -> str | None:
+def axis_fault(layer: ir.Node, dequantizer: ir.Node) -> str | None:
     """What is wrong with the axis of the DQ that gives a layer its constant weights."""
-    scale, weights = constant(dequantiser.inputs[1]), layer.inputs[1]
+    scale, weights = constant(dequantizer.inputs[1]), layer.inputs[1]
     rank = len(weights.shape or ()) if weights else 0
-    axis, wanted = dequantiser.attributes.get_int("axis", 1), channel_axis(layer, rank)
+    axis, wanted = dequantizer.attributes.get_int("axis", 1), channel_axis(layer, rank)
     if scale is None or scale.size == 1 or not rank or axis % rank == wanted:
         return None
     return f"its weights' scales are on axis {axis} and not {wanted}, so it would run in float"

@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import Editor, dimensions, graph_bytes, name_of
-from narrowgauge.parallel import ordered_map, usable_cores
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.graphs import Editor, dimensions, graph_bytes, name_of
+from narrowgauge.common.parallel import ordered_map, usable_cores
 
 RUNTIME = f"onnxruntime {onnxruntime.__version__} (CPU)"
 # A core for each sample is faster than all cores for one, but each pass needs its own memory.

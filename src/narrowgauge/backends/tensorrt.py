@@ -16,8 +16,8 @@ from narrowgauge.backends.engine_layers import precisions_from_inspector, precis
 from narrowgauge.backends.gpu.device import Gpu
 from narrowgauge.backends.gpu.discovery import find_gpu, open_device
 from narrowgauge.backends.library import Library, load_library
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import write_bytes, write_text
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import write_bytes, write_text
 
 LOG_NAME = "build.log"
 # What TensorRT-RTX builds for when no targets are named: these, and 12.0 onwards.

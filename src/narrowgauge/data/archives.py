@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, NamedTuple
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import require_free_space
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import require_free_space
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_ENTRIES = 2_000_000

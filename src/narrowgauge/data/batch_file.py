@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.model_input import shape_text
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.model_input import shape_text
 
 HEADER = struct.Struct("<4i")
 FLOAT = np.dtype("<f4")

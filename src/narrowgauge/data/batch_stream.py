@@ -12,8 +12,8 @@ import numpy as np
 
 from narrowgauge.data.batch_file import NO_LABEL, BatchFile
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.model_input import shape_text
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.model_input import shape_text
 
 Folder = str | os.PathLike[str]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from narrowgauge.data.batch_file import MAX_LABEL
 from narrowgauge.data.dataset import Box, Sample, SampleSet
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import read_text
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import read_text
 
 # Labelling tools let a box overhang the image a little; pixels would go far beyond this.
 _MOST_RELATIVE = 1.5

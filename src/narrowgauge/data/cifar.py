@@ -12,10 +12,10 @@ import numpy as np
 from narrowgauge.data.archives import is_archive, unpack
 from narrowgauge.data.dataset import Dataset, Sample, SampleSet
 from narrowgauge.data.folders import walk
-from narrowgauge.download import check_download, download
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import existing, read_text
-from narrowgauge.settings import SPLITS, Location, Split
+from narrowgauge.common.download import check_download, download
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import existing, read_text
+from narrowgauge.common.setting_types import SPLITS, Location, Split
 
 PIXEL_BYTES = 3 * 32 * 32
 # The number of classes in each label byte of a record.

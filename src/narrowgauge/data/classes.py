@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from narrowgauge.data.batch_file import MAX_LABEL
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import read_text
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import read_text
 
 IMAGENET_CLASSES = 1000
 # The names under which ImageNet's list of synsets is usually saved.

@@ -10,9 +10,9 @@ from narrowgauge.data.dataset import Dataset, Sample, SampleSet
 from narrowgauge.data.folders import walk
 from narrowgauge.data.image_list import read_image_list
 from narrowgauge.data.images import is_image_name
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import existing
-from narrowgauge.settings import Location, Split
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import existing
+from narrowgauge.common.setting_types import Location, Split
 
 
 def _is_json(path: Path) -> bool:

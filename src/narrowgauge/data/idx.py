@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.model_input import shape_text
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.model_input import shape_text
 
 IMAGES_MAGIC, LABELS_MAGIC = 2051, 2049
 MAX_BYTES = 2**31

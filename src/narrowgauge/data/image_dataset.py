@@ -21,10 +21,10 @@ from narrowgauge.data.folders import walk
 from narrowgauge.data.image_list import names_an_image, read_image_list
 from narrowgauge.data.image_tree import class_folders, read_image_tree, unwrapped
 from narrowgauge.data.images import is_image_name
-from narrowgauge.download import check_download, download
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import existing, read_versioned_json, write_json
-from narrowgauge.settings import Location, Split, is_url
+from narrowgauge.common.download import check_download, download
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import existing, read_versioned_json, write_json
+from narrowgauge.common.setting_types import Location, Split, is_url
 
 _CLASSES_FILE, _CLASSES_VERSION = "classes.json", 1
 _UNPACKED = "unpacked"

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 
 _EXTENSIONS = "jpg jpeg jpe jfif png bmp ppm pgm pbm pnm tif tiff webp gif tga avif"
 SUFFIXES = frozenset(f".{name}" for name in _EXTENSIONS.split())

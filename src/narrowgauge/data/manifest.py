@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import read_versioned_json, write_json
-from narrowgauge.settings import Layout
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import read_versioned_json, write_json
+from narrowgauge.common.setting_types import Layout
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"

@@ -8,9 +8,9 @@ from PIL import Image
 
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import replacing
-from narrowgauge.settings import Layout
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import replacing
+from narrowgauge.common.setting_types import Layout
 
 
 def stored_recipe(manifest: Manifest) -> Recipe | None:

@@ -10,10 +10,10 @@ from PIL import Image
 
 from narrowgauge.data.images import check_size
 from narrowgauge.data.resize import Interpolation, resize
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.limits import Count
-from narrowgauge.model_input import InputRequest, ModelInput, in_layout, shape_text
-from narrowgauge.settings import Layout
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.bounded import Count
+from narrowgauge.common.model_input import InputRequest, ModelInput, in_layout, shape_text
+from narrowgauge.common.setting_types import Layout
 
 PerChannel = float | tuple[float] | tuple[float, float, float]
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.evaluation.detections import DetectionSettings, detect
-from narrowgauge.evaluation.metrics import is_score_row
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.tasks.yolo_outputs import DetectionSettings, detect
+from narrowgauge.tasks.scores import is_score_row
 from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.progress import progress
+from narrowgauge.common.progress import progress
 
 Outputs = Mapping[str, np.ndarray]
 # Of each sample's output, so that a segmentation model's predictions stay a reasonable size.

@@ -10,7 +10,7 @@ from annotated_types import Ge
 from narrowgauge.evaluation.intervals import MOST_SAMPLES, Estimate, Flips, Share
 from narrowgauge.evaluation.outcomes import Outcomes
 from narrowgauge.evaluation.speed import Cost, builder_notes, estimated_cost, speed_warnings
-from narrowgauge.limits import Percentage
+from narrowgauge.common.bounded import Percentage
 
 Verdict = Literal["pass", "inconclusive", "fail", "error"]
 _TITLES = {"top1": "top-1", "map": "mAP"}

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.gate import Results
 from narrowgauge.evaluation.tables import RELATIVE_COSTS
 

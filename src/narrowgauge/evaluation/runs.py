@@ -11,7 +11,7 @@ from narrowgauge.backends.engine import Engine
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.data.batch_stream import BatchStream
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.collect import Task, collect
 from narrowgauge.evaluation.predictions import Predictions
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation import checks
-from narrowgauge.evaluation.distance import distance
+from narrowgauge.evaluation.output_errors import distance
 from narrowgauge.evaluation.intervals import Flips, Resampled
-from narrowgauge.evaluation.metrics import classification_metrics
+from narrowgauge.tasks.scores import classification_metrics
 from narrowgauge.evaluation.outcomes import Outcomes, identify
 from narrowgauge.evaluation.predictions import Predictions
 
@@ -69,8 +69,8 @@ class Scorer:
             columns = {"recall": grouped.mean(), "samples": grouped.size()}
             return _Marks(pd.DataFrame(columns).rename_axis("class"))
         if found.detections is not None and self._has_boxes:
-            from narrowgauge.evaluation.average_precision import Matching
-            from narrowgauge.evaluation.bootstrap import image_weights
+            from narrowgauge.tasks.average_precision import Matching
+            from narrowgauge.tasks.resampled_precision import image_weights
 
             shifted = found.detections - np.eye(7)[1] * self._offset
             matching = Matching(self._manifest.boxes or (), shifted)

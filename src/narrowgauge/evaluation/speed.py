@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from narrowgauge.settings import TunedFor
+from narrowgauge.common.setting_types import TunedFor
 
 ByPrecision = Mapping[str, Mapping[str, Any]]
 

@@ -5,7 +5,7 @@ from collections.abc import Container
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from narrowgauge.graphs import Editor, activations, data_uses, producer, sole_reader
+from narrowgauge.common.graphs import Editor, activations, data_uses, producer, sole_reader
 from narrowgauge.lint.prepare import DQ, Q
 from narrowgauge.placement.operators import ARITHMETIC
 from narrowgauge.placement.tails import data_inputs

@@ -5,10 +5,10 @@ from collections.abc import Container, Iterator
 import onnx_ir as ir
 
 from narrowgauge.backends.graph_rules import parameter_faults
-from narrowgauge.graphs import activations, name_of, producer
+from narrowgauge.common.graphs import activations, name_of, producer
 from narrowgauge.lint.findings import Finding, finding
 from narrowgauge.lint.kernels import Kernel, Role, Tensor, bytes_moved, elements
-from narrowgauge.lint.pairs import weights_dequantiser, weights_fault
+from narrowgauge.lint.pairs import weights_dequantizer, weights_fault
 from narrowgauge.lint.prepare import DQ, Q
 from narrowgauge.placement.layers import decodes_boxes
 from narrowgauge.placement.operators import weight_shape
@@ -35,7 +35,7 @@ def layer_faults(graph: ir.Graph, kernels: list[Kernel], placement: Placement) -
     for kernel in (each for each in kernels if each.role is Role.LAYER):
         layer = kernel.node
         has_weights = layer.inputs[1] not in data
-        is_asked = has_weights and weights_dequantiser(layer) is not None
+        is_asked = has_weights and weights_dequantizer(layer) is not None
         if reason := placement.why_float(layer):
             if is_asked:
                 yield finding(layer, "slow_layer", kernel.bytes_moved, f"{reason}.")
@@ -46,7 +46,7 @@ def layer_faults(graph: ir.Graph, kernels: list[Kernel], placement: Placement) -
             fault = weights_fault(layer) or (
                 "its input does not come from a DQ with one scale, so it would run in float"
             )
-        elif _dequantises_for_nothing(kernel.reads[0]):
+        elif _dequantizes_for_nothing(kernel.reads[0]):
             fault = "its input has a pair and its weights have none, so it would run in float"
         elif kernel in enclosed and _would_gain(layer, placement):
             fault = "it lies between INT8 layers, and is large enough to gain from INT8"
@@ -72,7 +72,7 @@ def _between_int8_layers(kernels: list[Kernel]) -> set[Kernel]:
     return after & before
 
 
-def _dequantises_for_nothing(result: Tensor) -> bool:
+def _dequantizes_for_nothing(result: Tensor) -> bool:
     """Whether a DQ's own kernel writes this, from integers that nothing else has a use for."""
     kernel = result.writer
     if kernel is None or kernel.role is not Role.REFORMAT or result.is_int8:
@@ -102,7 +102,7 @@ def extra_kernels(
             name = kernel.reads[0].value.name
             message = f"{name!r} is copied to another scale for this {node.op_type}."
             yield finding(node, "scales_differ", size, message)
-        elif kernel.role is Role.REFORMAT and _dequantises_for_nothing(kernel.writes[0]):
+        elif kernel.role is Role.REFORMAT and _dequantizes_for_nothing(kernel.writes[0]):
             message = "A kernel turns this pair's integers back into floats, and none uses them."
             yield finding(node, "needless_pair", size, message)
         elif kernel.role is Role.POINTWISE and reads_int8:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from narrowgauge.graphs import name_of
+from narrowgauge.common.graphs import name_of
 
 Kind = Literal[
     "broken_rule",

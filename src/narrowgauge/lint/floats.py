@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from narrowgauge.graphs import name_of
+from narrowgauge.common.graphs import name_of
 from narrowgauge.lint.findings import ExpectedFloat, Finding, Kind, finding
 from narrowgauge.lint.kernels import Kernel, Role, Tensor
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from narrowgauge.graphs import MULTIPLYING, Use, data_uses, dimensions, name_of
+from narrowgauge.common.graphs import MULTIPLYING, Use, data_uses, dimensions, name_of
 from narrowgauge.lint.kernels import Role
 from narrowgauge.placement.operators import (
     POINTWISE,

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
-from narrowgauge.graphs import dimensions
+from narrowgauge.common.graphs import dimensions
 
 # Two tensors hold the same integers only if these are equal.
 Scale = bytes

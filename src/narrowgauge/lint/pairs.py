@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.graph_rules import axis_fault
-from narrowgauge.graphs import Use, data_uses, operand, producer
+from narrowgauge.common.graphs import Use, data_uses, operand, producer
 from narrowgauge.lint.fusion import role_of
 from narrowgauge.lint.kernels import Role, Scale
 from narrowgauge.lint.prepare import DQ, Q
@@ -51,7 +51,7 @@ def _blocks_q(node: ir.Node) -> bool:
     return not pads_with_zeros(node) or any(n.op_type != "MaxPool" for n in node.successors())
 
 
-def weights_dequantiser(layer: ir.Node) -> ir.Node | None:
+def weights_dequantizer(layer: ir.Node) -> ir.Node | None:
     """The DQ of a layer's constant weights. PyTorch puts a Transpose after a MatMul's."""
     source = producer(layer, 1)
     while source and source.op_type in VIEWS | {"Transpose"}:
@@ -61,7 +61,7 @@ def weights_dequantiser(layer: ir.Node) -> ir.Node | None:
 
 def weights_fault(layer: ir.Node) -> str | None:
     """Why a layer's constant weights are not INT8 to TensorRT."""
-    dequantiser = weights_dequantiser(layer)
-    if dequantiser is None:
+    dequantizer = weights_dequantizer(layer)
+    if dequantizer is None:
         return "its weights do not come straight from a DQ, so it would run in float"
-    return axis_fault(layer, dequantiser) if dequantiser is producer(layer, 1) else None
+    return axis_fault(layer, dequantizer) if dequantizer is producer(layer, 1) else None

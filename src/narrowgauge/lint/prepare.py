@@ -6,8 +6,8 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from narrowgauge.backends.session import run_on_zeros
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import MULTIPLYING, activations, operand
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.graphs import MULTIPLYING, activations, operand
 from narrowgauge.models.shapes import fed_inputs, input_shapes, with_shapes
 
 Q, DQ = "QuantizeLinear", "DequantizeLinear"

@@ -8,14 +8,14 @@ import onnx_ir as ir
 
 from narrowgauge.lint.fusion import Group
 from narrowgauge.lint.kernels import Kernel, Role, Tensor
-from narrowgauge.lint.simulation import Simulation
+from narrowgauge.lint.planner import Planner
 from narrowgauge.placement.operators import is_depthwise
 from narrowgauge.placement.tensorrt_rtx import DEPTHWISE_WIDENING
 
 _GENERATED = (Role.LAYER, Role.POINTWISE, Role.POOL, Role.COPY)
 
 
-class RtxSimulation(Simulation):
+class RtxPlanner(Planner):
     def fused_layers(self, graph: ir.Graph) -> dict[ir.Node, Group]:
         """None at first: its generated kernels take in pairs too, so they are joined afterwards."""
         return {}

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import name_of
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.graphs import name_of
 from narrowgauge.lint import checks
 from narrowgauge.lint.baseline import in_fp16
 from narrowgauge.lint.findings import ExpectedFloat, Finding
@@ -13,17 +13,17 @@ from narrowgauge.lint.floats import sorted_floats
 from narrowgauge.lint.fusion import fold_pads
 from narrowgauge.lint.kernels import Role, bytes_moved, launches
 from narrowgauge.lint.prepare import prepared
-from narrowgauge.lint.rtx import RtxSimulation
-from narrowgauge.lint.simulation import Simulation
+from narrowgauge.lint.rtx import RtxPlanner
+from narrowgauge.lint.planner import Planner
 from narrowgauge.models.shapes import input_shapes
 from narrowgauge.placement.choices import PLACEMENTS
-from narrowgauge.settings import TunedFor
+from narrowgauge.common.setting_types import TunedFor
 
 # Rules of thumb. NVIDIA's ResNet-18 with float skips is beyond both, and is no faster than FP16.
 MOST_RELATIVE_BYTES, MOST_RELATIVE_KERNELS = 0.85, 1.25
-_SIMULATIONS: dict[TunedFor, type[Simulation]] = {
-    "tensorrt": Simulation,
-    "tensorrt_rtx": RtxSimulation,
+_PLANNERS: dict[TunedFor, type[Planner]] = {
+    "tensorrt": Planner,
+    "tensorrt_rtx": RtxPlanner,
 }
 
 
@@ -75,12 +75,12 @@ def lint(model: ir.Model, tuned_for: TunedFor, batch: int = 8, size: int = 224) 
     graph, fp16_graph = model.graph, in_fp16(model).graph
     fold_pads(graph)
     foldable_pads = fold_pads(fp16_graph)
-    simulation = _SIMULATIONS[tuned_for]
+    simulation = _PLANNERS[tuned_for]
     kernels, fp16_kernels = simulation(graph).kernels(), simulation(fp16_graph).kernels()
     if not bytes_moved(fp16_kernels):
         raise NarrowgaugeError("The graph computes nothing from its inputs, so it has no cost.")
 
-    findings, expected = sorted_floats(kernels, simulation is RtxSimulation)
+    findings, expected = sorted_floats(kernels, simulation is RtxPlanner)
     # A Pad that is named for its float tensors need not be named again for its kernel.
     named = {(each.node, each.kind) for each in findings}
     extra = checks.extra_kernels(kernels, fp16_kernels, foldable_pads)

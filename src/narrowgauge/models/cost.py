@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import Session
-from narrowgauge.graphs import MULTIPLYING, activations, constant, name_of
+from narrowgauge.common.graphs import MULTIPLYING, activations, constant, name_of
 
 
 def node_cost(

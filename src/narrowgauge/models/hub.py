@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 
 _ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)@([0-9a-f]{40})/(.+)")
 

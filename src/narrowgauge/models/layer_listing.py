@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from narrowgauge.graphs import MULTIPLYING, dimensions
-from narrowgauge.model_input import shape_text
+from narrowgauge.common.graphs import MULTIPLYING, dimensions
+from narrowgauge.common.model_input import shape_text
 from narrowgauge.models.cost import node_cost
 from narrowgauge.models.darknet.network import Layer
 

@@ -9,9 +9,9 @@ from onnx_ir.passes import common as passes
 from onnxscript import optimizer
 
 from narrowgauge.backends.session import Session
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import MAX_BYTES, Editor, constant, dimensions, with_opset
-from narrowgauge.model_input import InputRequest, ModelInput
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.graphs import MAX_BYTES, Editor, constant, dimensions, with_opset
+from narrowgauge.common.model_input import InputRequest, ModelInput
 from narrowgauge.models.inputs import image_input, settle_input
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from narrowgauge.backends.session import run_on_zeros
-from narrowgauge.graphs import activations, dimensions, name_of
+from narrowgauge.common.graphs import activations, dimensions, name_of
 
 Shape = tuple[int, ...]
 

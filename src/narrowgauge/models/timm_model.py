@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.models.onnx_file import read_onnx
 from narrowgauge.models.source import ModelSource
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import read_text, replacing
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import read_text, replacing
 
 # What a PyTorch state dictionary holds beside weights.
 _NOT_WEIGHTS = ("num_batches_tracked", "anchor_grid", "anchors", "strides")

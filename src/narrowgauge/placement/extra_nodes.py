@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
-from narrowgauge.graphs import Use, activations, data_uses
+from narrowgauge.common.graphs import Use, activations, data_uses
 from narrowgauge.placement.layers import Layer
 from narrowgauge.placement.placement import Placement
 from narrowgauge.placement.regions import Region, regions_of

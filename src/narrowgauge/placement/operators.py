@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import dimensions, operand
+from narrowgauge.common.graphs import dimensions, operand
 
 ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
 CLAMPS = frozenset({"Relu", "Clip"})

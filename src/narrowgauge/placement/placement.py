@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
-from narrowgauge.graphs import Use, activations, dimensions
+from narrowgauge.common.graphs import Use, activations, dimensions
 from narrowgauge.placement.layers import Layer
 from narrowgauge.placement.operators import weight_shape
 from narrowgauge.placement.regions import Region, int8_copies, regions_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from narrowgauge.graphs import Use, data_uses, sole_reader
+from narrowgauge.common.graphs import Use, data_uses, sole_reader
 from narrowgauge.placement.operators import ARITHMETIC, CLAMPS, POINTWISE, is_depthwise
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
-from narrowgauge.graphs import MULTIPLYING, Use, activations, data_uses
+from narrowgauge.common.graphs import MULTIPLYING, Use, activations, data_uses
 from narrowgauge.placement.operators import (
     ARITHMETIC,
     CLAMPS,

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from narrowgauge.graphs import Use, activations, data_uses
+from narrowgauge.common.graphs import Use, activations, data_uses
 from narrowgauge.placement.operators import is_depthwise
 from narrowgauge.placement.placement import Placement
 from narrowgauge.placement.regions import Region, int8_copies

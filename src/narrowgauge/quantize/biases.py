@@ -5,7 +5,7 @@ from collections.abc import Container
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import Editor, Use, constant, operand, sole_reader
+from narrowgauge.common.graphs import Editor, Use, constant, operand, sole_reader
 from narrowgauge.placement.layers import Layer
 
 _WITH_BIAS = ("Conv", "ConvTranspose", "Gemm", "LayerNormalization", "BatchNormalization")

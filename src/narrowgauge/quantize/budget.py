@@ -9,9 +9,9 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.collect import class_scores
-from narrowgauge.evaluation.metrics import classification_metrics
+from narrowgauge.tasks.scores import classification_metrics
 from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.quantize.fidelity import Samples, outputs_of
 from narrowgauge.quantize.options import Int8Options

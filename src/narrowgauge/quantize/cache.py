@@ -5,8 +5,8 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import read_text, write_text
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import read_text, write_text
 
 # trtexec and DeepStream read a cache through an entropy calibrator, whichever method made it.
 HEADER = "TRT-8600-EntropyCalibration2"

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import existing
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import existing
 from narrowgauge.quantize.cache import read_cache
 from narrowgauge.quantize.ranges import Calibration
 from narrowgauge.quantize.scheme import LEAST_SCALE
 from narrowgauge.quantize.statistics import Statistics
-from narrowgauge.settings import Location
+from narrowgauge.common.setting_types import Location
 
 
 @dataclass(frozen=True)

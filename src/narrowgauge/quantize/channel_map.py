@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import activations, data_uses, name_of, operand, reads
-from narrowgauge.model_input import guess_layout
+from narrowgauge.common.graphs import activations, data_uses, name_of, operand, reads
+from narrowgauge.common.model_input import guess_layout
 from narrowgauge.models.shapes import Shape, input_shapes, with_shapes
 from narrowgauge.placement.layers import Layer, weighted_layers
 from narrowgauge.placement.operators import POINTWISE, is_average_pool, pads_with_zeros

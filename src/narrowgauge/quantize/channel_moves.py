@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import operand
+from narrowgauge.common.graphs import operand
 from narrowgauge.models.shapes import Shape
 from narrowgauge.placement.operators import VIEWS, copied_inputs
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import Session
-from narrowgauge.evaluation.metrics import is_score_row, kl_divergence
+from narrowgauge.tasks.scores import is_score_row, kl_divergence
 
 Outputs = dict[str, np.ndarray]
 

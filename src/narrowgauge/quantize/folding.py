@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import Editor, Use, name_of, operand, sole_reader
+from narrowgauge.common.graphs import Editor, Use, name_of, operand, sole_reader
 from narrowgauge.placement.layers import Layer
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize.biases import bias_behind, bias_of

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from narrowgauge.graphs import MULTIPLYING, Editor, activations, constant, name_of, operand
+from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, constant, name_of, operand
 from narrowgauge.placement.operators import CLAMPS
 from narrowgauge.quantize.scheme import HIGHEST, LOWEST
 from narrowgauge.quantize.statistics import Statistics
@@ -144,8 +144,8 @@ def to_fp16(
                 halved.add(variable)
         for variable, output in zip(writes, node.outputs, strict=True):
             # From opset 23 the schema gives a DQ's output a type of its own.
-            is_dequantised = node.op_type == "DequantizeLinear" and node in half_nodes
-            if is_dequantised or (variable and variable in halved):
+            is_dequantized = node.op_type == "DequantizeLinear" and node in half_nodes
+            if is_dequantized or (variable and variable in halved):
                 output.type = ir.TensorType(HALF)
                 narrowed.add(output)
     for output in [value for value in graph.outputs if value in narrowed]:

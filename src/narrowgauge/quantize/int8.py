@@ -7,8 +7,8 @@ from functools import partial
 import onnx_ir as ir
 
 from narrowgauge.backends.graph_rules import rule_faults
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import with_opset
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.graphs import with_opset
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.budget import Budget, Truth
 from narrowgauge.quantize.fidelity import Samples, output_error, outputs_of
@@ -21,7 +21,7 @@ from narrowgauge.quantize.ranges import Calibration, Max, Mse, RangeMethod
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
 from narrowgauge.quantize.unusual import unusual_samples, unusual_warnings, usual_rows
-from narrowgauge.settings import DEFAULT_TUNED_FOR, TunedFor
+from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, TunedFor
 
 log = logging.getLogger(__name__)
 # A few doubtful samples make most of a KL divergence, so more are checked where they are small.
@@ -30,19 +30,19 @@ LEAST_FOR_AUTO, MOST_FOR_AUTO = 8, 128
 
 
 @dataclass(frozen=True)
-class Quantised:
+class Quantized:
     model: ir.Model
     scheme: Scheme
 
 
 def deployed_graph(plan: Plan, statistics: Statistics, scheme: Scheme) -> ir.Model:
     """The graph with the scheme's layers in INT8, and the rest in the plan's float type."""
-    quantised = insert_qdq(plan.only(scheme.layers), scheme)
+    quantized = insert_qdq(plan.only(scheme.layers), scheme)
     if plan.is_half:
-        return to_fp16(with_opset(quantised, HALF_SCALES_OPSET), statistics)
+        return to_fp16(with_opset(quantized, HALF_SCALES_OPSET), statistics)
     if scheme.kept_in_fp16:
-        return to_fp16(quantised, statistics, only=scheme.kept_in_fp16)
-    return quantised
+        return to_fp16(quantized, statistics, only=scheme.kept_in_fp16)
+    return quantized
 
 
 def _auto_scheme(
@@ -70,7 +70,7 @@ def _auto_scheme(
     return replace(plain, warnings=(f"calibration=auto used plain mse, since {reason}.",))
 
 
-def quantise(
+def quantize(
     model: ir.Model,
     statistics: Statistics,
     samples: Samples,
@@ -78,7 +78,7 @@ def quantise(
     options: Int8Options = Int8Options(),  # noqa: B008 - it is frozen
     truth: Truth = Truth(),  # noqa: B008
     tuned_for: TunedFor = DEFAULT_TUNED_FOR,
-) -> Quantised:
+) -> Quantized:
     """`samples` are the calibration samples. The plain methods read them only for a budget."""
     plan = make_plan(model, options, tuned_for, method.known_tensors(statistics))
     graph_of = partial(deployed_graph, plan, statistics)
@@ -106,11 +106,11 @@ def quantise(
         scheme = budget.meet(scheme)
     for warning in scheme.warnings:
         log.warning("%s", warning)
-    quantised = graph_of(scheme)
-    if faults := rule_faults(quantised.graph):
+    quantized = graph_of(scheme)
+    if faults := rule_faults(quantized.graph):
         listing = "".join(f"\n  {fault}" for fault in faults)
         raise NarrowgaugeError(
             f"The INT8 graph breaks TensorRT's rules:{listing}\nLeave these layers in float with "
             "calibration.exclude."
         )
-    return Quantised(quantised, scheme)
+    return Quantized(quantized, scheme)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import Editor
+from narrowgauge.common.graphs import Editor
 from narrowgauge.placement.layers import Layer
 
 FLOAT = ir.DataType.FLOAT

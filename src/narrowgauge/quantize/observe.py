@@ -9,10 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import Session, in_parallel
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import activations, name_of
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.graphs import activations, name_of
 from narrowgauge.placement.operators import CLAMPS, only_copies
-from narrowgauge.progress import progress
+from narrowgauge.common.progress import progress
 from narrowgauge.quantize.fidelity import Samples
 from narrowgauge.quantize.statistics import (
     BINS,

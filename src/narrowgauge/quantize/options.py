@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from narrowgauge.limits import Percentage
+from narrowgauge.common.bounded import Percentage
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import activations, name_of
+from narrowgauge.common.graphs import activations, name_of
 from narrowgauge.placement.layers import Layer, by_input
 from narrowgauge.quantize.cache import HEADER, CalibrationCache, read_cache
 from narrowgauge.quantize.cached_scales import Cache

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.graphs import Use
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.graphs import Use
 from narrowgauge.placement.choices import PLACEMENTS
 from narrowgauge.placement.extra_nodes import WithExtraNodes
 from narrowgauge.placement.layers import Layer, decodes_boxes, weighted_layers
@@ -19,7 +19,7 @@ from narrowgauge.quantize.channel_map import ChannelMap, trace_channels
 from narrowgauge.quantize.fp16 import is_half_scale
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.scheme import LEAST_SCALE
-from narrowgauge.settings import TunedFor
+from narrowgauge.common.setting_types import TunedFor
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import Editor, Use, name_of
+from narrowgauge.common.graphs import Editor, Use, name_of
 from narrowgauge.placement.layers import Layer, weighted_layers
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize import folding, nodes

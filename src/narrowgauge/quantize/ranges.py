@@ -10,7 +10,7 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Interval
 
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.quantize.scheme import LEAST_SCALE
 from narrowgauge.quantize.statistics import Statistics, TensorStatistics
 

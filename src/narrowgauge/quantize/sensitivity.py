@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import Session, in_parallel
-from narrowgauge.graphs import Editor, name_of
+from narrowgauge.common.graphs import Editor, name_of
 from narrowgauge.placement.layers import Layer, weighted_layers
-from narrowgauge.progress import progress
+from narrowgauge.common.progress import progress
 from narrowgauge.quantize.fidelity import Outputs, Samples, in_batches, output_error
 from narrowgauge.quantize.scheme import HIGHEST, LOWEST, Scheme
 from narrowgauge.quantize.simulation import simulated

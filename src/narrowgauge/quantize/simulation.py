@@ -8,14 +8,14 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from narrowgauge.graphs import Editor, Use, name_of
+from narrowgauge.common.graphs import Editor, Use, name_of
 from narrowgauge.placement.layers import Layer, weighted_layers
 from narrowgauge.quantize.biases import add_to_layer
 from narrowgauge.quantize.nodes import off_grid, onto_grid, pair
 from narrowgauge.quantize.scheme import Grid, Scheme, Weights
 
 
-def _dequantise(editor: Editor, layer: Layer, weights: Weights, grid: Grid, alone: bool) -> None:
+def _dequantize(editor: Editor, layer: Layer, weights: Weights, grid: Grid, alone: bool) -> None:
     values = weights.integers * layer.per_output_channel(weights.scales)
     correction = weights.correction
     if grid.offsets is not None and correction is not None:
@@ -57,6 +57,6 @@ def simulated(
             node.replace_input_with(index, rounded[value])
     for layer in layers:
         weights = scheme.layers[layer.name]
-        _dequantise(editor, layer, weights, scheme.grids[weights.tensor], alone)
+        _dequantize(editor, layer, weights, scheme.grids[weights.tensor], alone)
     editor.finish()
     return model

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from narrowgauge.array_files import load_arrays, save_arrays
+from narrowgauge.common.array_files import load_arrays, save_arrays
 
 FORMAT_VERSION = 1
 DROPPED_BITS = 14

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from narrowgauge.evaluation.detections import CONFIDENT_SCORE
+from narrowgauge.tasks.yolo_outputs import CONFIDENT_SCORE
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.scoring import Scored

@@ -4,7 +4,7 @@ from narrowgauge.backends.gpu.cuda_bindings import CudaBindingsDevice
 from narrowgauge.backends.gpu.device import Device, Gpu
 from narrowgauge.backends.gpu.host import driver_release
 from narrowgauge.backends.gpu.pycuda import PycudaDevice
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 
 _PACKAGES = {"cuda-bindings": CudaBindingsDevice, "pycuda": PycudaDevice}
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from narrowgauge.backends.gpu.device import Buffer, Device, Stream
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 
 
 class PycudaDevice(Device):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import Editor
+from narrowgauge.common.graphs import Editor
 from narrowgauge.models.darknet.cfg import Section
 
 _PLAIN_ACTIVATIONS = {"relu": "Relu", "logistic": "Sigmoid", "tanh": "Tanh", "elu": "Elu"}

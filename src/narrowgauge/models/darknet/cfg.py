@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from narrowgauge.errors import NarrowgaugeError
-from narrowgauge.files import read_text
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import read_text
 
 _ALIASES = {
     "network": "net",

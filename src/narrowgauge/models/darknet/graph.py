@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import Editor
+from narrowgauge.common.graphs import Editor
 from narrowgauge.models.darknet.builder import Builder
 from narrowgauge.models.darknet.heads import decoded
 from narrowgauge.models.darknet.network import HEADS, Layer, window

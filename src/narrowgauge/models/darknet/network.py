@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from narrowgauge.graphs import MAX_BYTES
-from narrowgauge.model_input import shape_text
+from narrowgauge.common.graphs import MAX_BYTES
+from narrowgauge.common.model_input import shape_text
 from narrowgauge.models.darknet.cfg import Section, read_cfg
 from narrowgauge.models.darknet.options import check_options
 

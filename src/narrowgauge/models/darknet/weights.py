@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from narrowgauge.errors import NarrowgaugeError
+from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.models.darknet.network import Layer
 from narrowgauge.models.wts import read_wts, weight_entries
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import activations, name_of
+from narrowgauge.common.graphs import activations, name_of
 from narrowgauge.placement.layers import Layer
 from narrowgauge.placement.operators import ARITHMETIC
 from narrowgauge.placement.tails import activation_after, fused_tails

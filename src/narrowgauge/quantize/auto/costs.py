@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import name_of
+from narrowgauge.common.graphs import name_of
 from narrowgauge.placement.operators import is_average_pool
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize.auto.survey import ABOVE, BELOW, Channels

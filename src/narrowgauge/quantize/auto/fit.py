@@ -7,8 +7,8 @@ from functools import partial
 import onnx_ir as ir
 from threadpoolctl import ThreadpoolController
 
-from narrowgauge.graphs import dimensions, name_of
-from narrowgauge.progress import progress
+from narrowgauge.common.graphs import dimensions, name_of
+from narrowgauge.common.progress import progress
 from narrowgauge.quantize.auto.blocks import blocks_of, fitting_order
 from narrowgauge.quantize.auto.float_outputs import FloatOutputs
 from narrowgauge.quantize.auto.layerwise import Layerwise, values_held
@@ -63,13 +63,13 @@ def fit(
 
     run = Layerwise(plan.model, order, (samples[row] for row in fitted))
     other_readers = [use for use in plan.readers if use.node not in blocks]
-    quantised = partial(simulated, scheme=scheme, other_readers=other_readers)
+    quantized = partial(simulated, scheme=scheme, other_readers=other_readers)
     with progress("fitting layers", len(blocks)) as advance:
         for block in (blocks[node] for node in order if node in blocks):
             layer, weights = block.layer, plain.layers[block.layer.name]
             if layer.is_regular:
                 if not run.holds([layer.activation, *block.addends]):
-                    run.run_up_to(layer.node, quantised)
+                    run.run_up_to(layer.node, quantized)
                 inputs, grid = run.tensor(weights.tensor), scheme.grids[weights.tensor]
                 target = float_outputs.target(block, run)
                 is_large = layer.weights.size >= _LEAST_THREADED_WEIGHTS

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from narrowgauge.graphs import constant, name_of
+from narrowgauge.common.graphs import constant, name_of
 from narrowgauge.placement.layers import Layer
 from narrowgauge.quantize.auto.blocks import Block
 from narrowgauge.quantize.auto.layerwise import Layerwise

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import data_uses, name_of, producer
+from narrowgauge.common.graphs import data_uses, name_of, producer
 from narrowgauge.placement.layers import weighted_layers
 from narrowgauge.placement.operators import is_average_pool
 from narrowgauge.quantize.auto.linear import Linear

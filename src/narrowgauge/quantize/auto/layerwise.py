@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import in_parallel, open_runtime
-from narrowgauge.graphs import dimensions, name_of, reads
+from narrowgauge.common.graphs import dimensions, name_of, reads
 
 _LEAST_OFF_HEAP_BYTES = 2**17
 

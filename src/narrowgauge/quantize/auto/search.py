@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.graphs import name_of
+from narrowgauge.common.graphs import name_of
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize import folding
 from narrowgauge.quantize.auto.costs import RUNGS_PER_OCTAVE, Costs, clipping_weight, region_costs

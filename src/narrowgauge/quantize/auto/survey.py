@@ -8,8 +8,8 @@ import numba
 import numpy as np
 
 from narrowgauge.backends.session import Session, in_parallel
-from narrowgauge.graphs import name_of
-from narrowgauge.progress import progress
+from narrowgauge.common.graphs import name_of
+from narrowgauge.common.progress import progress
 from narrowgauge.quantize.auto.float_outputs import FloatOutputs
 from narrowgauge.quantize.fidelity import Samples
 from narrowgauge.quantize.plan import Plan

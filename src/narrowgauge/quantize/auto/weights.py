@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from narrowgauge.graphs import name_of
+from narrowgauge.common.graphs import name_of
 from narrowgauge.quantize.auto import reconstruction, rounding
 from narrowgauge.quantize.auto.linear import Linear
 from narrowgauge.quantize.auto.method import Auto
@@ -91,10 +91,10 @@ def fit_weights(
         integers, scales = rounding.nearest(matrix / scale)
 
     # The layer reads the levels themselves, so its bias must take their zeros off.
-    quantised = integers * (scales * scale)
-    correction = None if grid.offsets is None else -_times(np.asarray(zeros), quantised)
+    quantized = integers * (scales * scale)
+    correction = None if grid.offsets is None else -_times(np.asarray(zeros), quantized)
     if wanted_mean is not None:
-        correction = wanted_mean - _times(mean + zeros, quantised)
+        correction = wanted_mean - _times(mean + zeros, quantized)
     used = {
         "range_selection": method.range_selection,
         "rescaling": grid.factors is not None,

@@ -1,0 +1,77 @@
+"""`narrowgauge compare`: the workspace against a revision, and each precision against FP32."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.evaluation.gate import Judgement, Limits
+from narrowgauge.commands import git
+from narrowgauge.configuration import paths
+from narrowgauge.configuration.compose import parse_params
+from narrowgauge.commands.current import configuration, stale_stages
+from narrowgauge.configuration.provenance import flat_settings, params_hash
+from narrowgauge.pipeline.record import Record
+from narrowgauge.report.text import Changes
+
+
+def _baseline(revision: str) -> Record:
+    if (commit := git.commit_of(revision)) is None:
+        shallow = " This clone is shallow; in GitHub Actions, set `fetch-depth: 0`."
+        raise NarrowgaugeError(
+            f"The baseline is missing: {revision} is no git revision or DVC experiment here. Fetch "
+            f"it, or correct its name.{shallow * git.is_shallow()}"
+        )
+    remedy = "Run `dvc repro` there and commit metrics/, or compare with --no-baseline."
+    record = Record.load(f"the baseline {revision}", partial(git.file_at, commit), remedy)
+    params = (git.file_at(commit, paths.PARAMS) or b"").decode("utf-8-sig", "replace")
+    if params_hash(parse_params(params, f"{paths.PARAMS} in {revision}")) != record.params_hash:
+        raise NarrowgaugeError(
+            f"The baseline is stale: the metrics in {revision} are not those of its own "
+            f"{paths.PARAMS}. {remedy}"
+        )
+    return record.named(commit[:8] if commit.startswith(revision) else revision)
+
+
+def _read(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() else None
+
+
+def compare(revision: str | None) -> tuple[Judgement, Changes]:
+    """What stands in the way is among the judgement's problems; the rest is still judged."""
+    judgement, changes = Judgement(Limits()), {}
+
+    @contextmanager
+    def noting_problems() -> Iterator[None]:
+        try:
+            yield
+        except (NarrowgaugeError, OSError) as error:
+            judgement.problems.append(str(error))
+
+    ours = baseline = None
+    with noting_problems():
+        current = configuration()
+        judgement.limits = current.sections["compare"].shared
+        if revision is not None:
+            with noting_problems():
+                baseline = _baseline(revision)
+                before, now = baseline.settings, flat_settings(current)
+                pairs = {key: (before.get(key), now.get(key)) for key in {**now, **before}}
+                changes = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+        record = Record.load("the workspace", _read, "Run `dvc repro`.")
+        is_whole = judgement.is_whole(record.results)
+        if stale := stale_stages(current):
+            raise NarrowgaugeError(
+                f"The metrics are stale for the current inputs, at: {', '.join(stale)}. Run "
+                "`dvc repro`."
+            )
+        ours = record if is_whole else None
+    if ours:
+        judgement.against_fp32(ours.results)
+        judgement.note_speed(ours.results, baseline.results if baseline else None)
+    if baseline and judgement.is_whole(baseline.results) and ours:
+        judgement.against_baseline(baseline.results, ours.results)
+    if not judgement.checks and not judgement.problems:
+        judgement.problems.append("No limit applies to this run. Set one under `compare`.")
+    return judgement, changes

@@ -1,0 +1,117 @@
+"""`narrowgauge init`: a new git and DVC project."""
+
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import Path
+from typing import get_args
+
+from omegaconf import OmegaConf
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import read_text, write_text
+from narrowgauge.commands import git
+from narrowgauge.configuration import paths
+from narrowgauge.configuration.compose import compose, read_params
+from narrowgauge.configuration.overrides import apply_overrides
+from narrowgauge.configuration.schema import Settings, location_fields
+from narrowgauge.commands.workflow import REQUIREMENTS, WORKFLOW, requirements_text, workflow_text
+from narrowgauge.common.setting_types import TunedFor, is_url
+
+log = logging.getLogger(__name__)
+_COPIED = ("dvc.yaml", "conf", "stages", ".dvc/config", ".dvc/.gitignore")
+_OWNED = ("dvc.yaml", "params.yaml", "conf", "stages", ".dvc", str(WORKFLOW), str(REQUIREMENTS))
+_GENERATED = ("artifacts", "metrics", "report", "dvc.lock")
+_IGNORED = "/.narrowgauge/\n/artifacts/\n/report/\n/sweeps/\n/dvc_plots/\n__pycache__/\n"
+
+
+def template_folder() -> Path:
+    """The wheel's copy of the repository's project files, or in a checkout the files themselves."""
+    package = Path(__file__).parents[1]
+    return package / "template" if (package / "template").is_dir() else package.parents[1]
+
+
+def _checked_params(folder: Path, overrides: Sequence[str]) -> tuple[Settings, list[str]]:
+    """The settings, with paths typed here made to start from there, and the keys of those paths."""
+    template = template_folder()
+    params = apply_overrides(template / paths.CONF, read_params(template / paths.PARAMS), overrides)
+    sections = compose(template / paths.CONF, params, Path()).sections
+    list(sections["model"].target.local_files())
+    list(sections["calibration"].target.local_files())
+    for split in sections["dataset"].target.splits():
+        list(sections["dataset"].target.local_files(split))
+    local = []
+    for name, section in sections.items():
+        for key in location_fields(type(section.target)) if section.target else ():
+            typed = params.get(name, {}).get(key)
+            if not typed or is_url(typed):
+                continue
+            local.append(f"{name}.{key}")
+            if not Path(typed).expanduser().is_absolute():
+                here = Path(typed).parent.resolve() / Path(typed).name
+                params[name][key] = Path(os.path.relpath(here, folder.resolve())).as_posix()
+    return params, local
+
+
+def _write_files(folder: Path, params: Settings, requirements: str) -> None:
+    template = template_folder()
+    (folder / ".dvc").mkdir(parents=True)
+    for name in _COPIED:
+        if (template / name).is_dir():
+            ignore = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(template / name, folder / name, ignore=ignore)
+        else:
+            shutil.copyfile(template / name, folder / name)
+    lines = read_text(template / paths.PARAMS).splitlines(keepends=True)
+    comment = "".join(takewhile(lambda line: line.startswith("#"), lines))
+    (folder / paths.PARAMS).write_text(comment + OmegaConf.to_yaml(params), encoding="utf-8")
+    write_text(folder / WORKFLOW, workflow_text(read_text(template / WORKFLOW)))
+    write_text(folder / REQUIREMENTS, requirements)
+    with (folder / ".gitignore").open("a", encoding="utf-8") as file:
+        file.write(("\n" if file.tell() else "") + _IGNORED)
+
+
+def _first_commit(folder: Path) -> None:
+    """DVC's experiments need a commit to start from."""
+    git.git("init", "--initial-branch=main", folder=folder)
+    git.git("add", "--force", "--", ".gitignore", *_OWNED, folder=folder)
+    git.git("commit", "-m", "Start a narrowgauge project", folder=folder, env=git.identity(folder))
+
+
+def _say_tuned_for(chosen: str) -> None:
+    others = " or ".join(name for name in get_args(TunedFor) if name != chosen)
+    log.info(
+        "tuned_for=%s: the INT8 graph is shaped for that runtime, whatever this machine has. To "
+        "deploy on %s, change it in %s.",
+        chosen,
+        others,
+        paths.PARAMS,
+    )
+
+
+def init_project(folder: Path, overrides: Sequence[str]) -> bool:
+    """Make the project, and say whether it was committed: a user's own repository never is."""
+    if taken := [name for name in (*_OWNED, *_GENERATED) if (folder / name).exists()]:
+        raise NarrowgaugeError(f"{folder} has {', '.join(taken)} already. Choose a new folder.")
+    (params, local), requirements = _checked_params(folder, overrides), requirements_text()
+    before = set(folder.iterdir()) if folder.exists() else None
+    is_new_repository = not (folder / ".git").exists()
+    try:
+        _write_files(folder, params, requirements)
+        if is_new_repository:
+            _first_commit(folder)
+    except BaseException:
+        for path in [folder] if before is None else {*folder.iterdir(), folder / WORKFLOW} - before:
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            elif path.exists():
+                path.unlink()
+        raise
+    _say_tuned_for(params["tuned_for"])
+    if local:
+        log.info("For CI, %s must be a URL, or in the project under `dvc add`.", ", ".join(local))
+    if "file://" in requirements:
+        log.info("For CI, %s must name a narrowgauge that is not on this machine.", REQUIREMENTS)
+    return is_new_repository

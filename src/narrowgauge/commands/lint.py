@@ -1,0 +1,29 @@
+"""`narrowgauge lint` on a file."""
+
+import sys
+from pathlib import Path
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.graphs import load_graph
+from narrowgauge.lint import text
+from narrowgauge.lint.verdict import lint
+from narrowgauge.common.setting_types import TunedFor
+
+CLEAN, HAS_FINDINGS, NOT_JUDGED = 0, 1, 2
+
+
+def lint_file(path: Path, tuned_for: TunedFor, batch: int, size: int, as_json: bool) -> int:
+    """Print the verdict or one error, and return the exit status."""
+    try:
+        verdict = lint(load_graph(path), tuned_for, batch, size)
+    except NarrowgaugeError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return NOT_JUDGED
+    except OSError as error:
+        print(f"error: {error}. Check the path and its permissions.", file=sys.stderr)
+        return NOT_JUDGED
+    except Exception as error:  # left to Python it would give status 1, which means findings
+        print(f"error: lint cannot follow {path}: {error!r}", file=sys.stderr)
+        return NOT_JUDGED
+    print(text.as_json(verdict) if as_json else text.as_terminal(verdict))
+    return HAS_FINDINGS if verdict.findings else CLEAN

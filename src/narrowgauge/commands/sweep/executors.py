@@ -1,0 +1,101 @@
+"""Where points run: one by one in this process, or as submitit's jobs."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import submitit
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.configuration import paths
+from narrowgauge.commands.sweep.experiment import Workspace, run_point
+from narrowgauge.commands.sweep.points import Point
+
+log = logging.getLogger(__name__)
+# submitit's own limits are 2 and 5 minutes.
+_LOCAL_MINUTES, _SLURM_MINUTES = 30 * 24 * 60, 4 * 60
+
+
+def log_of(point: Point) -> Path:
+    return paths.SWEEPS / "logs" / f"{point.name}.log"
+
+
+def _start_log(point: Point) -> Path:
+    path = log_of(point).absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"")
+    log.info("%s: started, with its log in %s", point.name, log_of(point))
+    return path
+
+
+@dataclass(frozen=True)
+class Executor:
+    kind: Literal["here", "local", "slurm"] = "here"
+    jobs: int = 1
+    sbatch: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def through_remote(self) -> bool:
+        return self.kind != "here"
+
+    def run(
+        self, workspace: Workspace, points: Sequence[Point], succeeded: Callable[[Point], bool]
+    ) -> Iterator[Point]:
+        """Yield each point when it has ended, in whatever way."""
+        if self.through_remote:
+            yield from self._as_jobs(workspace, list(points), succeeded)
+            return
+        for point in points:
+            run_point(workspace, point, _start_log(point), through_remote=False)
+            yield point
+
+    def _submit(self, workspace: Workspace, point: Point) -> "submitit.Job[Any]":
+        folder = (paths.SWEEPS / "jobs").absolute()
+        executor: submitit.Executor
+        try:
+            if self.kind == "local":
+                executor = submitit.LocalExecutor(folder)
+                executor.update_parameters(timeout_min=_LOCAL_MINUTES)
+            else:
+                executor = submitit.SlurmExecutor(folder)
+                own = {key.replace("-", "_"): value for key, value in self.sbatch.items()}
+                executor.update_parameters(
+                    job_name=point.name, time=_SLURM_MINUTES, additional_parameters=own
+                )
+            return executor.submit(run_point, workspace, point, _start_log(point), True)
+        except RuntimeError as error:
+            raise NarrowgaugeError(
+                f"The job could not be submitted: {str(error).strip()}\nRun this where `sbatch` "
+                "works, and check the --slurm options."
+            ) from error
+
+    def _as_jobs(
+        self, workspace: Workspace, waiting: list[Point], succeeded: Callable[[Point], bool]
+    ) -> Iterator[Point]:
+        running: list[tuple[Point, submitit.Job[Any]]] = []
+        on_remote: set[str] = set()
+        # Without accounting, it would repeat on stdout what `sacct` itself says at each poll.
+        logging.getLogger("submitit").setLevel(logging.ERROR)
+        try:
+            while waiting or running:
+                for point in list(waiting):
+                    # A point waits for work that another is doing, and then pulls the result.
+                    is_free = all(point.work & other.work <= on_remote for other, _ in running)
+                    if is_free and len(running) < self.jobs:
+                        running.append((point, self._submit(workspace, point)))
+                        waiting.remove(point)
+                time.sleep(0.5)
+                for point, job in [each for each in running if each[1].done()]:
+                    running.remove((point, job))
+                    if succeeded(point):
+                        on_remote |= point.work
+                    elif error := job.exception():
+                        with log_of(point).open("a") as file:
+                            print(f"error: {error}", file=file)
+                    yield point
+        finally:
+            for _, job in running:
+                job.cancel(check=False)

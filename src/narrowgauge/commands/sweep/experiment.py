@@ -1,0 +1,97 @@
+"""Running one point, in a private clone of the project.
+
+`dvc exp run --temp -S` would also make a copy, but it edits and stashes the user's own files on the
+way, and its override syntax cannot say all that ours can.
+"""
+
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dvc.config import Config, merge
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.commands import git
+from narrowgauge.configuration import paths
+from narrowgauge.commands.current import dvc
+from narrowgauge.commands.sweep.points import Point
+
+
+def dvc_settings(project: Path) -> dict[str, Any]:
+    """The project's own DVC settings, with absolute paths."""
+    config = Config(str(project / ".dvc"))
+    settings: dict[str, Any] = config.load_one("repo")
+    merge(settings, config.load_one("local"))
+    return settings
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The user's project as it stood when the sweep began."""
+
+    folder: Path
+    commit: str
+    tree: str
+
+    @classmethod
+    def snapshot(cls) -> "Workspace":
+        if (commit := git.commit_of("HEAD")) is None:
+            raise NarrowgaugeError("DVC's experiments start from a commit. Commit the project.")
+        if git.is_shallow():
+            raise NarrowgaugeError(
+                "DVC records no experiment in a shallow clone. Run `git fetch --unshallow`, or in "
+                "GitHub Actions set `fetch-depth: 0`."
+            )
+        with tempfile.TemporaryDirectory() as scratch:
+            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            git.git("read-tree", commit, env=index)
+            git.git("add", "--update", env=index)
+            git.git("add", paths.PIPELINE, paths.PARAMS, paths.CONF, paths.STAGES, env=index)
+            return cls(Path.cwd(), commit, git.git("write-tree", env=index))
+
+    def clone(self, target: Path, *, shares_cache: bool) -> Path:
+        """Make the clone, and return the project's folder in it."""
+        top = git.git("rev-parse", "--show-toplevel", folder=self.folder)
+        git.git("clone", "--shared", "--no-checkout", "--origin=origin", top, target)
+        git.git("update-ref", "--no-deref", "HEAD", self.commit, folder=target)
+        git.git("read-tree", "-u", "--reset", self.tree, folder=target)
+        project = target / git.git("rev-parse", "--show-prefix", folder=self.folder)
+        # With these gone, no figure of the baseline's can pass for the point's.
+        shutil.rmtree(project / paths.METRICS, ignore_errors=True)
+        (project / "dvc.lock").unlink(missing_ok=True)
+        settings = dvc_settings(self.folder)
+        cache = settings["cache"].get("dir", self.folder / ".dvc/cache")
+        settings["cache"]["dir"] = str(cache if shares_cache else project / ".dvc/cache")
+        with Config(str(project / ".dvc")).edit("local") as local:
+            merge(local, settings)
+        return project
+
+
+def run_point(workspace: Workspace, point: Point, log: Path, through_remote: bool) -> None:
+    """Record the point as an experiment of the user's repository, or leave the reason in `log`."""
+    # Beside the cache, outputs are hard links. A cluster's node works on its own disk.
+    parent = None if through_remote else workspace.folder / paths.SCRATCH
+    with tempfile.TemporaryDirectory(prefix="point-", dir=parent) as name, log.open("a") as file:
+        scratch = Path(name)
+        try:
+            project = workspace.clone(scratch / "clone", shares_cache=not through_remote)
+            (project / paths.PARAMS).write_text(point.params, encoding="utf-8")
+            environment = git.identity(project) | {
+                paths.ROOT_VARIABLE: str(workspace.folder),
+                "DVC_SITE_CACHE_DIR": str(scratch / "state"),
+            }
+            commands = [["exp", "run", "--name", point.name]]
+            if through_remote:
+                commands = [[*commands[0], "--pull"], ["push", "--run-cache", str(paths.PIPELINE)]]
+            for command in commands:
+                options = {"cwd": project, "stdout": file, "stderr": subprocess.STDOUT}
+                if status := dvc(*command, env=environment, **options).returncode:
+                    raise NarrowgaugeError(f"`dvc {' '.join(command)}` ended with status {status}.")
+            start = workspace.commit
+            reference = f"refs/exps/{start[:2]}/{start[2:]}/{point.name}"
+            git.git("push", "--no-verify", "origin", f"{reference}:{reference}", folder=project)
+        except (NarrowgaugeError, OSError) as error:
+            print(f"error: {error}", file=file)

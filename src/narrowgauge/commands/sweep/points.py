@@ -1,0 +1,98 @@
+"""The points of a sweep, each checked and named before any runs."""
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import SingleQuotedScalarString
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import read_text
+from narrowgauge.commands import git
+from narrowgauge.configuration import paths
+from narrowgauge.configuration.compose import compose, read_params
+from narrowgauge.pipeline.fingerprints import content_hash, files_fingerprint
+from narrowgauge.pipeline.memo import Memo
+from narrowgauge.configuration.overrides import apply_overrides
+from narrowgauge.pipeline.resolve import stage_files
+from narrowgauge.configuration.provenance import without_secrets
+from narrowgauge.commands.sweep.grid import expand
+
+_MODEL = ("fetch_model", "import_model")
+_CALIBRATION = ("fetch_dataset", "decode_calibration")
+_EVALUATION = ("fetch_dataset", "decode_evaluation")
+# The costly work that points can share, by the stage files that settle it.
+_SHARED_WORK = (
+    _CALIBRATION,
+    _EVALUATION,
+    _MODEL + _CALIBRATION,
+    (*_MODEL, *_CALIBRATION, "quantize"),
+    (*_MODEL, *_EVALUATION, "evaluate"),
+)
+
+
+@dataclass(frozen=True)
+class Point:
+    name: str  # changes with anything that the result rests on, so a known name is a finished point
+    varied: dict[str, str]
+    params: str
+    work: frozenset[str]
+
+
+def slug(words: Sequence[str], identity: object) -> str:
+    """A name that git, DVC, a shell and a file system all take."""
+    readable = "-".join(re.findall("[A-Za-z0-9]+", " ".join(words)))[:48].rstrip("-")
+    return f"{readable or 'point'}-{content_hash(identity)[:8]}"
+
+
+def _edited(text: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
+    """`params.yaml` with its comments kept, since `dvc exp apply` makes it the user's."""
+
+    def quoted(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: quoted(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(quoted, value))
+        return SingleQuotedScalarString(value) if isinstance(value, str) else value
+
+    def update(document: Any, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+        for key in old.keys() - new.keys():
+            del document[key]
+        for key, value in new.items():
+            if isinstance(value, dict) and isinstance(old.get(key), dict):
+                update(document[key], old[key], value)
+            elif key not in old or repr(old[key]) != repr(value):
+                document[key] = quoted(value)
+
+    yaml, written = YAML(), io.StringIO()
+    yaml.preserve_quotes = True
+    update(document := yaml.load(text), before, after)
+    yaml.dump(document, written)
+    return written.getvalue()
+
+
+def checked_points(overrides: Sequence[str], *, on_this_host: bool) -> list[Point]:
+    grid, memo, points = expand(overrides), Memo(paths.MEMO), []
+    varied_keys = [key for key in grid[0] if len({each[key] for each in grid}) > 1] or grid[0]
+    text, base = read_text(paths.PARAMS), read_params(paths.PARAMS)
+    scripts = files_fingerprint([paths.PIPELINE, *sorted(paths.STAGES.glob("*.py"))], memo)
+    start = git.commit_of("HEAD")
+    for values in grid:
+        varied = {key: without_secrets(values[key].strip("'\"")) for key in varied_keys}
+        try:
+            params = apply_overrides(paths.CONF, base, [f"{k}={v}" for k, v in values.items()])
+            files = stage_files(
+                compose(paths.CONF, params, Path()), memo, on_this_host=on_this_host
+            )
+        except NarrowgaugeError as error:
+            typed = " ".join(f"{key}={value}" for key, value in varied.items())
+            raise NarrowgaugeError(f"At {typed}: {error}\nNo point was run.") from error
+        name = slug([Path(value).name for value in varied.values()], [files, scripts, start])
+        work = frozenset(content_hash([files[stage] for stage in each]) for each in _SHARED_WORK)
+        points.append(Point(name, varied, _edited(text, base, params), work))
+    memo.store(paths.MEMO, None, None)  # so that no point hashes the same images again
+    return points

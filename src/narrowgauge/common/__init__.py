@@ -1,0 +1,1 @@
+"""What every part shares: errors, files, graphs, and the types of settings."""

@@ -1,0 +1,114 @@
+"""Writing files so that a killed process leaves no half-written one, and versioned JSON."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from narrowgauge.common.errors import NarrowgaugeError
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a free path; the file or folder made there becomes `target` if the block succeeds.
+
+    Nothing is written in place, since DVC hard-links outputs into its cache. The name is fixed so
+    that the next run clears what a killed one left.
+    """
+    partial = target.with_name(f".{target.name}.partial")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _remove(partial)
+    try:
+        yield partial
+        if partial.is_dir():
+            _remove(target)
+        partial.replace(target)
+    finally:
+        _remove(partial)
+
+
+@contextmanager
+def replacing_folder(target: Path) -> Iterator[Path]:
+    with replacing(target) as partial:
+        partial.mkdir()
+        yield partial
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def digest(path: Path, algorithm: str = "sha256") -> str:
+    hashed = hashlib.new(algorithm)
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            hashed.update(chunk)
+    return hashed.hexdigest()
+
+
+def existing(location: str | Path | None, key: str) -> Path:
+    if location is None:
+        raise NarrowgaugeError(f"{key} is not set. Give it a path.")
+    path = Path(location)
+    if not path.exists():
+        raise NarrowgaugeError(f"{key}: {path} does not exist. Correct the path.")
+    return path
+
+
+def read_text(path: Path) -> str:
+    """Read a file that a user typed or saved."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise NarrowgaugeError(
+            f"{path}, line {line}: the file is not UTF-8 text. Save it as UTF-8."
+        ) from error
+
+
+def check_format(path: Path, content: Mapping[str, Any], version: int) -> None:
+    found = content.get("format_version")
+    if found != version:
+        raise NarrowgaugeError(
+            f"{path} has format version {found}, and this narrowgauge reads version {version}. "
+            "Upgrade narrowgauge, or write the file again with `dvc repro --force`."
+        )
+
+
+def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
+    try:
+        content = dict(json.loads(read_text(path)))
+    except (ValueError, TypeError) as error:
+        raise NarrowgaugeError(f"{path} is damaged ({error}). Run `dvc repro` again.") from error
+    check_format(path, content, version)
+    del content["format_version"]
+    return content
+
+
+def require_free_space(folder: Path, needed: int, purpose: str) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if needed > free:
+        raise NarrowgaugeError(
+            f"{purpose} needs {needed / 1e6:,.1f} MB in {folder}, and {free / 1e6:,.1f} MB is "
+            "free. Free some space, or use fewer samples."
+        )

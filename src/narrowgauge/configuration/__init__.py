@@ -1,0 +1,1 @@
+"""A project's settings: `conf/` and `params.yaml`, composed by Hydra and checked."""

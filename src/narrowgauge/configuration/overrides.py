@@ -1,0 +1,65 @@
+"""Settings typed on the command line, in Hydra's override syntax."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.configuration.compose import choose_files
+from narrowgauge.configuration.schema import Settings, location_fields, target_class
+from narrowgauge.configuration.sections import GROUPS
+
+
+def _parsed(text: str) -> Any:
+    """What Hydra's grammar has no single value for stays text, for the schema to judge."""
+    try:
+        override = OverridesParser.create().parse_override(f"key={text}")
+    except HydraException:
+        return text
+    return text if override.is_sweep_override() else override.value()
+
+
+def _path(text: str) -> Any:
+    """A path is taken as typed, even one that looks like a number, a list or an interpolation."""
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return _parsed(text) if is_quoted or text == "null" else text.replace("${", "\\${")
+
+
+def _assign(params: Settings, key: str, value: object) -> None:
+    *parents, last = key.split(".")
+    for parent in parents:
+        if not isinstance(params.get(parent), dict):
+            params[parent] = {}
+        params = params[parent]
+    params[last] = value
+
+
+def split_override(override: str) -> tuple[str, str]:
+    key, equals, text = override.lstrip("+").partition("=")
+    if not equals or not key:
+        raise NarrowgaugeError(f"{override!r} is not a setting. Write key=value.")
+    return key, text
+
+
+def apply_overrides(conf: Path, params: Settings, overrides: Sequence[str]) -> Settings:
+    params, typed = copy.deepcopy(params), {}
+    for group in GROUPS:
+        if isinstance(params.get(group), str):  # which would win over `use`
+            _assign(params, f"use.{group}", params.pop(group))
+    for key, text in map(split_override, overrides):
+        typed[f"use.{key}" if key in GROUPS else key] = text
+    for key in (key for key in typed if key.startswith("use.")):
+        _assign(params, key, _parsed(typed[key]))
+    composed = choose_files(conf, params)[1]
+    locations = {
+        f"{group}.{name}"
+        for group in GROUPS.keys() & composed.keys()
+        for name in location_fields(target_class(group, composed[group]))
+    }
+    for key, text in typed.items():
+        _assign(params, key, _path(text) if key in locations else _parsed(text))
+    return params

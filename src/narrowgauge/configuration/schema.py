@@ -1,0 +1,91 @@
+"""Settings to typed objects. The dataclass that `_target_` names is the schema of its section."""
+
+import dataclasses
+import difflib
+import json
+import math
+import pkgutil
+import typing
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.configuration.paths import user_root
+from narrowgauge.common.setting_types import Location, is_url
+
+T = TypeVar("T")
+TARGET = "_target_"
+Settings = dict[str, Any]
+
+
+def unknown(kind: str, name: object, choices: Collection[str], prefix: str = "") -> str:
+    """A message that names the nearest valid choice, and then all of them."""
+    close = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    guess = f" Did you mean {prefix}{close[0]}?" if close else ""
+    return f"{prefix}{name} is not {kind}.{guess} Valid choices: {', '.join(sorted(choices))}."
+
+
+def field_names(schema: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(schema)]
+
+
+def location_fields(schema: type) -> list[str]:
+    hints = typing.get_type_hints(schema)
+    return [n for n in field_names(schema) if Location in (hints[n], *typing.get_args(hints[n]))]
+
+
+def target_class(section: str, settings: Mapping[str, Any]) -> type:
+    name = settings.get(TARGET)
+    try:
+        found = pkgutil.resolve_name(str(name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise NarrowgaugeError(
+            f"{section}.{TARGET}: {name} cannot be imported ({error}). Name a class as "
+            "module.Class, from an installed package or a module in the project's folder."
+        ) from error
+    if not (isinstance(found, type) and dataclasses.is_dataclass(found)):
+        raise NarrowgaugeError(f"{section}.{TARGET}: {name} must be a dataclass of its settings.")
+    return found
+
+
+def _is_finite(value: object) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_finite, value))
+    return not isinstance(value, float) or math.isfinite(value)
+
+
+def validate(schema: type[T], section: str, settings: Mapping[str, Any]) -> T:
+    problems = {
+        key: ["Input should be finite"] for key in settings if not _is_finite(settings[key])
+    }
+    if not problems:
+        try:
+            # Strictly, and as JSON: a list is then a tuple, but `true` and "8" are no numbers.
+            return pydantic.TypeAdapter(schema).validate_json(json.dumps(settings), strict=True)
+        except pydantic.ValidationError as error:
+            for each in error.errors():
+                key = str(each["loc"][0]) if each["loc"] else ""
+                problems.setdefault(key, []).append(each["msg"].replace("Tuple", "A list"))
+    lines = [
+        f"{section}.{key} is {json.dumps(settings[key], ensure_ascii=False)}: "
+        f"{'; or '.join(dict.fromkeys(messages))}."
+        if key in settings
+        else f"{section}.{key} is not set, and is required."
+        for key, messages in problems.items()
+    ]
+    raise NarrowgaugeError("\n".join(lines))
+
+
+def instantiate(section: str, settings: Mapping[str, Any], root: Path | None = None) -> Any:
+    """Make the section's `_target_`, with its relative paths starting from `root`."""
+    schema = target_class(section, settings)
+    values = {key: value for key, value in settings.items() if key != TARGET}
+    for key in location_fields(schema):
+        if isinstance(values.get(key), str) and not is_url(values[key]):
+            if not values[key].strip():
+                raise NarrowgaugeError(f"{section}.{key} is empty. Give it a path.")
+            values[key] = str((root or user_root()) / Path(values[key]).expanduser())
+    return validate(schema, section, values)

@@ -1,0 +1,65 @@
+"""The sections of the configuration, and the keys that each has whichever file is chosen."""
+
+from dataclasses import dataclass
+
+from narrowgauge.tasks.yolo_outputs import DetectionSettings
+from narrowgauge.evaluation.gate import Limits
+from narrowgauge.common.bounded import Count, Index
+from narrowgauge.quantize.options import Int8Options
+
+
+@dataclass(frozen=True)
+class DatasetKeys:
+    skip_unreadable: bool = False
+    default_preprocess: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelKeys:
+    output: str | None = None
+    label_offset: int = 0
+    default_preprocess: str | None = None
+
+
+@dataclass(frozen=True)
+class CalibrationKeys(Int8Options):
+    samples: Count = 512
+    seed: Index = 0
+
+
+@dataclass(frozen=True)
+class DecodeKeys:
+    samples_per_file: Count | None = None
+    workers: Count | None = None
+
+
+@dataclass(frozen=True)
+class ReportKeys:
+    ranking_samples: Index = 16
+    thumbnails: Index = 24
+
+
+@dataclass(frozen=True)
+class NoKeys:
+    pass
+
+
+SHARED_KEYS: dict[str, type] = {
+    "dataset": DatasetKeys,
+    "model": ModelKeys,
+    "preprocess": NoKeys,
+    "calibration": CalibrationKeys,
+    "backend": NoKeys,
+    "decode": DecodeKeys,
+    "detection": DetectionSettings,
+    "compare": Limits,
+    "report": ReportKeys,
+}
+# The sections that have a folder in conf/, and the base class of each one's `_target_`.
+GROUPS = {
+    "dataset": "Dataset",
+    "model": "ModelSource",
+    "preprocess": "Recipe",
+    "calibration": "Calibration",
+    "backend": "Backend",
+}

@@ -1,0 +1,1 @@
+"""The stages that DVC runs, their table, and what decides when each reruns."""

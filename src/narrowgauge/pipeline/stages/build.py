@@ -1,0 +1,44 @@
+import logging
+
+from narrowgauge.backends.graph_rules import fallback_warnings, quantized_layers, rule_faults
+from narrowgauge.common.files import digest, replacing_folder
+from narrowgauge.common.graphs import load_graph
+from narrowgauge.configuration import paths
+from narrowgauge.pipeline.current_backend import current_backend
+from narrowgauge.pipeline.receipts import write_receipt
+from narrowgauge.configuration.schema import Settings
+
+log = logging.getLogger(__name__)
+
+
+def run(resolved: Settings, precision: str) -> None:
+    backend, graph = current_backend(resolved), load_graph(paths.graph(precision)).graph
+    # Our own graphs passed these rules in `quantize`; this is for a model that came quantised.
+    faults, quantized = rule_faults(graph), quantized_layers(graph)
+    for fault in faults:
+        log.warning("%s", fault)
+    log.info("building %s with %s", precision, resolved["builder"])
+    with replacing_folder(paths.ENGINES / precision) as folder:
+        built = backend.build(paths.graph(precision), folder, paths.user_root() / paths.SCRATCH)
+        receipt: Settings = {"builder": resolved["builder"], "engine": None, "warnings": []}
+        if built is None:
+            log.info("this backend runs the graph as it is, and builds no engine")
+        else:
+            warnings = [*built.warnings, *fallback_warnings(quantized, built.precisions)]
+            for warning in warnings:
+                log.warning("%s", warning)
+            receipt |= {
+                "engine": built.engine.name,
+                "engine_bytes": built.engine.stat().st_size,
+                "quantised": quantized,
+                "precisions": built.precisions,
+                "evidence": built.evidence,
+                "warnings": faults + warnings,
+            }
+        write_receipt(folder, **receipt)
+        # `evaluate` depends on this alone, so a new engine reruns it only where engines are run.
+        runnable = None
+        if built and backend.runs_engines():
+            name, content = built.engine.name, digest(built.engine)
+            runnable = {"name": name, "sha256": content, "builder": resolved["builder"]}
+        write_receipt(folder / paths.TO_RUN, engine=runnable)

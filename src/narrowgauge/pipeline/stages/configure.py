@@ -1,0 +1,31 @@
+"""Runs on every `dvc repro`, so it imports nothing heavy until something has changed."""
+
+import platform
+import re
+import sys
+from pathlib import Path
+
+from narrowgauge.backends.gpu.host import host_signs
+from narrowgauge.common.files import replacing_folder, write_json
+from narrowgauge.configuration import paths
+from narrowgauge.pipeline.memo import Memo
+
+# An interpolation such as ${oc.env:NAME}, whose value can change while no file does.
+_RESOLVER = re.compile(rb"\$\{[^}]*:")
+
+
+def run() -> None:
+    key = [platform.node(), str(Path.cwd()), str(paths.user_root()), *host_signs(), *sys.path]
+    memo = Memo(paths.user_root() / paths.MEMO)
+    files = memo.recall(key)
+    if files is None:
+        from narrowgauge.pipeline.resolve import plan
+
+        # Installing or upgrading a package changes the folder that it lies in.
+        memo.watch(Path(folder) for folder in sys.path if Path(folder) != Path.cwd())
+        files = plan(memo)
+        written = (path.read_bytes() for path in (paths.PARAMS, *paths.CONF.rglob("*.yaml")))
+        memo.store(paths.MEMO, None if any(map(_RESOLVER.search, written)) else key, files)
+    with replacing_folder(paths.CONFIG) as folder:
+        for name, resolved in files.items():
+            write_json(folder / f"{name}.json", resolved)

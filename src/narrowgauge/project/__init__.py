@@ -1,1 +1,0 @@
-"""Everything that knows of Hydra, DVC or the layout of a project."""

@@ -1,0 +1,1 @@
+"""The kinds of model that narrowgauge can score, one class each."""

@@ -1,0 +1,101 @@
+"""COCO's average precision, by pycocotools."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from narrowgauge.tasks.resampled_precision import average_precisions
+from narrowgauge.tasks.yolo_outputs import CONFIDENT_SCORE
+
+
+def _coco(images: int, labels: Sequence[int], annotations: list[dict[str, Any]]) -> Any:
+    coco = COCO()
+    coco.dataset = {
+        "images": [{"id": image} for image in range(images)],
+        "categories": [{"id": label} for label in labels],
+        "annotations": [
+            {**each, "id": number, "area": each["bbox"][2] * each["bbox"][3]}
+            for number, each in enumerate(annotations, 1)
+        ],
+    }
+    coco.createIndex()
+    return coco
+
+
+class Matching:
+    """Detections matched with labelled boxes.
+
+    `truth` has each image's boxes, and `detections` are rows of image, class, score and box. Boxes
+    are fractions of their image, which gives the same IoU as pixels do.
+    """
+
+    def __init__(self, truth: Sequence[Sequence[Sequence[float]]], detections: np.ndarray) -> None:
+        labelled: list[dict[str, Any]] = [
+            {
+                "image_id": image,
+                "category_id": int(box[0]),
+                "bbox": list(box[1:5]),
+                "iscrowd": int(box[5]),
+            }
+            for image, boxes in enumerate(truth)
+            for box in boxes
+        ]
+        found = [
+            {"image_id": int(row[0]), "category_id": int(row[1]), "score": row[2], "bbox": row[3:]}
+            for row in detections.tolist()
+        ]
+        self._labels = sorted({each["category_id"] for each in labelled if not each["iscrowd"]})
+        with contextlib.redirect_stdout(io.StringIO()):
+            evaluation = COCOeval(
+                *(_coco(len(truth), self._labels, each) for each in (labelled, found)), "bbox"
+            )
+            evaluation.params.areaRng, evaluation.params.areaRngLbl = [[0, np.inf]], ["all"]
+            evaluation.params.maxDets = [100]
+            evaluation.evaluate()
+            evaluation.accumulate()
+        self._curves, self._box_count = evaluation.eval, len(labelled)
+        self._matches: dict[int, list[dict[str, Any]]] = {label: [] for label in self._labels}
+        for each in filter(None, evaluation.evalImgs):
+            self._matches[each["category_id"]].append(each)
+
+    def by_class(self) -> pd.DataFrame:
+        """`map`, `map50` and `recall` (at an IoU of 0.5) in percent, for each class with boxes."""
+        precision = self._curves["precision"][..., 0, 0].mean(axis=1)  # by IoU threshold and class
+        columns = {
+            "map": precision.mean(axis=0),
+            "map50": precision[0],
+            "recall": self._curves["recall"][0, :, 0, 0],
+        }
+        return 100 * pd.DataFrame(columns, index=pd.Index(self._labels, name="class"))
+
+    def found_boxes(self) -> np.ndarray:
+        """For each labelled box, whether a confident detection has an IoU of 0.5 with it."""
+        found = np.zeros(1 + self._box_count, bool)  # ids start at 1, and 0 stands for no match
+        for matches in self._matches.values():
+            for each in matches:
+                sure = (np.array(each["dtScores"]) >= CONFIDENT_SCORE) & ~each["dtIgnore"][0]
+                found[each["dtMatches"][0][sure].astype(int)] = True
+        return found[1:]
+
+    def resampled(self, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """`map` and `map50` for each row of `weights`, which says how often each image counts."""
+        classes = []
+        for matches in self._matches.values():
+            images = [each["image_id"] for each in matches]
+            box_images = np.repeat(images, [(each["gtIgnore"] == 0).sum() for each in matches])
+            sources = np.repeat(images, [len(each["dtScores"]) for each in matches])
+            scores, hits, ignored = (
+                np.concatenate([each[key] for each in matches], axis=-1)
+                for key in ("dtScores", "dtMatches", "dtIgnore")
+            )
+            order = np.argsort(-scores, kind="stable")
+            flags = (np.ascontiguousarray(each[:, order], bool) for each in (hits, ignored))
+            classes.append(average_precisions(weights, box_images, sources[order], *flags))
+        means = 100 * np.ma.masked_invalid(classes).mean(axis=0).filled(np.nan)
+        return {"map": means.mean(axis=1), "map50": means[:, 0]}
