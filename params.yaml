@@ -5,6 +5,7 @@ use:
   preprocess: auto
   calibration: auto
   backend: auto
+  task: auto
 precisions: [fp32, fp16, int8]
 tuned_for: tensorrt
 calibration:

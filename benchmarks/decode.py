@@ -24,11 +24,11 @@ import numpy as np
 from PIL import Image
 
 from narrowgauge import BatchStream
+from narrowgauge.common.model_input import ModelInput
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.image_list import read_image_list
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.common.model_input import ModelInput
 
 ROUNDS = 9
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -114,10 +114,10 @@ def reduced_on_large_images(samples: Sequence[Sample], scratch: Path) -> None:
 
 
 def reduced_accuracy(samples: Sequence[Sample], model: Path, scratch: Path) -> None:
-    from narrowgauge.evaluation.collect import Task
-    from narrowgauge.tasks.scores import classification_metrics
-    from narrowgauge.evaluation.runs import run_graph
     from narrowgauge.common.graphs import load_graph
+    from narrowgauge.evaluation.collect import Task
+    from narrowgauge.evaluation.runs import run_graph
+    from narrowgauge.tasks.scores import classification_metrics
 
     exact, reduced = (
         run_graph(load_graph(model), ours(samples, recipe, scratch), Task(), "scoring").scores

@@ -23,20 +23,20 @@ import onnx_ir as ir
 import psutil
 from int8_models import MODELS, Model
 from int8_tables import write_tables
+from narrowgauge.quantize.fidelity import outputs_of
 from rtx_plan import plan_cost
 
 from narrowgauge import BatchStream, NarrowgaugeError
 from narrowgauge.backends.session import RUNTIME
+from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.data.batch_stream import StoredSamples
 from narrowgauge.data.dataset import SampleSet
 from narrowgauge.data.decode import decode
-from narrowgauge.tasks.scores import classification_metrics
-from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.lint.verdict import lint
 from narrowgauge.models.normalise import normalise
-from narrowgauge.quantize.fidelity import outputs_of
 from narrowgauge.quantize.fp16 import to_fp16
 from narrowgauge.quantize.observe import observe
+from narrowgauge.tasks.scores import classification_metrics
 
 HERE = Path(__file__).parent
 MOST_MEMORY_PERCENT = 85

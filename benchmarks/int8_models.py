@@ -6,14 +6,14 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from narrowgauge.common.graphs import load_graph
+from narrowgauge.common.setting_types import EXAMPLE_FOLDER
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.idx import read_idx
 from narrowgauge.data.image_list import read_image_list
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import draw
-from narrowgauge.common.graphs import load_graph
 from narrowgauge.models.darknet.source import Darknet
-from narrowgauge.common.setting_types import EXAMPLE_FOLDER
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGENET = Recipe("centre_crop", 224, "pillow_bicubic", 0.875, mean=MEAN, std=STD)

@@ -18,7 +18,7 @@ from collections import Counter
 from pathlib import Path
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.backends.log_layers import EngineLayer, Tensor, layers_from_log
+from narrowgauge.backends.log_layers import EngineLayer, LoggedTensor, layers_from_log
 from narrowgauge.backends.tensorrt import LOG_NAME, TensorRT
 
 TARGET = 89
@@ -35,7 +35,7 @@ ITEM_BYTES = {
 }
 
 
-def size_of(tensor: Tensor) -> int:
+def size_of(tensor: LoggedTensor) -> int:
     if tensor.datatype not in ITEM_BYTES or -1 in tensor.shape:
         raise NarrowgaugeError(
             f"The size of {tensor.name} is not known: it is {tensor.datatype} {tensor.shape}."
@@ -47,7 +47,7 @@ def bytes_moved(kernel: EngineLayer) -> int:
     return sum(map(size_of, (*kernel.inputs, *kernel.constants, *kernel.outputs)))
 
 
-def fusable(kernels: list[EngineLayer]) -> dict[str, Tensor]:
+def fusable(kernels: list[EngineLayer]) -> dict[str, LoggedTensor]:
     """Each element-wise kernel that could join the layer before it, and the tensor between them."""
     readers = Counter(name for kernel in kernels for name in {each.name for each in kernel.inputs})
     products = {each.name for k in kernels if k.multiplies for each in k.outputs}
@@ -88,7 +88,7 @@ def plan_cost(graph: Path, batch: int) -> dict[str, float]:
 
 
 def print_kernels(kernels: list[EngineLayer]) -> None:
-    def shown(tensors: tuple[Tensor, ...]) -> str:
+    def shown(tensors: tuple[LoggedTensor, ...]) -> str:
         return " ".join(f"{each.datatype}[{'x'.join(map(str, each.shape))}]" for each in tensors)
 
     fused = fusable(kernels)

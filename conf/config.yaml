@@ -5,6 +5,7 @@ defaults:
   - preprocess: null
   - calibration: auto
   - backend: auto
+  - task: auto
 
 # The version of this project's layout: dvc.yaml, conf/ and stages/.
-format_version: 1
+format_version: 2

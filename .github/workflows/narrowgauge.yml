@@ -29,6 +29,7 @@ jobs:
         run: python -m pip install --requirement ci-requirements.txt
 
       - name: Get the data that `dvc add` tracks
+        id: data
         env:
           # The text of a .dvc/config.local, if the remote needs credentials.
           DVC_CONFIG_LOCAL: ${{ secrets.DVC_CONFIG_LOCAL }}
@@ -45,6 +46,16 @@ jobs:
           BASELINE: ${{ github.event.pull_request.base.sha || 'HEAD' }}
         run: narrowgauge compare "$BASELINE" --format markdown | tee verdict.md "$GITHUB_STEP_SUMMARY"
 
+      - name: Say why there is no verdict
+        if: failure() && steps.data.outcome == 'failure'
+        run: |
+          tee verdict.md "$GITHUB_STEP_SUMMARY" <<'END'
+          ### No verdict: the data could not be pulled
+
+          A pull request from a fork gets no secrets, so it cannot reach a private remote. Review it,
+          and push it to a branch of this repository. Otherwise, check the secret DVC_CONFIG_LOCAL.
+          END
+
       - name: Post the verdict
         # A pull request from a fork may not comment. Its verdict is in the run's summary.
         if: >-
@@ -55,7 +66,7 @@ jobs:
           NUMBER: ${{ github.event.pull_request.number }}
         run: gh pr comment "$NUMBER" --body-file verdict.md --edit-last --create-if-none
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: report

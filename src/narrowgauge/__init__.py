@@ -9,9 +9,9 @@ from narrowgauge.common.lazy import lazy_names
 
 if TYPE_CHECKING:
     from narrowgauge.api import evaluate_model, quantize_model
+    from narrowgauge.common.errors import NarrowgaugeError
     from narrowgauge.data.batch_stream import BatchStream
     from narrowgauge.data.recipe import pack_pixels
-    from narrowgauge.common.errors import NarrowgaugeError
     from narrowgauge.models.wts import read_wts, write_wts
     from narrowgauge.pipeline.runner import run_stage
 
@@ -28,12 +28,12 @@ __all__ = [
 __getattr__ = lazy_names(
     {
         "BatchStream": "data.batch_stream",
-        "NarrowgaugeError": "errors",
+        "NarrowgaugeError": "common.errors",
         "evaluate_model": "api",
         "quantize_model": "api",
         "pack_pixels": "data.recipe",
         "read_wts": "models.wts",
         "write_wts": "models.wts",
-        "run_stage": "project.runner",
+        "run_stage": "pipeline.runner",
     }
 )

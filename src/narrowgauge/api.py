@@ -10,28 +10,31 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from narrowgauge.backends.session import RUNTIME, Session
-from narrowgauge.data.manifest import Manifest
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.evaluation.collect import Task, collect
-from narrowgauge.evaluation.output_errors import distance
-from narrowgauge.tasks.scores import classification_metrics
-from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.evaluation.runs import batch_size
+from narrowgauge.common.feeds import (
+    image_feeds,
+)
 from narrowgauge.common.files import existing
 from narrowgauge.common.graphs import dimensions, load_graph, save_graph
 from narrowgauge.common.model_input import InputRequest, guess_layout, shape_text
+from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, TunedFor
+from narrowgauge.configuration.schema import unknown, validate
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.collect import Decoding, collect
+from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.runs import batch_size
+from narrowgauge.evaluation.scoring import Scorer
+from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.dequantize import is_quantized
 from narrowgauge.models.inputs import image_input
 from narrowgauge.models.normalise import normalise
 from narrowgauge.placement.choices import PLACEMENTS
-from narrowgauge.configuration.schema import unknown, validate
 from narrowgauge.quantize.auto.method import Auto
-from narrowgauge.quantize.fidelity import in_batches
 from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.observe import observe
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Entropy, Max, Mse, Percentile
-from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, TunedFor
+from narrowgauge.tasks.auto import AutoTask
 
 _METHODS = {"auto": Auto, "entropy": Entropy, "max": Max, "mse": Mse, "percentile": Percentile}
 
@@ -54,8 +57,18 @@ def _model_for(samples: np.ndarray, path: str | PathLike[str]) -> ir.Model:
     return model
 
 
-def _names(samples: np.ndarray) -> list[str]:
-    return [f"samples[{row}]" for row in range(len(samples))]
+def _manifest(samples: np.ndarray, labels: list[int] | None = None) -> Manifest:
+    names = [f"samples[{row}]" for row in range(len(samples))]
+    return Manifest(names=names, sources=names, labels=labels)
+
+
+def _request(samples: np.ndarray) -> InputRequest:
+    """What the samples' shape says of the model's input."""
+    if guess_layout(samples.shape[1:]) == "chw":
+        _, channels, height, width = samples.shape
+        return InputRequest(channels, height, width, "chw")
+    _, height, width, channels = samples.shape
+    return InputRequest(channels, height, width, "hwc")
 
 
 def quantize_model(
@@ -74,28 +87,36 @@ def quantize_model(
     if tuned_for not in PLACEMENTS:
         raise NarrowgaugeError(unknown("a runtime for tuned_for", tuned_for, PLACEMENTS))
     settings = {"exclude": exclude, "least_agreement": least_agreement}
-    options, samples = validate(Int8Options, "quantize_model", settings), np.asarray(samples)
+    options = validate(Int8Options, "quantize_model", settings)
+    samples = np.asarray(samples)
     original = _model_for(samples, source)
     if is_quantized(original):
         raise NarrowgaugeError(f"{source} is quantised already. Give its float model.")
-    layout, (first, second, third) = guess_layout(samples.shape[1:]), samples.shape[1:]
-    sizes = (first, second, third) if layout == "chw" else (third, first, second)
-    model, _ = normalise(original, InputRequest(*sizes, layout))
-    samples = samples.astype(np.float32, copy=False)
-    statistics = observe(model, samples, _names(samples), with_numba=method == "auto")
+    model, _ = normalise(original, _request(samples))
+    feeds = image_feeds(model, samples.astype(np.float32, copy=False))
+    manifest = _manifest(samples)
+    statistics = observe(model, feeds, manifest.names, with_numba=method == "auto")
     quantized = quantize(
-        model, statistics, samples, _METHODS[method](), options, tuned_for=tuned_for
+        model,
+        statistics,
+        feeds,
+        _METHODS[method](),
+        options=options,
+        placement=PLACEMENTS[tuned_for],
+        decoding=Decoding(AutoTask()),
+        truth=Truth(manifest),
     )
     save_graph(quantized.model, Path(target))
 
 
 def _predictions(
-    path: str | PathLike[str], samples: np.ndarray, labels: list[int] | None, output: str | None
+    path: str | PathLike[str], samples: np.ndarray, manifest: Manifest, decoding: Decoding
 ) -> Predictions:
-    session = Session(_model_for(samples, path))
-    batches = in_batches(samples, range(len(samples)), batch_size(session, samples.shape[1:]))
-    manifest = Manifest([], "chw", None, _names(samples), [], labels, [], False, [])
-    return collect(session.run_all, batches, manifest, RUNTIME, Task(output))
+    model = _model_for(samples, path)
+    session = Session(model)
+    feeds = image_feeds(model, samples)
+    batches = feeds.batches(range(len(feeds)), batch_size(session, feeds.values_per_sample()))
+    return collect(session.run_all, batches, manifest, RUNTIME, decoding)
 
 
 def evaluate_model(
@@ -107,7 +128,8 @@ def evaluate_model(
     output: str | None = None,
 ) -> dict[str, Any]:
     """The metrics of the ONNX file `model` against `reference`, named as in `summary.json`."""
-    samples, targets = np.asarray(samples), None if labels is None else np.asarray(labels)
+    samples = np.asarray(samples)
+    targets = None if labels is None else np.asarray(labels)
     if targets is not None and (
         targets.shape != samples.shape[:1] or targets.dtype.kind not in "iu"
     ):
@@ -115,11 +137,11 @@ def evaluate_model(
             f"The labels are {shape_text(targets.shape)} of {targets.dtype}. Give one whole number "
             "for each sample: the index of its right output."
         )
-    listed = None if targets is None else targets.tolist()
-    before, after = (_predictions(path, samples, listed, output) for path in (reference, model))
-    metrics = distance(before, after)
-    if targets is not None:
-        if before.scores is None or after.scores is None:
-            raise NarrowgaugeError(f"{model} gives no row of class scores. Leave out the labels.")
-        metrics = classification_metrics(before.scores, after.scores, targets)
-    return {**metrics, "samples": len(samples), "runtime": RUNTIME}
+    manifest = _manifest(samples, None if targets is None else targets.tolist())
+    decoding = Decoding(AutoTask(), output)
+    before = _predictions(reference, samples, manifest, decoding)
+    after = _predictions(model, samples, manifest, decoding)
+    scored = Scorer(decoding.task, before, Truth(manifest)).score(after)
+    if targets is not None and not scored.marks.figures:
+        raise NarrowgaugeError(f"{model} gives no row of class scores. Leave out the labels.")
+    return {**scored.summary, "runtime": RUNTIME}

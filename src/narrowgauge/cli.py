@@ -47,14 +47,6 @@ class Where(Enum):
     SLURM = "slurm"
 
 
-class Criterion(Enum):
-    TOP1 = "top1"
-    MAP = "map"
-    KL = "kl"
-    OUTPUT_ERROR = "output_error"
-    AGREEMENT = "agreement"
-
-
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
@@ -73,6 +65,19 @@ def init(
 
 
 @app.command()
+def upgrade(
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the changes, and make none.")
+    ] = False,
+) -> None:
+    """Bring the project in this folder up to this release, and keep your edits."""
+    from narrowgauge.commands.upgrade import upgrade_project
+
+    with reporting():
+        upgrade_project(dry_run=dry_run)
+
+
+@app.command()
 def sweep(
     settings: Annotated[
         list[str],
@@ -81,7 +86,8 @@ def sweep(
         ),
     ],
     rank_by: Annotated[
-        Criterion | None, typer.Option(help="By default, the first of these that the points have.")
+        str | None,
+        typer.Option(metavar="METRIC", help="Such as top1 or kl. By default, the task's main one."),
     ] = None,
     executor: Annotated[
         Where, typer.Option(help="local and slurm run submitit's jobs, through a DVC remote.")
@@ -96,14 +102,14 @@ def sweep(
     """Run each combination of settings as a DVC experiment, and rank them."""
     if (slurm and executor != Where.SLURM) or (jobs and executor == Where.HERE):
         raise typer.BadParameter("--slurm needs --executor slurm, and --jobs local or slurm.")
-    from narrowgauge.configuration.overrides import split_override
     from narrowgauge.commands.sweep.command import sweep as run_sweep
     from narrowgauge.commands.sweep.executors import Executor
+    from narrowgauge.configuration.overrides import split_override
 
     with reporting():
         sbatch = dict(map(split_override, slurm or []))
         chosen = Executor(executor.value, jobs or (16 if executor == Where.SLURM else 2), sbatch)
-        succeeded = run_sweep(settings, chosen, rank_by.value if rank_by else None)
+        succeeded = run_sweep(settings, chosen, rank_by)
     raise typer.Exit(0 if succeeded else 1)
 
 

@@ -37,7 +37,19 @@ _MODULES = {
     "AutoBackend": "backends.auto",
     "OnnxRuntime": "backends.backend",
     "TensorRT": "backends.tensorrt",
-    "Location": "settings",
+    "Placement": "placement.placement",
+    "ForTensorRT": "placement.tensorrt",
+    "ForTensorRTRTX": "placement.tensorrt_rtx",
+    "Task": "evaluation.task",
+    "Metric": "evaluation.metric",
+    "Marks": "evaluation.task",
+    "Changes": "evaluation.task",
+    "ChangedSample": "evaluation.task",
+    "AutoTask": "tasks.auto",
+    "Classification": "tasks.classification",
+    "BoxDetection": "tasks.detection",
+    "Outputs": "tasks.outputs",
+    "Location": "common.setting_types",
 }
 __all__ = list(_MODULES)
 __getattr__ = lazy_names(_MODULES)

@@ -7,8 +7,8 @@ from helpers import pixels
 
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.deployment import nvinfer_obstacles, nvinfer_settings, trtexec_command
-from narrowgauge.data.recipe import Recipe
 from narrowgauge.common.model_input import ModelInput
+from narrowgauge.data.recipe import Recipe
 
 TARGET = ModelInput(3, 4, 5, "hwc")
 

@@ -12,8 +12,8 @@ from narrowgauge.backends.auto import AutoBackend
 from narrowgauge.backends.engine import Engine
 from narrowgauge.backends.gpu.cuda_bindings import CudaBindingsDevice
 from narrowgauge.backends.tensorrt import TensorRT
-from narrowgauge.common.graphs import save_graph
 from narrowgauge.commands.doctor import findings
+from narrowgauge.common.graphs import save_graph
 
 CLASSIC = TensorRT(library="tensorrt")
 BATCHES = [noise(8, 3, 8, 8, seed=seed) for seed in range(3)]

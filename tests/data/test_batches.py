@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge import BatchStream, NarrowgaugeError
+from narrowgauge.common.model_input import ModelInput
 from narrowgauge.data.batch_dataset import Batches
 from narrowgauge.data.batch_file import BatchFile
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.common.model_input import ModelInput
 
 
 def written(folder, count, per_file, labelled=True):

@@ -7,14 +7,14 @@ import pytest
 from helpers import noise, pixels, read_as_tensorrt_does, refused, save_image
 from PIL import Image
 
+from narrowgauge.common.model_input import ModelInput
+from narrowgauge.common.parallel import QUEUED_PER_WORKER, ordered_map
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.image_list import read_image_list
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import draw
-from narrowgauge.common.model_input import ModelInput
-from narrowgauge.common.parallel import QUEUED_PER_WORKER, ordered_map
 
 STRETCH, TARGET = Recipe("stretch"), ModelInput(3, 8, 8)
 

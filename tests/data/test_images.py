@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from narrowgauge import NarrowgaugeError
+from narrowgauge.common.model_input import ModelInput
 from narrowgauge.data.images import load_image
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.common.model_input import ModelInput
 
 
 def rgb(path):

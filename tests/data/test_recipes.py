@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from narrowgauge import pack_pixels
-from narrowgauge.data.recipe import Recipe
-from narrowgauge.data.resize import resize
 from narrowgauge.common.model_input import ModelInput
 from narrowgauge.configuration.compose import compose
+from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.resize import resize
 
 CONF = Path(__file__).parents[2] / "conf"
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])

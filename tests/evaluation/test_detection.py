@@ -14,15 +14,15 @@ from PIL import Image
 
 from narrowgauge import NarrowgaugeError
 from narrowgauge.backends.session import Session
+from narrowgauge.common.model_input import ModelInput
 from narrowgauge.data.boxes import read_yolo_labels
 from narrowgauge.data.dataset import Box
 from narrowgauge.data.detection_dataset import Detection
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.tasks.average_precision import Matching
-from narrowgauge.tasks.yolo_outputs import DetectionSettings, detect, suppress
-from narrowgauge.common.model_input import ModelInput
 from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.ranges import Max
+from narrowgauge.tasks.average_precision import Matching
+from narrowgauge.tasks.yolo_outputs import DetectionSettings, detect, suppress
 
 
 def boxes_of(path, **settings):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from narrowgauge.data.dataset import Box
+from narrowgauge.evaluation.intervals import Flips, Resampled, Share
 from narrowgauge.tasks.average_precision import Matching
 from narrowgauge.tasks.resampled_precision import image_weights
-from narrowgauge.evaluation.intervals import Flips, Resampled, Share
 
 
 def flips(lost, gained, samples):

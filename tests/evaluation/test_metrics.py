@@ -5,11 +5,11 @@ import pytest
 from helpers import noise, refused
 
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.tasks.label_checks import label_warnings, require_settled_labels
 from narrowgauge.evaluation.collect import Task, collect
 from narrowgauge.evaluation.output_errors import distance
-from narrowgauge.tasks.scores import classification_metrics, kl_divergence
 from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.tasks.label_checks import label_warnings, require_settled_labels
+from narrowgauge.tasks.scores import classification_metrics, kl_divergence
 
 
 def test_metrics_worked_out_by_hand():

@@ -10,8 +10,8 @@ from helpers import ROOT, documented, onnx_proto, run, shell
 from typer.testing import CliRunner
 
 from narrowgauge.cli import Runtime, app
-from narrowgauge.lint.findings import REMEDIES, Kind
 from narrowgauge.common.setting_types import TunedFor
+from narrowgauge.lint.findings import REMEDIES, Kind
 
 
 def model(middle="b = Relu(a)"):

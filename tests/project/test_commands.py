@@ -8,11 +8,11 @@ from helpers import RESIDUAL, batch_bytes, idx_bytes, onnx_proto, pixels, residu
 from PIL import Image
 from projects import narrowgauge
 
+from narrowgauge.common.model_input import ModelInput
+from narrowgauge.configuration.params import read_params
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.common.model_input import ModelInput
-from narrowgauge.configuration.compose import read_params
 
 
 def test_init_makes_typed_paths_start_from_the_project(tmp_path, monkeypatch):

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from helpers import refused
 
-from narrowgauge.configuration.compose import compose, read_params
+from narrowgauge.configuration.compose import compose
 from narrowgauge.configuration.overrides import apply_overrides
+from narrowgauge.configuration.params import read_params
 
 ROOT = Path(__file__).parents[2]
 PRECISIONS = "precisions: [fp32, int8]\n"

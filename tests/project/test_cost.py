@@ -15,7 +15,6 @@ from projects import change, commit, give_stages_a_gpu, narrowgauge, repro, summ
 from narrowgauge import NarrowgaugeError
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.lint.verdict import lint
-from narrowgauge.pipeline import cost_estimate
 from narrowgauge.pipeline.stages import report
 
 SEPARABLE = """separable (float[N,3,8,8] x) => (float[N,6] y) {

@@ -12,8 +12,8 @@ from PIL import Image
 
 from narrowgauge import evaluate_model, quantize_model
 from narrowgauge.common.graphs import load_graph
-from narrowgauge.lint.verdict import lint
 from narrowgauge.common.setting_types import EXAMPLE_FOLDER
+from narrowgauge.lint.verdict import lint
 
 MNIST = "dataset=mnist dataset.root={}/mnist"
 CIFAR = "dataset=cifar10 dataset.root={}/cifar10"

@@ -10,9 +10,9 @@ from helpers import documented, refused, run, shell
 from PIL import Image
 from projects import change, narrowgauge, new_project, summary
 
-from narrowgauge.configuration.compose import parse_params
 from narrowgauge.commands.sweep.grid import expand
 from narrowgauge.commands.sweep.points import checked_points
+from narrowgauge.configuration.params import parse_params
 
 SHARED = ["decode@calibration", "decode@evaluation", "calibrate", "evaluate@fp32"]
 

@@ -8,8 +8,8 @@ import pytest
 from helpers import RESIDUAL, imported, noise, observed, refused, residual_weights, sample_graph
 
 from narrowgauge.backends.session import Session
-from narrowgauge.evaluation.layer_table import layers_csv
 from narrowgauge.common.graphs import graph_bytes
+from narrowgauge.evaluation.layer_table import layers_csv
 from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.quantize import fidelity
 from narrowgauge.quantize.auto.method import Auto

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from annotated_types import Interval
 
 from narrowgauge.backends.library import Library
-from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.bounded import Count
+from narrowgauge.common.errors import NarrowgaugeError
 
 
 @dataclass(frozen=True)

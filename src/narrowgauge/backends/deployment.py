@@ -5,8 +5,8 @@ import shlex
 import numpy as np
 
 from narrowgauge.backends.build_settings import BuildSettings
-from narrowgauge.data.recipe import Recipe
 from narrowgauge.common.model_input import ModelInput, shape_text
+from narrowgauge.data.recipe import Recipe
 
 
 def trtexec_command(

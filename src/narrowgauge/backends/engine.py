@@ -12,6 +12,7 @@ from narrowgauge.backends.gpu.device import Buffer, Device
 from narrowgauge.backends.library import Library
 from narrowgauge.backends.timing import time_runs
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.feeds import Feed, TensorSpec, repeated_to, sample_count
 from narrowgauge.common.model_input import shape_text
 
 Shapes = dict[str, tuple[int, ...]]
@@ -58,17 +59,19 @@ class Engine:
             n: np.dtype(trt.nptype(self._engine.get_tensor_dtype(n))) for n in names
         }
         inputs = [n for n in names if self._engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
-        if len(inputs) != 1:
-            raise NarrowgaugeError(
-                f"{path} has the inputs {', '.join(inputs)}. Build it with one image input."
-            )
-        (self._input,) = inputs
-        self._outputs = [name for name in names if name != self._input]
-        self._declared = tuple(self._engine.get_tensor_shape(self._input))
-        profile = [self._declared] * 3
-        if -1 in self._declared:
-            profile = self._engine.get_tensor_profile_shape(self._input, 0)
-        self._least_batch, self.batch_size, _ = (shape[0] for shape in profile)
+        self.inputs = [self._spec(name) for name in inputs]
+        self._outputs = [name for name in names if name not in inputs]
+        declared = tuple(self._engine.get_tensor_shape(inputs[0]))
+        least = usual = declared
+        if -1 in declared:
+            least, usual, _ = self._engine.get_tensor_profile_shape(inputs[0], 0)
+        self._least_batch: int = least[0]
+        self.batch_size: int = usual[0]
+
+    def _spec(self, name: str) -> TensorSpec:
+        declared = self._engine.get_tensor_shape(name)
+        shape = tuple(None if size < 0 else size for size in declared)
+        return TensorSpec(name, shape, self._dtypes[name])
 
     def close(self) -> None:
         try:
@@ -91,18 +94,22 @@ class Engine:
             return int(self._engine.device_memory_size_v2)
         return int(self._engine.device_memory_size)
 
-    def _set_shape(self, shape: tuple[int, ...]) -> Shapes:
-        if not self._context.set_input_shape(self._input, shape):
-            raise self._library.failure(
-                f"take a batch of {shape_text(shape)} for an input of {shape_text(self._declared)}",
-                "Use a recipe that makes the engine's input shape.",
-            )
+    def _set_shapes(self, feed: Feed) -> Shapes:
+        """Tell the context the feed's shapes, and return those of all the inputs and outputs."""
+        for spec in self.inputs:
+            shape = feed[spec.name].shape
+            if not self._context.set_input_shape(spec.name, shape):
+                raise self._library.failure(
+                    f"take a batch of {shape_text(shape)} for an input of {shape_text(spec.shape)}",
+                    "Use a recipe that makes the engine's input shape.",
+                )
+        count = sample_count(feed)
         shapes = {name: tuple(self._context.get_tensor_shape(name)) for name in self._dtypes}
         for name in self._outputs:
-            if min(shapes[name], default=0) < 0 or shapes[name][:1] != shape[:1]:
+            if min(shapes[name], default=0) < 0 or shapes[name][:1] != (count,):
                 raise NarrowgaugeError(
                     f"The engine's output {name!r} has the shape {shape_text(shapes[name])} for a "
-                    f"batch of {shape[0]}. Export the model with outputs of a fixed size for each "
+                    f"batch of {count}. Export the model with outputs of a fixed size for each "
                     "sample."
                 )
         return shapes
@@ -125,7 +132,7 @@ class Engine:
         self._runtime_config.dynamic_shapes_kernel_specialization_strategy = eager
         return self._engine.create_execution_context(self._runtime_config)
 
-    def _prepare(self, sample_shape: tuple[int, ...]) -> None:
+    def _prepare(self, feed: Feed) -> None:
         if self._slots:
             return
         device = self._device
@@ -134,7 +141,7 @@ class Engine:
             raise self._library.failure(
                 "make an execution context", "Free GPU memory, or lower backend.max_batch."
             )
-        self._shapes = self._set_shape((self.batch_size, *sample_shape))
+        self._shapes = self._set_shapes(repeated_to(feed, self.batch_size))
         self._copying, self._computing = device.stream(), device.stream()
         for _ in range(2):
             buffers = {name: device.buffer(self._size(name, self._shapes)) for name in self._dtypes}
@@ -151,18 +158,17 @@ class Engine:
                 "run the engine", "Check the GPU with `narrowgauge doctor`."
             )
 
-    def _start(self, slot: _Slot, batch: np.ndarray) -> Shapes:
+    def _start(self, slot: _Slot, feed: Feed) -> Shapes:
         """Queue a batch. One below the engine's least size is repeated to fill that."""
         device = self._device
-        shape = (max(len(batch), self._least_batch), *batch.shape[1:])
-        if shape != self._shapes[self._input]:
+        feed = repeated_to(feed, max(sample_count(feed), self._least_batch))
+        if any(feed[spec.name].shape != self._shapes[spec.name] for spec in self.inputs):
             device.synchronise()  # the run in flight keeps its shape
-            self._shapes = self._set_shape(shape)
+            self._shapes = self._set_shapes(feed)
         shapes = self._shapes
-        self._view(slot, self._input, shapes)[:] = (
-            batch if batch.shape == shape else np.resize(batch, shape)
-        )
-        device.upload(slot.buffers[self._input], self._size(self._input, shapes), self._copying)
+        for spec in self.inputs:
+            self._view(slot, spec.name, shapes)[:] = feed[spec.name]
+            device.upload(slot.buffers[spec.name], self._size(spec.name, shapes), self._copying)
         device.record(slot.uploaded, self._copying)
         device.hold_until(self._computing, slot.uploaded)
         self._bind(slot)
@@ -176,26 +182,28 @@ class Engine:
         self._device.wait_for(slot.finished)
         return {name: self._view(slot, name, shapes)[:count].copy() for name in self._outputs}
 
-    def run_all(self, batches: Iterable[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
+    def run_all(self, feeds: Iterable[Feed]) -> Iterator[dict[str, np.ndarray]]:
         """Each batch's outputs, by name. A batch is copied in while the one before it runs."""
         self._device.synchronise()
         running = None
-        for index, batch in enumerate(batches):
-            if len(batch) > self.batch_size:
-                raise ValueError(f"a batch of {len(batch)} for buffers of {self.batch_size}")
-            self._prepare(batch.shape[1:])
+        for index, feed in enumerate(feeds):
+            count = sample_count(feed)
+            if count > self.batch_size:
+                raise ValueError(f"a batch of {count} for buffers of {self.batch_size}")
+            self._prepare(feed)
             slot = self._slots[index % 2]
-            previous, running = running, (slot, self._start(slot, batch), len(batch))
+            previous = running
+            running = (slot, self._start(slot, feed), count)
             if previous:
                 yield self._finish(*previous)
         if running:
             yield self._finish(*running)
 
-    def latency(self, samples: np.ndarray) -> dict[str, float | str]:
-        """Of a full batch that is on the device already."""
+    def latency(self, feed: Feed) -> dict[str, float | str]:
+        """The timings of a full batch that is on the device already."""
         # This run binds the tensors, and does the work that TensorRT puts off until a shape's
         # first run, which cannot be captured.
-        list(self.run_all([np.resize(samples, (self.batch_size, *samples.shape[1:]))]))
+        list(self.run_all([repeated_to(feed, self.batch_size)]))
         stream = self._computing
         # Only TensorRT-RTX can say beforehand. With the others, a capture just fails.
         capturable = not self._library.is_rtx or self._context.is_stream_capturable(stream.handle)

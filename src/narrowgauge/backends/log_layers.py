@@ -23,7 +23,7 @@ _FUSION_MULTIPLIES = re.compile(r"gemm|gemv|fprop|__myl_[A-Za-z]*(Corr|Fc)")
 
 
 @dataclass(frozen=True)
-class Tensor:
+class LoggedTensor:
     name: str
     shape: tuple[int, ...]  # -1 where a size is not fixed
     datatype: str  # in TensorRT's words, which may describe the layout too
@@ -35,9 +35,9 @@ class EngineLayer:
     kind: str
     tactic: str
     nodes: tuple[str, ...]  # the ONNX nodes that it runs, in whole or in part
-    inputs: tuple[Tensor, ...]
-    constants: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[LoggedTensor, ...]
+    constants: tuple[LoggedTensor, ...]
+    outputs: tuple[LoggedTensor, ...]
 
     @property
     def is_fusion(self) -> bool:
@@ -69,9 +69,9 @@ def _nodes(name: str, metadata: str) -> tuple[str, ...]:
     return tuple(_nodes_in_name(name))
 
 
-def _logged_tensors(text: str | None) -> tuple[Tensor, ...]:
+def _logged_tensors(text: str | None) -> tuple[LoggedTensor, ...]:
     return tuple(
-        Tensor(
+        LoggedTensor(
             name,
             tuple(int(size) if size.isdigit() else -1 for size in sizes.split(",") if size),
             datatype.strip(),
@@ -95,9 +95,9 @@ def layers_from_log(log: str) -> list[EngineLayer]:
     ]
 
 
-def _inspected_tensors(described: list[dict[str, Any]]) -> tuple[Tensor, ...]:
+def _inspected_tensors(described: list[dict[str, Any]]) -> tuple[LoggedTensor, ...]:
     return tuple(
-        Tensor(
+        LoggedTensor(
             each.get("Name", ""),
             tuple(each.get("Dimensions", ())),
             each.get("Datatype") or each.get("Format/Datatype") or each.get("Type", ""),

@@ -10,7 +10,8 @@ import onnx_ir as ir
 import onnxruntime
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.graphs import Editor, dimensions, graph_bytes, name_of
+from narrowgauge.common.feeds import Feed, Feeds, input_specs, part_of, repeated_to, sample_count
+from narrowgauge.common.graphs import Editor, graph_bytes, name_of
 from narrowgauge.common.parallel import ordered_map, usable_cores
 
 RUNTIME = f"onnxruntime {onnxruntime.__version__} (CPU)"
@@ -97,43 +98,44 @@ def _with_outputs(model: ir.Model, names: Sequence[str] | None) -> ir.Model:
 
 
 class Session:
-    """Takes float32 batches of any size. `outputs` may name any tensors in place of the graph's."""
+    """Runs feeds of any number of samples. `outputs` may name any tensors in place of the graph's."""
 
     def __init__(self, model: ir.Model, outputs: Sequence[str] | None = None) -> None:
         model = _with_outputs(model, outputs)
         if any(value.dtype == HALF for node in model.graph for value in node.outputs):
             _spell_out_rounding(model)
-        value = next(value for value in model.graph.inputs if value.const_value is None)
-        assert value.dtype is not None
-        self._input, self._dtype = name_of(value), value.dtype.numpy()
+        self.inputs = input_specs(model.graph)
+        self.fixed_batch = self.inputs[0].shape[0]
         self._outputs = [name_of(output) for output in model.graph.outputs]
-        self.fixed_batch = dimensions(value)[0]
-
         self._session = open_runtime(model)
 
-    def run_once(self, batch: np.ndarray) -> dict[str, np.ndarray]:
-        """One pass. A batch smaller than the model's fixed one is repeated to fill it."""
-        if self.fixed_batch and len(batch) != self.fixed_batch:
-            batch = np.resize(batch, (self.fixed_batch, *batch.shape[1:]))
-        feed = {self._input: np.ascontiguousarray(batch, self._dtype)}
+    def run_once(self, feed: Feed) -> dict[str, np.ndarray]:
+        """The outputs of one pass. A feed below the model's fixed batch is repeated to fill it."""
+        if self.fixed_batch:
+            feed = repeated_to(feed, self.fixed_batch)
+        typed = {
+            each.name: np.ascontiguousarray(feed[each.name], each.dtype) for each in self.inputs
+        }
         try:
-            return dict(zip(self._outputs, self._session.run(None, feed), strict=True))
+            return dict(zip(self._outputs, self._session.run(None, typed), strict=True))
         except Exception as error:
+            shapes = " and ".join(str(array.shape) for array in typed.values())
             raise NarrowgaugeError(
-                f"ONNX Runtime cannot run the model on a batch of shape {batch.shape}: {error}\n"
+                f"ONNX Runtime cannot run the model on a batch of shape {shapes}: {error}\n"
                 "Check that the recipe's size is one that the model takes."
             ) from error
 
-    def run_all(self, batches: Iterable[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
-        return in_parallel(self.run, batches)
+    def run_all(self, feeds: Iterable[Feed]) -> Iterator[dict[str, np.ndarray]]:
+        return in_parallel(self.run, feeds)
 
-    def run(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+    def run(self, feed: Feed) -> dict[str, np.ndarray]:
         """The outputs for exactly these samples, whatever the model's own batch size."""
-        step = self.fixed_batch or len(batch)
-        if step == len(batch):
-            return self.run_once(batch)
+        count = sample_count(feed)
+        step = self.fixed_batch or count
+        if step == count:
+            return self.run_once(feed)
         passes = [
-            self.run_once(batch[start : start + step]) for start in range(0, len(batch), step)
+            self.run_once(part_of(feed, start, start + step)) for start in range(0, count, step)
         ]
         for name, output in passes[0].items():
             if output.shape[:1] != (step,):
@@ -142,6 +144,15 @@ class Session:
                     "Export the model with the batch as the first dimension of its outputs."
                 )
         return {
-            name: np.concatenate([outputs[name] for outputs in passes])[: len(batch)]
+            name: np.concatenate([outputs[name] for outputs in passes])[:count]
             for name in self._outputs
         }
+
+
+def outputs_of(model: ir.Model, samples: Feeds, rows: Sequence[int]) -> dict[str, np.ndarray]:
+    """All of the model's outputs for these samples."""
+    session = Session(model)
+    passes = list(session.run_all(samples.batches(rows, session.fixed_batch or 1)))
+    return {
+        name: np.concatenate([np.atleast_1d(each[name]) for each in passes]) for name in passes[0]
+    }

@@ -5,23 +5,25 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.evaluation.gate import Judgement, Limits
 from narrowgauge.commands import git
-from narrowgauge.configuration import paths
-from narrowgauge.configuration.compose import parse_params
 from narrowgauge.commands.current import configuration, stale_stages
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.configuration import paths
+from narrowgauge.configuration.params import parse_params
 from narrowgauge.configuration.provenance import flat_settings, params_hash
+from narrowgauge.evaluation.gate import Judgement, Limits
 from narrowgauge.pipeline.record import Record
-from narrowgauge.report.text import Changes
+from narrowgauge.report.text import ChangedSettings
 
 
 def _baseline(revision: str) -> Record:
     if (commit := git.commit_of(revision)) is None:
-        shallow = " This clone is shallow; in GitHub Actions, set `fetch-depth: 0`."
+        advice = "Fetch it, or correct its name."
+        if git.is_shallow():
+            advice += " This clone is shallow; in GitHub Actions, set `fetch-depth: 0`."
         raise NarrowgaugeError(
-            f"The baseline is missing: {revision} is no git revision or DVC experiment here. Fetch "
-            f"it, or correct its name.{shallow * git.is_shallow()}"
+            f"The baseline is missing: {revision} is no git revision or DVC experiment here. "
+            f"{advice}"
         )
     remedy = "Run `dvc repro` there and commit metrics/, or compare with --no-baseline."
     record = Record.load(f"the baseline {revision}", partial(git.file_at, commit), remedy)
@@ -38,7 +40,7 @@ def _read(path: Path) -> bytes | None:
     return path.read_bytes() if path.is_file() else None
 
 
-def compare(revision: str | None) -> tuple[Judgement, Changes]:
+def compare(revision: str | None) -> tuple[Judgement, ChangedSettings]:
     """What stands in the way is among the judgement's problems; the rest is still judged."""
     judgement, changes = Judgement(Limits()), {}
 
@@ -57,6 +59,8 @@ def compare(revision: str | None) -> tuple[Judgement, Changes]:
             with noting_problems():
                 baseline = _baseline(revision)
                 before, now = baseline.settings, flat_settings(current)
+                # A baseline from before there was this setting had its task chosen for it.
+                before = {"task": "auto", **before} if "task" in now else before
                 pairs = {key: (before.get(key), now.get(key)) for key in {**now, **before}}
                 changes = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
         record = Record.load("the workspace", _read, "Run `dvc repro`.")

@@ -9,9 +9,11 @@ from typing import Any
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.compose import Configuration, compose, read_params
+from narrowgauge.configuration.compose import Configuration, compose
+from narrowgauge.configuration.params import read_params
 from narrowgauge.pipeline.memo import Memo
-from narrowgauge.pipeline.resolve import PRESENTATION, stage_files
+from narrowgauge.pipeline.resolve import stage_files
+from narrowgauge.pipeline.table import settings_files
 
 
 def require_project() -> None:
@@ -36,24 +38,25 @@ def dvc(*arguments: str, env: dict[str, str] | None = None, **options: Any) -> A
 
 
 def bring_up_to_date(*stages: str) -> None:
-    """So that a command never uses what older settings or data left behind."""
+    """Run these stages, so that a command never uses what older settings or data left behind."""
     if dvc("repro", *stages, stdout=sys.__stderr__).returncode:
         raise NarrowgaugeError(f"`dvc repro {' '.join(stages)}` failed. Mend the fault above.")
 
 
+def _deciding_part(stage_file: bytes | str) -> dict[str, Any]:
+    """A stage's settings, without those that change only how figures are shown or judged."""
+    return {key: value for key, value in json.loads(stage_file).items() if key != "presentation"}
+
+
 def stale_stages(current: Configuration) -> list[str]:
     """The stages whose stored results are not those of the present inputs. It runs none."""
-
-    def essence(name: str, content: bytes | str) -> dict[str, Any]:
-        resolved: dict[str, Any] = json.loads(content)
-        return resolved | (dict.fromkeys(PRESENTATION) if name == "report" else {})
-
+    files = stage_files(current, Memo(paths.MEMO))
     stale = []
-    for name, resolved in stage_files(current, Memo(paths.MEMO)).items():
-        path = paths.CONFIG / f"{name}.json"
-        stored = essence(name, path.read_bytes()) if path.is_file() else None
-        if stored != essence(name, json.dumps(resolved)):
-            stale.append(name.replace("decode_", "decode@"))
+    for stage, item in settings_files():
+        path = stage.settings_path(item)
+        wanted = _deciding_part(json.dumps(files[stage.settings_name(item)]))
+        if not path.is_file() or _deciding_part(path.read_bytes()) != wanted:
+            stale.append(stage.address(item))
     if stale:
         return stale
     status = dvc("status", "--json", "--with-deps", "report", capture_output=True, text=True)

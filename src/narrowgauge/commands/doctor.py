@@ -52,8 +52,8 @@ def _tiny_engine_error(backend: Backend) -> float:
         built = backend.build(folder / "tiny.onnx", folder, folder)
         assert built is not None
         with backend.load(built.engine) as engine:
-            (found,) = engine.run_all([batch])
-    return float(np.abs(found["y"] - Session(model).run(batch)["y"]).max())
+            (found,) = engine.run_all([{"x": batch}])
+    return float(np.abs(found["y"] - Session(model).run({"x": batch})["y"]).max())
 
 
 def findings() -> Iterator[tuple[str, str]]:

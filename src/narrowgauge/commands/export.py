@@ -1,20 +1,26 @@
 """`narrowgauge export`: a folder with all that a target needs to build and run the model."""
 
-import math
 import shutil
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
+import onnx_ir as ir
+
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.deployment import nvinfer_obstacles, nvinfer_settings, trtexec_command
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.backends.session import Session
+from narrowgauge.commands.current import bring_up_to_date, configuration
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import replacing_folder, write_json, write_text
 from narrowgauge.common.graphs import dimensions, load_graph, name_of
 from narrowgauge.common.model_input import ModelInput
+from narrowgauge.common.precisions import PRECISIONS, REFERENCE
+from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
-from narrowgauge.commands.current import bring_up_to_date, configuration
-from narrowgauge.common.setting_types import PRECISIONS, SPLITS
+from narrowgauge.configuration.compose import Configuration
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.task import BatchOutputs, Task
 
 FORMAT_VERSION = 1
 _README = """\
@@ -49,24 +55,34 @@ def _labels(manifests: list[Manifest], outputs: int | None, offset: int) -> list
     return [classes[label] if 0 <= label < len(classes) else str(label) for label in labels]
 
 
+def _task_and_label_count(
+    current: Configuration, model: ir.Model, target: ModelInput, manifests: list[Manifest]
+) -> tuple[Task, int | None]:
+    """The model's task, and how many labels it needs. One pass on zeros shows its outputs."""
+    session = Session(model)
+    arrays = session.run_once({session.inputs[0].name: np.zeros((1, *target.shape))})
+    main_name = current.sections["model"].shared.output or next(iter(arrays))
+    manifest = next((each for each in reversed(manifests) if each.names), manifests[0])
+    outputs = BatchOutputs(arrays, main_name, manifest, range(1))
+    task = current.sections["task"].target.suited_to(outputs)
+    return task, task.label_count(outputs.main().shape)
+
+
 def export(target_folder: Path) -> None:
     if target_folder.exists() and (target_folder.is_file() or any(target_folder.iterdir())):
         raise NarrowgaugeError(f"{target_folder} exists and is not empty. Choose a new folder.")
-    sections = configuration().sections
+    current = configuration()
     bring_up_to_date("quantize", "convert", "decode")
-    graph, target = load_graph(paths.graph("fp32")).graph, ModelInput.load(paths.MODEL_INPUT)
-    recipe, model, backend = (
-        sections["preprocess"].target,
-        sections["model"].shared,
-        sections["backend"].target,
-    )
+    model = load_graph(paths.graph(REFERENCE))
+    target = ModelInput.load(paths.MODEL_INPUT)
+    recipe = current.sections["preprocess"].target
+    backend = current.sections["backend"].target
     manifests = [Manifest.load(paths.BATCHES / split) for split in SPLITS]
-    scores = next((v for v in graph.outputs if v.name == model.output), graph.outputs[0])
-    is_detector = any(each.frames for each in manifests)
-    outputs = 0 if is_detector else math.prod(size or 0 for size in dimensions(scores)[1:])
-    labels = _labels(manifests, outputs, model.label_offset)
+    task, label_count = _task_and_label_count(current, model, target, manifests)
+    labels = _labels(manifests, label_count, current.sections["model"].shared.label_offset)
 
-    name, fixed_batch = name_of(graph.inputs[0]), dimensions(graph.inputs[0])[0]
+    name = name_of(model.graph.inputs[0])
+    fixed_batch = dimensions(model.graph.inputs[0])[0]
     settings = backend if isinstance(backend, BuildSettings) else BuildSettings()
     profile = None if fixed_batch else settings
     commands = [trtexec_command(precision, name, target, profile) for precision in PRECISIONS]
@@ -74,9 +90,7 @@ def export(target_folder: Path) -> None:
     ready_made = any(each.names and each.recipe is None for each in manifests)
     if ready_made:
         obstacles = ["the dataset's tensors came ready-made, so their recipe is not known"]
-
-    if is_detector:
-        obstacles.append("a detector's output needs a box parser of your own")
+    obstacles += task.deployment_obstacles()
 
     with replacing_folder(target_folder.absolute()) as folder:
         for path in (*map(paths.graph, PRECISIONS), paths.CALIBRATION_CACHE):
@@ -100,7 +114,7 @@ def export(target_folder: Path) -> None:
             write_text(folder / "nvinfer_labels.txt", one_line + "\n")
         readme = _README.format(
             commands="\n".join(f"    {command}" for command in commands),
-            cache_command=trtexec_command("fp32", name, target, profile, cache=True),
+            cache_command=trtexec_command(REFERENCE, name, target, profile, cache=True),
             deepstream=deepstream,
         )
         write_text(folder / "README.md", readme)

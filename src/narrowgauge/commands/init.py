@@ -6,31 +6,35 @@ import shutil
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import get_args
 
 from omegaconf import OmegaConf
 
+from narrowgauge.commands import git
+from narrowgauge.commands.workflow import requirements_text, workflow_text
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text, write_text
-from narrowgauge.commands import git
+from narrowgauge.common.setting_types import is_url
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.compose import compose, read_params
+from narrowgauge.configuration.compose import compose
+from narrowgauge.configuration.conf_folder import group_options, packaged_conf
 from narrowgauge.configuration.overrides import apply_overrides
+from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.schema import Settings, location_fields
-from narrowgauge.commands.workflow import REQUIREMENTS, WORKFLOW, requirements_text, workflow_text
-from narrowgauge.common.setting_types import TunedFor, is_url
+from narrowgauge.configuration.template import template_folder
 
 log = logging.getLogger(__name__)
 _COPIED = ("dvc.yaml", "conf", "stages", ".dvc/config", ".dvc/.gitignore")
-_OWNED = ("dvc.yaml", "params.yaml", "conf", "stages", ".dvc", str(WORKFLOW), str(REQUIREMENTS))
+_OWNED = (
+    "dvc.yaml",
+    "params.yaml",
+    "conf",
+    "stages",
+    ".dvc",
+    str(paths.WORKFLOW),
+    str(paths.REQUIREMENTS),
+)
 _GENERATED = ("artifacts", "metrics", "report", "dvc.lock")
 _IGNORED = "/.narrowgauge/\n/artifacts/\n/report/\n/sweeps/\n/dvc_plots/\n__pycache__/\n"
-
-
-def template_folder() -> Path:
-    """The wheel's copy of the repository's project files, or in a checkout the files themselves."""
-    package = Path(__file__).parents[1]
-    return package / "template" if (package / "template").is_dir() else package.parents[1]
 
 
 def _checked_params(folder: Path, overrides: Sequence[str]) -> tuple[Settings, list[str]]:
@@ -67,8 +71,8 @@ def _write_files(folder: Path, params: Settings, requirements: str) -> None:
     lines = read_text(template / paths.PARAMS).splitlines(keepends=True)
     comment = "".join(takewhile(lambda line: line.startswith("#"), lines))
     (folder / paths.PARAMS).write_text(comment + OmegaConf.to_yaml(params), encoding="utf-8")
-    write_text(folder / WORKFLOW, workflow_text(read_text(template / WORKFLOW)))
-    write_text(folder / REQUIREMENTS, requirements)
+    write_text(folder / paths.WORKFLOW, workflow_text(read_text(template / paths.WORKFLOW)))
+    write_text(folder / paths.REQUIREMENTS, requirements)
     with (folder / ".gitignore").open("a", encoding="utf-8") as file:
         file.write(("\n" if file.tell() else "") + _IGNORED)
 
@@ -81,7 +85,9 @@ def _first_commit(folder: Path) -> None:
 
 
 def _say_tuned_for(chosen: str) -> None:
-    others = " or ".join(name for name in get_args(TunedFor) if name != chosen)
+    others = " or ".join(
+        name for name in group_options(packaged_conf(), "tuned_for") if name != chosen
+    )
     log.info(
         "tuned_for=%s: the INT8 graph is shaped for that runtime, whatever this machine has. To "
         "deploy on %s, change it in %s.",
@@ -95,7 +101,8 @@ def init_project(folder: Path, overrides: Sequence[str]) -> bool:
     """Make the project, and say whether it was committed: a user's own repository never is."""
     if taken := [name for name in (*_OWNED, *_GENERATED) if (folder / name).exists()]:
         raise NarrowgaugeError(f"{folder} has {', '.join(taken)} already. Choose a new folder.")
-    (params, local), requirements = _checked_params(folder, overrides), requirements_text()
+    params, local = _checked_params(folder, overrides)
+    requirements = requirements_text()
     before = set(folder.iterdir()) if folder.exists() else None
     is_new_repository = not (folder / ".git").exists()
     try:
@@ -103,7 +110,9 @@ def init_project(folder: Path, overrides: Sequence[str]) -> bool:
         if is_new_repository:
             _first_commit(folder)
     except BaseException:
-        for path in [folder] if before is None else {*folder.iterdir(), folder / WORKFLOW} - before:
+        for path in (
+            [folder] if before is None else {*folder.iterdir(), folder / paths.WORKFLOW} - before
+        ):
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
             elif path.exists():
@@ -113,5 +122,7 @@ def init_project(folder: Path, overrides: Sequence[str]) -> bool:
     if local:
         log.info("For CI, %s must be a URL, or in the project under `dvc add`.", ", ".join(local))
     if "file://" in requirements:
-        log.info("For CI, %s must name a narrowgauge that is not on this machine.", REQUIREMENTS)
+        log.info(
+            "For CI, %s must name a narrowgauge that is not on this machine.", paths.REQUIREMENTS
+        )
     return is_new_repository

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import existing
+from narrowgauge.common.model_input import guess_layout, shape_text
 from narrowgauge.data import cifar, idx
 from narrowgauge.data.batch_file import NO_LABEL, BatchFile
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.preview import save_pictures, stored_recipe, stretched
-from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import existing
-from narrowgauge.common.model_input import guess_layout, shape_text
 from narrowgauge.quantize.cache import read_cache
 
 

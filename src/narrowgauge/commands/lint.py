@@ -5,9 +5,9 @@ from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import load_graph
+from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.lint import text
 from narrowgauge.lint.verdict import lint
-from narrowgauge.common.setting_types import TunedFor
 
 CLEAN, HAS_FINDINGS, NOT_JUDGED = 0, 1, 2
 

@@ -9,12 +9,13 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from narrowgauge.commands import git
-from narrowgauge.pipeline.fingerprints import LIBRARIES
+from narrowgauge.configuration import paths
 from narrowgauge.configuration.provenance import without_secrets
+from narrowgauge.pipeline.fingerprints import LIBRARIES
 
-WORKFLOW = Path(".github/workflows/narrowgauge.yml")
-REQUIREMENTS = Path("ci-requirements.txt")
 _EXTRAS = {"rtx": "tensorrt-rtx", "tensorrt": "tensorrt", "timm": "timm"}
+_OUR_LINE = re.compile(r"^(narrowgauge(?:\[[^]]*\])?)\s*(==\s*[^\s;]+|@\s*\S+)", re.MULTILINE)
+_PIN = re.compile(r"^([\w.-]+)(\s*==\s*)([^\s;]+)", re.MULTILINE)
 
 
 def workflow_text(ours: str) -> str:
@@ -49,20 +50,49 @@ def requirement(direct_url: str | None, version: str) -> str:
     return f" @ {url}"
 
 
-def requirements_text() -> str:
+def _plain_name(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
+def _installed_pins() -> dict[str, str]:
+    """The installed version of each package that CI should have the same of."""
+    # Reversed, so that of two copies the first on the path wins.
     installed = {
-        str(each.name).lower().replace("_", "-"): each.version.partition("+")[0]
+        _plain_name(str(each.name)): each.version.partition("+")[0]
         for each in reversed(list(metadata.distributions()))
     }
-    ours = metadata.distribution("narrowgauge")
-    extras = ",".join(extra for extra, package in _EXTRAS.items() if package in installed)
-    source = requirement(ours.read_text("direct_url.json"), ours.version)
-    # dvc-s3 and its like reach the user's remote.
     pinned = {*_EXTRAS.values(), *(name for names in LIBRARIES.values() for name in names)}
+    # dvc-s3 and its like reach the user's remote.
     pinned |= {name for name in installed if name.partition("-")[0] == "dvc"}
+    return {name: installed[name] for name in sorted(pinned & installed.keys())}
+
+
+def _our_source() -> str:
+    ours = metadata.distribution("narrowgauge")
+    return requirement(ours.read_text("direct_url.json"), ours.version)
+
+
+def requirements_text() -> str:
+    pins = _installed_pins()
+    extras = ",".join(extra for extra, package in _EXTRAS.items() if package in pins)
+    name = f"narrowgauge[{extras}]" if extras else "narrowgauge"
     lines = [
-        f"# What {WORKFLOW.as_posix()} installs. A comparison needs the baseline's versions.",
-        f"narrowgauge{extras and f'[{extras}]'}{source}",
-        *(f"{name}=={installed[name]}" for name in sorted(pinned & installed.keys())),
+        f"# What {paths.WORKFLOW.as_posix()} installs. A comparison needs the baseline's versions.",
+        f"{name}{_our_source()}",
+        *(f"{package}=={version}" for package, version in pins.items()),
     ]
     return "\n".join(lines) + "\n"
+
+
+def renewed_requirements(text: str) -> tuple[str, list[str]]:
+    """A project's requirements with our pins at the installed versions, and notes for the user."""
+    pins = _installed_pins()
+    text = _PIN.sub(lambda pin: pin[1] + pin[2] + pins.get(_plain_name(pin[1]), pin[3]), text)
+    source = _our_source()
+    line = _OUR_LINE.search(text)
+    if line and "file://" in source and "file://" not in line[2]:
+        return text, [
+            f"{paths.REQUIREMENTS} keeps `{line[0]}`, since CI cannot reach the narrowgauge on "
+            "this machine. Make it name this release."
+        ]
+    return _OUR_LINE.sub(lambda ours: ours[1] + source, text), []

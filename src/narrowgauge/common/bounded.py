@@ -1,4 +1,7 @@
-"""Numeric settings with limits. Apart from `settings`, which every idle run imports."""
+"""The types of numeric settings with bounds.
+
+They are apart from `setting_types`, so that an idle run need not import annotated_types.
+"""
 
 from typing import Annotated
 

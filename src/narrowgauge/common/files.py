@@ -1,12 +1,11 @@
-"""Writing files so that a killed process leaves no half-written one, and versioned JSON."""
+"""Writing files so that a killed process leaves no half-written one."""
 
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from narrowgauge.common.errors import NarrowgaugeError
 
@@ -83,25 +82,6 @@ def read_text(path: Path) -> str:
         raise NarrowgaugeError(
             f"{path}, line {line}: the file is not UTF-8 text. Save it as UTF-8."
         ) from error
-
-
-def check_format(path: Path, content: Mapping[str, Any], version: int) -> None:
-    found = content.get("format_version")
-    if found != version:
-        raise NarrowgaugeError(
-            f"{path} has format version {found}, and this narrowgauge reads version {version}. "
-            "Upgrade narrowgauge, or write the file again with `dvc repro --force`."
-        )
-
-
-def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
-    try:
-        content = dict(json.loads(read_text(path)))
-    except (ValueError, TypeError) as error:
-        raise NarrowgaugeError(f"{path} is damaged ({error}). Run `dvc repro` again.") from error
-    check_format(path, content, version)
-    del content["format_version"]
-    return content
 
 
 def require_free_space(folder: Path, needed: int, purpose: str) -> None:

@@ -39,6 +39,11 @@ def load_graph(path: Path) -> ir.Model:
     return model
 
 
+def fed_inputs(graph: ir.Graph) -> list[ir.Value]:
+    """The inputs that must be given. Old models list their weights among the inputs too."""
+    return [value for value in graph.inputs if value.const_value is None]
+
+
 def graph_bytes(model: ir.Model) -> bytes:
     return ir.to_proto(model).SerializeToString(deterministic=True)
 

@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from narrowgauge.common.files import read_versioned_json, write_json
 from narrowgauge.common.setting_types import Layout
+from narrowgauge.common.stored_format import StoredFormat
 
-FORMAT_VERSION = 1
+FORMAT = StoredFormat()
 
 
 def shape_text(shape: Sequence[int | None]) -> str:
@@ -51,8 +51,8 @@ class ModelInput:
         return self.height, self.width, self.channels
 
     def save(self, path: Path) -> None:
-        write_json(path, {"format_version": FORMAT_VERSION, **asdict(self)})
+        FORMAT.write_json(path, asdict(self))
 
     @classmethod
     def load(cls, path: Path) -> "ModelInput":
-        return cls(**read_versioned_json(path, FORMAT_VERSION))
+        return cls(**FORMAT.read_json(path))

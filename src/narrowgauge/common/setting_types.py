@@ -7,12 +7,10 @@ from typing import Literal, NewType
 Location = NewType("Location", str)
 Layout = Literal["chw", "hwc"]
 Split = Literal["calibration", "evaluation"]
-Precision = Literal["fp32", "fp16", "int8"]
 TunedFor = Literal["tensorrt", "tensorrt_rtx"]
 DEFAULT_TUNED_FOR: TunedFor = "tensorrt"
 SPLITS: tuple[Split, ...] = ("calibration", "evaluation")
-PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
-EXAMPLE_FOLDER = Path(__file__).parent / "example"
+EXAMPLE_FOLDER = Path(__file__).parents[1] / "example"
 
 
 def is_url(location: str) -> bool:

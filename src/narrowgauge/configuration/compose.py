@@ -1,20 +1,25 @@
 """`conf/` composed by Hydra, with `params.yaml` laid over it, checked against the schemas."""
 
-import io
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-import hydra
-import yaml
-from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from narrowgauge import targets
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import existing, read_text
+from narrowgauge.common.precisions import PRECISIONS, REFERENCE
+from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR
+from narrowgauge.configuration.conf_folder import (
+    composed_by_hydra,
+    group_options,
+    option_settings,
+    project_format,
+    require_option,
+)
+from narrowgauge.configuration.params import as_mapping
 from narrowgauge.configuration.schema import (
     TARGET,
     Settings,
@@ -24,11 +29,9 @@ from narrowgauge.configuration.schema import (
     unknown,
     validate,
 )
-from narrowgauge.configuration.sections import GROUPS, SHARED_KEYS
+from narrowgauge.configuration.sections import GROUPS, SHARED_KEYS, NoKeys
 from narrowgauge.quantize.ranges import RangeMethod
-from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, PRECISIONS, TunedFor
 
-PROJECT_FORMAT = 1
 _TOP_KEYS = ("use", "precisions", "tuned_for", *SHARED_KEYS)
 
 
@@ -43,40 +46,26 @@ class Section:
 class Configuration:
     choices: dict[str, str]
     precisions: list[str]
-    tuned_for: TunedFor
+    tuned_for: str
     sections: dict[str, Section]
     params: Mapping[str, Any]
 
+    def decoding_task_settings(self) -> Settings:
+        """The task's settings, with the sections that it has a field for, such as `detection`.
 
-def read_params(path: Path) -> Settings:
-    return parse_params(read_text(existing(path, "The project's settings")), str(path))
-
-
-def parse_params(text: str, path: str) -> Settings:
-    try:
-        # OmegaConf's loader, since PyYAML's own reads 1e-5 as text and allows a key twice.
-        params = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise NarrowgaugeError(
-            f"{path}, line {line}: {error.problem}. Indent with spaces, and put single quotes "
-            "around values with special characters."
-        ) from error
-    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
-        raise NarrowgaugeError(f"{path}: {error}\nWrite `key: value` lines.") from error
-    if not isinstance(params, dict):
-        raise NarrowgaugeError(f"{path} holds a list. Write `key: value` lines.")
-    return {str(key): value for key, value in params.items()}
+        Those only change how outputs are decoded, so stages that decode none go without them.
+        """
+        task = self.sections["task"]
+        names = _section_fields(type(task.target))
+        return task.settings | {name: asdict(self.sections[name].shared) for name in names}
 
 
-def _mapping(value: object, key: str) -> Settings:
-    if value is not None and not isinstance(value, dict):
-        raise NarrowgaugeError(f"{key} is {value!r}, and must hold `key: value` pairs.")
-    return {str(name): item for name, item in (value or {}).items()}
+def _section_fields(task: type) -> list[str]:
+    return [name for name in field_names(task) if name in SHARED_KEYS.keys() - GROUPS.keys()]
 
 
 def _picks_and_overrides(params: Mapping[str, Any]) -> tuple[Settings, Settings]:
-    picks = _mapping(params.get("use"), "use")
+    picks = as_mapping(params.get("use"), "use")
     overrides: Settings = {}
     for key, value in params.items():
         if key not in _TOP_KEYS:
@@ -84,29 +73,11 @@ def _picks_and_overrides(params: Mapping[str, Any]) -> tuple[Settings, Settings]
         if key in GROUPS and isinstance(value, str):
             picks[key] = value  # as `dvc exp run -S calibration=max` writes it
         elif key in SHARED_KEYS:
-            overrides[key] = _mapping(value, key)
+            overrides[key] = as_mapping(value, key)
     for group in picks:
         if group not in GROUPS:
             raise NarrowgaugeError(unknown("a group", group, GROUPS, "use."))
     return picks, overrides
-
-
-def group_options(conf: Path, group: str) -> list[str]:
-    return sorted(path.stem for path in (conf / group).glob("*.yaml"))
-
-
-def _hydra(conf: Path, picks: Mapping[str, Any]) -> Settings:
-    for group, name in picks.items():
-        if name not in group_options(conf, group):
-            choices = group_options(conf, group) + (["auto"] if group == "preprocess" else [])
-            raise NarrowgaugeError(unknown(f"a file in conf/{group}/", name, choices, f"{group}="))
-    try:
-        with hydra.initialize_config_dir(str(conf.absolute()), version_base="1.3"):
-            overrides = [f"{group}='{name}'" for group, name in picks.items()]
-            composed = OmegaConf.to_container(hydra.compose("config", overrides))
-    except (HydraException, yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
-        raise NarrowgaugeError(f"{conf} cannot be composed: {error}") from error
-    return _mapping(composed, str(conf))
 
 
 def choose_files(conf: Path, params: Mapping[str, Any]) -> tuple[Settings, Settings]:
@@ -114,7 +85,7 @@ def choose_files(conf: Path, params: Mapping[str, Any]) -> tuple[Settings, Setti
     picks = _picks_and_overrides(params)[0]
     if picks.get("preprocess") == "auto":
         del picks["preprocess"]
-    return picks, _hydra(conf, picks)
+    return picks, composed_by_hydra(conf, picks)
 
 
 def _default_recipe(conf: Path, model: Section, dataset: Section) -> tuple[str, Settings]:
@@ -134,7 +105,9 @@ def _default_recipe(conf: Path, model: Section, dataset: Section) -> tuple[str, 
 def _merged(composed: Settings, overrides: Settings) -> Settings:
     try:
         merged = OmegaConf.merge(composed, overrides)
-        return _mapping(OmegaConf.to_container(merged, resolve=True, throw_on_missing=True), "conf")
+        return as_mapping(
+            OmegaConf.to_container(merged, resolve=True, throw_on_missing=True), "conf"
+        )
     except MissingMandatoryValue as error:
         raise NarrowgaugeError(f"{error.full_key} is not set, and is required.") from error
     except (OmegaConfBaseException, TypeError) as error:
@@ -142,16 +115,22 @@ def _merged(composed: Settings, overrides: Settings) -> Settings:
         raise NarrowgaugeError(f"{getattr(error, 'full_key', '')}: {reason}") from error
 
 
+def _derived_class(name: str, settings: Settings, base: str) -> type:
+    """The class that a section's `_target_` names, if it derives from `base` in `targets`."""
+    schema = target_class(name, settings)
+    if not issubclass(schema, getattr(targets, base)):
+        raise NarrowgaugeError(
+            f"{name}.{TARGET}: {schema.__name__} must derive from narrowgauge.targets.{base}."
+        )
+    return schema
+
+
 def _check_keys(name: str, settings: Settings) -> None:
     known = field_names(SHARED_KEYS[name])
     if name in GROUPS:
-        schema = target_class(name, settings)
-        if not issubclass(schema, getattr(targets, GROUPS[name])):
-            raise NarrowgaugeError(
-                f"{name}.{TARGET}: {schema.__name__} must derive from "
-                f"narrowgauge.targets.{GROUPS[name]}."
-            )
-        known += field_names(schema)
+        schema = _derived_class(name, settings, GROUPS[name])
+        filled = _section_fields(schema) if name == "task" else []
+        known += [key for key in field_names(schema) if key not in filled]
     for key in settings:
         if key not in known and (key != TARGET or name not in GROUPS):
             raise NarrowgaugeError(unknown("a setting here", key, known or ["none"], f"{name}."))
@@ -166,35 +145,37 @@ def _section(name: str, settings: Settings, root: Path) -> Section:
     return Section(shared, instantiate(name, own, root) if name in GROUPS else None, own)
 
 
-def _precisions(value: object) -> list[str]:
+def _precisions(value: object, version: int) -> list[str]:
     if not isinstance(value, list):
         raise NarrowgaugeError(f"precisions is {value!r}, and must be a list such as [fp32, int8].")
     for precision in value:
-        if precision not in PRECISIONS:
+        if not isinstance(precision, str) or precision not in PRECISIONS:
             raise NarrowgaugeError(f"precisions: {unknown('a precision', precision, PRECISIONS)}")
-    if "fp32" not in value or len(set(value)) < len(value):
+        if PRECISIONS[precision].first_project_format > version:
+            raise NarrowgaugeError(
+                f"precisions: {precision} needs stages that this project's dvc.yaml does not have "
+                "yet. Run `narrowgauge upgrade`."
+            )
+    if REFERENCE not in value or len(set(value)) < len(value):
         raise NarrowgaugeError(
             f"precisions is {value}. Name each once, and include fp32, which is the reference."
         )
     return [precision for precision in PRECISIONS if precision in value]
 
 
-def _tuned_for(value: object) -> TunedFor:
-    choices: tuple[TunedFor, ...] = get_args(TunedFor)
-    if value not in choices:
-        typed = "null" if value is None else value
-        raise NarrowgaugeError(unknown("a runtime to tune for", typed, choices, "tuned_for="))
-    return choices[choices.index(value)]
+def _placement(conf: Path, name: Any, root: Path) -> Section:
+    """`tuned_for` names a file as `use` does, but is a key of its own and may be interpolated."""
+    require_option(conf, "tuned_for", name, "a runtime to tune for")
+    settings = _merged(option_settings(conf, "tuned_for", name), {})
+    known = [TARGET, *field_names(_derived_class("tuned_for", settings, "Placement"))]
+    for key in settings.keys() - known:
+        raise NarrowgaugeError(unknown("a setting here", key, known, "tuned_for."))
+    return Section(NoKeys(), instantiate("tuned_for", settings, root), settings)
 
 
 def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
-    """Relative paths in the settings start from `root`."""
+    """The checked configuration. Relative paths in the settings start from `root`."""
     choices, composed = choose_files(conf, params)
-    if (version := composed.pop("format_version", None)) != PROJECT_FORMAT:
-        raise NarrowgaugeError(
-            f"{conf / 'config.yaml'} has format version {version}, and this narrowgauge reads "
-            f"version {PROJECT_FORMAT}. Upgrade narrowgauge."
-        )
     overrides = _picks_and_overrides(params)[1]
     # The default is here and not in conf/, since a project's conf/ may be older than the setting.
     overrides["tuned_for"] = params.get("tuned_for", DEFAULT_TUNED_FOR)
@@ -205,14 +186,14 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
     def checked(names: list[str]) -> dict[str, Section]:
         # Keys come first: a misspelt one best explains a required one that is missing.
         for name in names:
-            _check_keys(name, {**_mapping(composed.get(name), name), **overrides.get(name, {})})
+            _check_keys(name, {**as_mapping(composed.get(name), name), **overrides.get(name, {})})
         merged = _merged(composed, overrides)
         return {name: _section(name, merged.get(name, {}), root) for name in names}
 
     sections = checked([name for name in SHARED_KEYS if name != "preprocess"])
     if "preprocess" not in composed:
         choices["preprocess"], own = _default_recipe(conf, sections["model"], sections["dataset"])
-        composed["preprocess"] = _hydra(conf, choices)["preprocess"] | own
+        composed["preprocess"] = composed_by_hydra(conf, choices)["preprocess"] | own
     sections |= checked(["preprocess"])
     method = sections["calibration"]
     needs_samples = isinstance(method.target, RangeMethod) or method.shared.has_budget
@@ -220,6 +201,7 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
         raise NarrowgaugeError(
             "dataset.calibration is not set. Only calibration=cache, with no budget, needs none."
         )
-    precisions = _precisions(params.get("precisions"))
-    tuned_for = _tuned_for(_merged(composed, overrides)["tuned_for"])
+    precisions = _precisions(params.get("precisions"), project_format(conf))
+    tuned_for = _merged(composed, overrides)["tuned_for"]
+    sections["tuned_for"] = _placement(conf, tuned_for, root)
     return Configuration(choices, precisions, tuned_for, sections, params)

@@ -1,4 +1,4 @@
-"""Where things lie in a project. `dvc.yaml` names the same paths."""
+"""Where things lie in a project."""
 
 import os
 import sys
@@ -8,6 +8,8 @@ CONF = Path("conf")
 PARAMS = Path("params.yaml")
 PIPELINE = Path("dvc.yaml")
 STAGES = Path("stages")
+WORKFLOW = Path(".github/workflows/narrowgauge.yml")
+REQUIREMENTS = Path("ci-requirements.txt")
 SCRATCH = Path(".narrowgauge")
 MEMO = SCRATCH / "configure.json"
 
@@ -20,6 +22,8 @@ GIVEN_INT8 = IMPORTED / "quantised.onnx"
 BATCHES = Path("artifacts/batches")
 STATISTICS = Path("artifacts/statistics.npz")
 SCHEME = Path("artifacts/scheme.npz")
+GRAPHS = Path("artifacts/onnx")
+PREDICTIONS = Path("artifacts/predictions")
 ENGINES = Path("artifacts/engines")
 TO_RUN = "to_run"  # within an engine's folder
 CALIBRATION_CACHE = Path("artifacts/calibration.cache")
@@ -28,6 +32,9 @@ SUMMARY = METRICS / "summary.json"
 ENGINE_METRICS = METRICS / "engines.json"
 RECORD = METRICS / "run.json"
 LAYERS = METRICS / "layers.csv"
+TABLE = METRICS / "table.csv"
+CLASSES = METRICS / "classes.csv"
+LAYER_PRECISIONS = METRICS / "precisions.csv"
 REPORT = Path("report")
 SWEEPS = Path("sweeps")
 # How a sweep tells the stages in its copy of a project where the real one is.
@@ -35,11 +42,11 @@ ROOT_VARIABLE = "NARROWGAUGE_REAL_PROJECT"
 
 
 def graph(precision: str) -> Path:
-    return Path(f"artifacts/onnx/{precision}.onnx")
+    return GRAPHS / f"{precision}.onnx"
 
 
 def predictions(precision: str) -> Path:
-    return Path(f"artifacts/predictions/{precision}.npz")
+    return PREDICTIONS / f"{precision}.npz"
 
 
 def user_root() -> Path:

@@ -8,13 +8,13 @@ from dataclasses import asdict
 from pathlib import PurePath
 from typing import Any
 
+from narrowgauge.common.setting_types import is_url
 from narrowgauge.configuration.compose import Configuration
 from narrowgauge.configuration.schema import TARGET, Settings
-from narrowgauge.common.setting_types import is_url
 
 
 def without_secrets(value: Any) -> Any:
-    """A URL's password or signed query may have come from the environment."""
+    """The value without the password and query of any URL, which may be secret."""
     if isinstance(value, list | tuple):
         return list(map(without_secrets, value))
     if isinstance(value, str) and is_url(value):
@@ -42,6 +42,6 @@ def model_name(settings: Mapping[str, Any]) -> str:
 
 
 def params_hash(params: Mapping[str, Any]) -> str:
-    """Of the settings that can change a metric."""
+    """A hash of the part of params.yaml that can change a metric."""
     kept = {key: params[key] for key in params if key not in ("compare", "report")}
     return hashlib.sha256(json.dumps(kept, sort_keys=True, default=str).encode()).hexdigest()

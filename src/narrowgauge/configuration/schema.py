@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import pydantic
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.configuration.paths import user_root
 from narrowgauge.common.setting_types import Location, is_url
+from narrowgauge.configuration.paths import user_root
 
 T = TypeVar("T")
 TARGET = "_target_"

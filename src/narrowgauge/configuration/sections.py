@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from narrowgauge.tasks.yolo_outputs import DetectionSettings
-from narrowgauge.evaluation.gate import Limits
 from narrowgauge.common.bounded import Count, Index
+from narrowgauge.evaluation.gate import Limits
 from narrowgauge.quantize.options import Int8Options
+from narrowgauge.tasks.yolo_outputs import DetectionSettings
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ SHARED_KEYS: dict[str, type] = {
     "preprocess": NoKeys,
     "calibration": CalibrationKeys,
     "backend": NoKeys,
+    "task": NoKeys,
     "decode": DecodeKeys,
     "detection": DetectionSettings,
     "compare": Limits,
@@ -62,4 +63,5 @@ GROUPS = {
     "preprocess": "Recipe",
     "calibration": "Calibration",
     "backend": "Backend",
+    "task": "Task",
 }

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from narrowgauge.data.dataset import Dataset, Sample, SampleSet, whole_labels
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.model_input import guess_layout
 from narrowgauge.common.setting_types import Location, Split
+from narrowgauge.data.dataset import Dataset, Sample, SampleSet, whole_labels
 
 
 def _mapped(path: Path) -> np.ndarray:

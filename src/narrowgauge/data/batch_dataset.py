@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from narrowgauge.data.batch_file import NO_LABEL, BatchFile
-from narrowgauge.data.batch_stream import batch_paths, open_batch_files
-from narrowgauge.data.dataset import Dataset, Sample, SampleSet, whole_labels
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing, read_text
 from narrowgauge.common.setting_types import Location, Split
+from narrowgauge.data.batch_file import NO_LABEL, BatchFile
+from narrowgauge.data.batch_stream import batch_paths, open_batch_files
+from narrowgauge.data.dataset import Dataset, Sample, SampleSet, whole_labels
 
 
 def _tensor(file: BatchFile, row: int) -> np.ndarray:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from narrowgauge.data.batch_file import NO_LABEL, BatchFile
-from narrowgauge.data.manifest import Manifest
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import shape_text
+from narrowgauge.data.batch_file import NO_LABEL, BatchFile
+from narrowgauge.data.manifest import Manifest
 
 Folder = str | os.PathLike[str]
 

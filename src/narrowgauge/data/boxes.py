@@ -5,10 +5,10 @@ import math
 import re
 from pathlib import Path
 
-from narrowgauge.data.batch_file import MAX_LABEL
-from narrowgauge.data.dataset import Box, Sample, SampleSet
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
+from narrowgauge.data.batch_file import MAX_LABEL
+from narrowgauge.data.dataset import Box, Sample, SampleSet
 
 # Labelling tools let a box overhang the image a little; pixels would go far beyond this.
 _MOST_RELATIVE = 1.5

@@ -9,13 +9,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from narrowgauge.data.archives import is_archive, unpack
-from narrowgauge.data.dataset import Dataset, Sample, SampleSet
-from narrowgauge.data.folders import walk
 from narrowgauge.common.download import check_download, download
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing, read_text
 from narrowgauge.common.setting_types import SPLITS, Location, Split
+from narrowgauge.data.archives import is_archive, unpack
+from narrowgauge.data.dataset import Dataset, Sample, SampleSet
+from narrowgauge.data.folders import walk
 
 PIXEL_BYTES = 3 * 32 * 32
 # The number of classes in each label byte of a record.

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from narrowgauge.data.batch_file import MAX_LABEL
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
+from narrowgauge.data.batch_file import MAX_LABEL
 
 IMAGENET_CLASSES = 1000
 # The names under which ImageNet's list of synsets is usually saved.

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from narrowgauge.data.batch_file import MAX_LABEL
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import SPLITS, Split
+from narrowgauge.data.batch_file import MAX_LABEL
 
 
 class Box(NamedTuple):

@@ -12,16 +12,16 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from narrowgauge.data.batch_file import FLOAT, HEADER, BatchWriter
-from narrowgauge.data.dataset import Sample, SampleSet
-from narrowgauge.data.images import load_image
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.recipe import Recipe
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import digest, replacing_folder, require_free_space
 from narrowgauge.common.model_input import ModelInput, in_layout, shape_text
 from narrowgauge.common.parallel import ordered_map
 from narrowgauge.common.progress import progress
+from narrowgauge.data.batch_file import FLOAT, HEADER, BatchWriter
+from narrowgauge.data.dataset import Sample, SampleSet
+from narrowgauge.data.images import load_image
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.recipe import Recipe
 
 log = logging.getLogger(__name__)
 FILE_BYTES = 16 * 2**20

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import existing
+from narrowgauge.common.setting_types import Location, Split
 from narrowgauge.data.boxes import label_file, read_coco, read_yolo_labels
 from narrowgauge.data.classes import read_classes
 from narrowgauge.data.dataset import Dataset, Sample, SampleSet
 from narrowgauge.data.folders import walk
 from narrowgauge.data.image_list import read_image_list
 from narrowgauge.data.images import is_image_name
-from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import existing
-from narrowgauge.common.setting_types import Location, Split
 
 
 def _is_json(path: Path) -> bool:

@@ -7,6 +7,11 @@ from typing import Annotated
 
 from annotated_types import Gt
 
+from narrowgauge.common.download import check_download, download
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import existing
+from narrowgauge.common.setting_types import Location, Split, is_url
+from narrowgauge.common.stored_format import StoredFormat
 from narrowgauge.data.archives import DEFAULT_LIMIT_GB, is_archive, unpack
 from narrowgauge.data.classes import (
     IMAGENET_CLASSES,
@@ -21,12 +26,9 @@ from narrowgauge.data.folders import walk
 from narrowgauge.data.image_list import names_an_image, read_image_list
 from narrowgauge.data.image_tree import class_folders, read_image_tree, unwrapped
 from narrowgauge.data.images import is_image_name
-from narrowgauge.common.download import check_download, download
-from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import existing, read_versioned_json, write_json
-from narrowgauge.common.setting_types import Location, Split, is_url
 
-_CLASSES_FILE, _CLASSES_VERSION = "classes.json", 1
+_CLASSES_FILE = "classes.json"
+_CLASSES_FORMAT = StoredFormat()
 _UNPACKED = "unpacked"
 _OTHER_DATASETS = {".npy": "arrays", ".batch": "batches"}
 
@@ -117,12 +119,10 @@ class Images(Dataset):
         for split, source in sources.items():
             is_tree = source.is_dir() and bool(class_folders(source))
             content = {"classes": found if is_tree else given, "guessed": guessed and is_tree}
-            write_json(
-                folder / split / _CLASSES_FILE, {"format_version": _CLASSES_VERSION, **content}
-            )
+            _CLASSES_FORMAT.write_json(folder / split / _CLASSES_FILE, content)
 
     def read(self, split: Split, fetched: Path) -> SampleSet:
-        stored = read_versioned_json(fetched / _CLASSES_FILE, _CLASSES_VERSION)
+        stored = _CLASSES_FORMAT.read_json(fetched / _CLASSES_FILE)
         source = self._list_or_tree(split, fetched)
         read = read_image_tree if source.is_dir() else read_image_list
         return SampleSet(read(source, stored["classes"]), stored["classes"], stored["guessed"])

@@ -6,12 +6,12 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import read_text
 from narrowgauge.data.batch_file import MAX_LABEL
 from narrowgauge.data.classes import label_lookup
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.images import SUFFIXES, is_image_name
-from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import read_text
 
 MAX_LINE = 4096
 _SEPARATORS = ",;\t \N{NO-BREAK SPACE}"

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.data.classes import are_numbers, are_synsets, label_lookup
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.folders import children, walk
 from narrowgauge.data.images import is_image_name
-from narrowgauge.common.errors import NarrowgaugeError
 
 
 def _is_image(path: Path) -> bool:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from narrowgauge.data.dataset import Dataset, Sample, SampleSet
-from narrowgauge.data.folders import walk
-from narrowgauge.data.idx import read_idx
 from narrowgauge.common.download import check_download, download
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.setting_types import EXAMPLE_FOLDER, SPLITS, Location, Split
+from narrowgauge.data.dataset import Dataset, Sample, SampleSet
+from narrowgauge.data.folders import walk
+from narrowgauge.data.idx import read_idx
 
 # Per split, the images and then the labels: the key of the checksum, and the official name.
 _FILES: dict[Split, dict[str, str]] = {

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.recipe import Recipe
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import replacing
 from narrowgauge.common.setting_types import Layout
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.recipe import Recipe
 
 
 def stored_recipe(manifest: Manifest) -> Recipe | None:

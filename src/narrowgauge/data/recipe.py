@@ -8,12 +8,12 @@ import numpy as np
 from annotated_types import Gt, Interval
 from PIL import Image
 
-from narrowgauge.data.images import check_size
-from narrowgauge.data.resize import Interpolation, resize
-from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.bounded import Count
+from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import InputRequest, ModelInput, in_layout, shape_text
 from narrowgauge.common.setting_types import Layout
+from narrowgauge.data.images import check_size
+from narrowgauge.data.resize import Interpolation, resize
 
 PerChannel = float | tuple[float] | tuple[float, float, float]
 

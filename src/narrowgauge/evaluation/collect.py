@@ -1,120 +1,102 @@
-"""Turning a model's raw outputs into the predictions that its task calls for."""
+"""Running a model over a set of samples, and keeping what its task needs of the outputs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from narrowgauge.data.manifest import Manifest
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.tasks.yolo_outputs import DetectionSettings, detect
-from narrowgauge.tasks.scores import is_score_row
-from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.common.feeds import Feed, sample_count
 from narrowgauge.common.progress import progress
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.task import Arrays, BatchOutputs, Task
 
-Outputs = Mapping[str, np.ndarray]
 # Of each sample's output, so that a segmentation model's predictions stay a reasonable size.
 MOST_VALUES_KEPT = 8192
 _MISCOUNTED = "The .batch files and their manifest differ in their samples. Decode them again."
 
 
 @dataclass(frozen=True)
-class Task:
+class Decoding:
+    """How a model's outputs are read: by which task, and from which output."""
+
+    task: Task
     output: str | None = None
-    detection: DetectionSettings = DetectionSettings()  # noqa: RUF009 - it is frozen
-
-
-def _chosen(outputs: Outputs, name: str | None) -> np.ndarray:
-    if name is None and len(outputs) == 1:
-        (name,) = outputs
-    if name is None or name not in outputs:
-        raise NarrowgaugeError(
-            f"model.output is {name or 'not set'}. Set it to the output that holds the scores, one "
-            f"of: {', '.join(outputs)}."
-        )
-    return outputs[name]
-
-
-def class_scores(outputs: Outputs, name: str | None) -> np.ndarray:
-    scores = _chosen(outputs, name)
-    if not is_score_row(scores):
-        raise NarrowgaugeError(
-            f"The output has the shape {scores.shape}, and this needs a classifier's row of scores "
-            "for each sample. Set model.output to such an output, or set no budget."
-        )
-    return scores.reshape(len(scores), -1).astype(np.float32)
-
-
-def _is_classifier(outputs: Outputs, name: str | None, manifest: Manifest) -> bool:
-    if manifest.frames is not None:
-        return False
-    if name is None and len(outputs) > 1:  # with labels, the user must say which to score
-        return manifest.labels is not None and any(map(is_score_row, outputs.values()))
-    return is_score_row(_chosen(outputs, name))
 
 
 def _kept_values(output: np.ndarray) -> np.ndarray:
     rows = output.reshape(len(output), -1)
     if rows.shape[1] > MOST_VALUES_KEPT:
-        # A large prime stride reaches every row and column of whatever shape the output has.
+        # A large prime stride spreads the values that are kept over the output.
         rows = rows[:, np.arange(MOST_VALUES_KEPT, dtype=np.int64) * (2**31 - 1) % rows.shape[1]]
     return rows.astype(np.float32)
 
 
-def collect(
-    run_all: Callable[[Iterable[np.ndarray]], Iterable[Outputs]],
-    batches: Iterable[np.ndarray],
-    manifest: Manifest,
-    runtime: str,
-    task: Task = Task(),
-    title: str = "evaluating",
-) -> Predictions:
-    counts: list[int] = []
-    scores, detections, done = [], [], 0
-    kept: dict[str, list[np.ndarray]] = {}
-
-    def counted() -> Iterator[np.ndarray]:
-        for batch in batches:
-            counts.append(len(batch))
-            yield batch
-
-    with progress(title, len(manifest.names)) as advance:
-        for index, outputs in enumerate(run_all(counted())):
-            count = counts[index]
-            _require_usable(outputs, manifest.names[done : done + count], count, title)
-            if _is_classifier(outputs, task.output, manifest):
-                scores.append(class_scores(outputs, task.output))
-            else:
-                for name, output in outputs.items():
-                    kept.setdefault(name, []).append(_kept_values(output))
-            if manifest.frames is not None:
-                for row, output in enumerate(_chosen(outputs, task.output), done):
-                    found = detect(output, manifest.frames[row], task.detection)
-                    detections.append(np.insert(found, 0, row, axis=1))
-            done += count
-            advance(count)
-    if done != len(manifest.names):
+def _require_usable(outputs: BatchOutputs, title: str) -> None:
+    names = outputs.manifest.names
+    count = len(outputs.rows)
+    if outputs.rows.stop > len(names):
         raise NarrowgaugeError(_MISCOUNTED)
-    return Predictions(
-        runtime,
-        np.concatenate(scores) if scores else None,
-        {name: np.concatenate(kept[name]) for name in sorted(kept)},
-        np.concatenate(detections) if detections else None,
-    )
-
-
-def _require_usable(outputs: Outputs, names: list[str], count: int, title: str) -> None:
-    if len(names) != count:
-        raise NarrowgaugeError(_MISCOUNTED)
-    for name, output in outputs.items():
+    for name, output in outputs.by_name.items():
         if output.shape[:1] != (count,):
             raise NarrowgaugeError(
                 f"The output {name!r} has the shape {output.shape} for {count} samples. Export the "
                 "model with the batch as the first dimension of its outputs, and without NMS."
             )
-        faulty = ~np.isfinite(output) if is_score_row(output) else np.isnan(output)
-        if (broken := faulty.reshape(count, -1).any(axis=1)).any():
+        # A large output may overflow in cells that nothing reads. In a single row, each counts.
+        is_one_row = sum(size != 1 for size in output.shape[1:]) == 1
+        faulty = ~np.isfinite(output) if is_one_row else np.isnan(output)
+        broken = faulty.reshape(count, -1).any(axis=1)
+        if broken.any():
             raise NarrowgaugeError(
-                f"{title}: the output {name!r} holds NaN or infinity for {names[broken.argmax()]}. "
-                "Check the recipe, and calibrate on images like this one."
+                f"{title}: the output {name!r} holds NaN or infinity for "
+                f"{names[outputs.rows[broken.argmax()]]}. Check the recipe, and calibrate on "
+                "images like this one."
             )
+
+
+def collect(
+    run_all: Callable[[Iterable[Feed]], Iterable[Arrays]],
+    feeds: Iterable[Feed],
+    manifest: Manifest,
+    runtime: str,
+    decoding: Decoding,
+    title: str = "evaluating",
+    *,
+    quiet: bool = False,
+) -> Predictions:
+    """The predictions for the manifest's samples, which `feeds` gives in order."""
+    counts: list[int] = []
+
+    def counted() -> Iterator[Feed]:
+        for feed in feeds:
+            counts.append(sample_count(feed))
+            yield feed
+
+    task = decoding.task
+    decoded = defaultdict(list)
+    kept = defaultdict(list)
+    done = 0
+    with progress(title, len(manifest.names), quiet=quiet) as advance:
+        for index, arrays in enumerate(run_all(counted())):
+            rows = range(done, done + counts[index])
+            outputs = BatchOutputs(arrays, decoding.output, manifest, rows)
+            _require_usable(outputs, title)
+            task = task.suited_to(outputs)
+            for name, array in task.decode(outputs).items():
+                decoded[name].append(array)
+            if task.keeps_outputs:
+                for name, array in arrays.items():
+                    kept[name].append(_kept_values(array))
+            done = rows.stop
+            advance(len(rows))
+    if done != len(manifest.names):
+        raise NarrowgaugeError(_MISCOUNTED)
+    return Predictions(
+        runtime,
+        task.name,
+        decoded={name: np.concatenate(parts) for name, parts in decoded.items()},
+        outputs={name: np.concatenate(kept[name]) for name in sorted(kept)},
+    )

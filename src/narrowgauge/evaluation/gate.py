@@ -1,20 +1,20 @@
 """Judging figures against limits: pass, fail, or inconclusive where the interval spans a limit."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from annotated_types import Ge
 
-from narrowgauge.evaluation.intervals import MOST_SAMPLES, Estimate, Flips, Share
-from narrowgauge.evaluation.outcomes import Outcomes
-from narrowgauge.evaluation.speed import Cost, builder_notes, estimated_cost, speed_warnings
 from narrowgauge.common.bounded import Percentage
+from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.evaluation.intervals import MOST_SAMPLES, Estimate, Flips, Share
+from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
+from narrowgauge.evaluation.results import Results
+from narrowgauge.evaluation.speed import Cost, builder_notes, estimated_cost, speed_warnings
 
 Verdict = Literal["pass", "inconclusive", "fail", "error"]
-_TITLES = {"top1": "top-1", "map": "mAP"}
-_COMPARED = ("top1", "map", "agreement")  # the first that a run has
 
 
 @dataclass(frozen=True)
@@ -33,22 +33,6 @@ class Limits:
         if self.least_share is not None:
             allowed.append(round(reference * (1 - self.least_share / 100), 4))
         return min(allowed, default=None)
-
-
-@dataclass(frozen=True)
-class Results:
-    """One run's figures, by precision."""
-
-    name: str
-    data_hash: str
-    summary: Mapping[str, Mapping[str, Any]]
-    engines: Mapping[str, Mapping[str, Any]]
-    outcomes: Mapping[str, Outcomes]
-
-    @property
-    def metric(self) -> str | None:
-        """What the run is judged by, sample for sample."""
-        return next((name for name in _COMPARED if name in self.outcomes["fp32"].arrays), None)
 
 
 @dataclass(frozen=True)
@@ -78,6 +62,10 @@ class Check:
         )
 
 
+def _metric_name(run: Results) -> str | None:
+    return run.metric.name if run.metric else None
+
+
 @dataclass
 class Judgement:
     limits: Limits
@@ -104,7 +92,7 @@ class Judgement:
         return doubts + self.notes
 
     def _figure(self, run: Results, precision: str, name: str, remedy: str) -> float | None:
-        value = {**run.engines.get(precision, {}), **run.summary.get(precision, {})}.get(name)
+        value = run.figures(precision).get(name)
         if isinstance(value, int | float) and math.isfinite(value):
             return value
         state = "missing" if value is None else "NaN" if value != value else repr(value)
@@ -133,7 +121,12 @@ class Judgement:
         for precision in run.outcomes:
             figures = run.summary.get(precision, {})
             floats = [name for name in figures if isinstance(figures[name], float)]
-            for name in dict.fromkeys([run.metric or "output_error", *floats]):
+            needed = (
+                [run.metric.name]
+                if run.metric
+                else [each.name for each in run.metrics if not each.needs_labels]
+            )
+            for name in dict.fromkeys([*needed, *floats]):
                 self._figure(run, precision, name, "Run `dvc repro` there.")
             if not figures.get("runtime"):
                 self.problems.append(f"In {run.name}, {precision} names no runtime.")
@@ -143,35 +136,39 @@ class Judgement:
         self, before: Results, was: str, after: Results, precision: str, against: str
     ) -> None:
         if metric := after.metric:
-            allowed = self.limits.allowed_drop(before.summary[was][metric])
+            allowed = self.limits.allowed_drop(before.summary[was][metric.name])
             drop = before.outcomes[was].drop_to(after.outcomes[precision], metric)
             if allowed is not None:
-                subject = (precision, against, f"{_TITLES.get(metric, metric)} drop")
+                subject = (precision, against, f"{metric.title} drop")
                 runtime = after.summary[precision]["runtime"]
                 self._check(subject, drop, "at most", allowed, runtime)
 
     def against_fp32(self, run: Results) -> None:
-        limits, samples = self.limits, run.outcomes["fp32"].samples
-        lower = [precision for precision in run.outcomes if precision != "fp32"]
-        has_labels = run.metric in _TITLES
+        limits = self.limits
+        samples = run.samples
+        lower = [precision for precision in run.outcomes if precision != REFERENCE]
+        has_labels = run.metric is not None and run.metric.needs_labels
         key = "least_agreement" if run.metric else "largest_output_error"
         if lower and not has_labels and getattr(limits, key) is None:
             self.problems.append(
-                f"There is no top-1 or mAP to judge. Label the samples, or set compare.{key}."
+                f"There is no accuracy to judge. Label the samples, or set compare.{key}."
             )
         for precision in lower:
             runtime = run.summary[precision]["runtime"]
             if has_labels:
-                self._drop(run, "fp32", run, precision, "fp32")
+                self._drop(run, REFERENCE, run, precision, REFERENCE)
             if limits.least_agreement is not None:
-                remedy = "compare.least_agreement needs a classifier."
+                remedy = "compare.least_agreement needs a task with an agreement."
                 if (value := self._figure(run, precision, "agreement", remedy)) is not None:
-                    subject, share = (precision, "fp32", "agreement"), Share(value, samples)
+                    subject, share = (precision, REFERENCE, "agreement"), Share(value, samples)
                     self._check(subject, share, "at least", limits.least_agreement, runtime)
             if limits.largest_output_error is not None:
-                remedy = "compare.largest_output_error is not for classifiers."
-                if (value := self._figure(run, precision, "output_error", remedy)) is not None:
-                    subject, error = (precision, "fp32", "output error"), Estimate(value, samples)
+                remedy = "compare.largest_output_error needs a task with an output error."
+                if (value := self._figure(run, precision, OUTPUT_ERROR.name, remedy)) is not None:
+                    subject, error = (
+                        (precision, REFERENCE, "output error"),
+                        Estimate(value, samples),
+                    )
                     self._check(subject, error, "at most", limits.largest_output_error, runtime)
         if limits.least_int8_share is not None:
             remedy = "compare.least_int8_share needs an INT8 engine; see `narrowgauge doctor`."
@@ -189,13 +186,13 @@ class Judgement:
 
     def _obstacles(self, before: Results, after: Results) -> Iterator[str]:
         renew = "If that is meant, commit the new metrics/ as the baseline."
-        counts = [run.outcomes["fp32"].samples for run in (before, after)]
+        counts = [run.samples for run in (before, after)]
         if before.data_hash != after.data_hash:
             yield (
                 f"The evaluation data differ in their images or labels: {counts[0]:,} samples in "
                 f"{before.name}, and {counts[1]:,} in {after.name}. {renew}"
             )
-        elif before.metric != after.metric:
+        elif _metric_name(before) != _metric_name(after):
             yield f"The models in {before.name} and {after.name} have different tasks. {renew}"
         for one, other in ((before, after), (after, before)):
             if missing := ", ".join(p for p in one.outcomes if p not in other.outcomes):
@@ -220,7 +217,8 @@ class Judgement:
                 self.problems.append(f"{text} {remedy}")
                 return
         for precision in after.outcomes:
-            if precision != "fp32" or after.metric != "agreement":
+            # Without labels FP32 is its own measure, and cannot have changed by it.
+            if precision != REFERENCE or (after.metric and after.metric.needs_labels):
                 self._drop(before, precision, after, precision, before.name)
             if self.limits.largest_slowdown is not None:
                 self._slowdown(before, after, precision, self.limits.largest_slowdown)

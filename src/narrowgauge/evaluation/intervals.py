@@ -8,10 +8,22 @@ import numpy as np
 
 _Z = NormalDist().inv_cdf(0.975)
 MOST_SAMPLES = 10**7
+# Revisions are paired resample by resample, so the count and the draws are part of a stored format.
+RESAMPLES = 1000
 
 
 def percent(share: float) -> float:
     return round(100 * float(share), 4) + 0.0
+
+
+def resampling_weights(order: np.ndarray) -> np.ndarray:
+    """How often each sample is drawn: once in the first row, and at random in the others."""
+    draws = np.random.RandomState(0)  # the generator whose stream NumPy never changes
+    weights = np.ones((1 + RESAMPLES, len(order)), np.uint8)
+    for row in weights[1:]:
+        drawn = draws.randint(len(order), size=len(order), dtype=np.int64)
+        row[order] = np.bincount(drawn, minlength=len(order))
+    return weights
 
 
 def _upper_limit(lost: float, gained: float, samples: int) -> float:
@@ -100,7 +112,7 @@ class Resampled(Estimate):
         drops = before.astype(float) - after
         low, high = np.nanpercentile(drops[1:], [2.5, 97.5])
         drop = float(drops[0])
-        return cls(round(drop, 4) + 0.0, samples, drop - low, high - drop, float(before[0]))
+        return cls(round(drop, 4) + 0.0, samples, drop - low, high - drop, abs(float(before[0])))
 
     def interval_at(self, samples: int) -> tuple[float, float]:
         # A bootstrap cannot see a change that no sample shows. This share of them could have one.

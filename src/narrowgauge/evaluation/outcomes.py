@@ -3,7 +3,8 @@
 import base64
 import hashlib
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.intervals import Estimate, Flips, Resampled
+from narrowgauge.evaluation.metric import Metric
 
 
 def identify(manifest: Manifest) -> tuple[str, np.ndarray]:
@@ -21,21 +23,29 @@ def identify(manifest: Manifest) -> tuple[str, np.ndarray]:
     return hashlib.sha256("".join(sorted(keys)).encode()).hexdigest(), np.array(order, int)
 
 
+def paired_drop(metric: Metric, before: np.ndarray, after: np.ndarray, samples: int) -> Estimate:
+    """How much worse `after` is than `before`, in the metric's own unit."""
+    if not metric.higher_is_better:
+        before, after = after, before
+    if metric.pairing == "flips":
+        return Flips.between(before, after)
+    return Resampled.between(before, after, samples)
+
+
 @dataclass(frozen=True)
 class Outcomes:
-    """`top1` and `agreement` are true or false for each sample. `map` is one for each resample."""
+    """An array for each paired metric: true or false for each sample, or a figure by resample."""
 
     samples: int
     predictions: str  # their hash
     arrays: Mapping[str, np.ndarray]
 
-    def drop_to(self, other: "Outcomes", metric: str) -> Estimate:
-        before, after = self.arrays[metric], other.arrays[metric]
+    def drop_to(self, other: "Outcomes", metric: Metric) -> Estimate:
+        before = self.arrays[metric.name]
+        after = other.arrays[metric.name]
         if self.predictions == other.predictions and np.array_equal(before, after, equal_nan=True):
             return Estimate(0.0, self.samples)  # the same model, so nothing is left to chance
-        if before.dtype == bool:
-            return Flips.between(before, after)
-        return Resampled.between(before, after, self.samples)
+        return paired_drop(metric, before, after, self.samples)
 
     def to_json(self) -> dict[str, Any]:
         packed = {
@@ -46,12 +56,16 @@ class Outcomes:
         return {"samples": self.samples, "predictions": self.predictions, "arrays": texts}
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> "Outcomes":
-        samples, arrays = content["samples"], {}
+    def from_json(cls, content: Mapping[str, Any], metrics: Sequence[Metric]) -> "Outcomes":
+        samples = content["samples"]
+        pairings = {metric.name: metric.pairing for metric in metrics}
+        arrays: dict[str, np.ndarray] = {}
         for name, text in content["arrays"].items():
             stored = np.frombuffer(base64.b64decode(text, validate=True), np.uint8)
-            if name != "map" and len(stored) != -(-samples // 8):
+            if pairings[name] == "resampled":
+                arrays[name] = stored.view("<f4")
+            elif len(stored) == math.ceil(samples / 8):
+                arrays[name] = np.unpackbits(stored, count=samples).astype(bool)
+            else:
                 raise ValueError(f"{name} does not have {samples} samples")
-            is_true = np.unpackbits(stored, count=samples).astype(bool)
-            arrays[name] = stored.view("<f4") if name == "map" else is_true
         return cls(samples, content["predictions"], arrays)

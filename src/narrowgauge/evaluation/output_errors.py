@@ -1,44 +1,65 @@
-"""How far predictions are from a reference's, which needs no labels."""
+"""How far raw outputs are from a reference's, which needs neither labels nor a known task."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.tasks.scores import classification_metrics
+from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.predictions import Predictions
 
+OUTPUT_ERROR = Metric(
+    "output_error", "output error", "", ".2g", higher_is_better=False, needs_labels=False
+)
 
-def _output_errors(expected: np.ndarray, found: np.ndarray) -> dict[str, float]:
-    both = np.isfinite(expected) & np.isfinite(found)
-    expected, difference = expected[both].astype(float), found[both].astype(float) - expected[both]
+
+def require_same_widths(
+    expected: Sequence[np.ndarray], found: Sequence[np.ndarray], runtime: str
+) -> None:
+    """Refuse the outputs of another model, which a user's own engine may give."""
+    expected_widths = [array.shape[1] for array in expected]
+    found_widths = [array.shape[1] for array in found]
+    if expected_widths != found_widths:
+        raise NarrowgaugeError(
+            f"{runtime} gives outputs of {found_widths} values, and the project's model of "
+            f"{expected_widths}. Score an engine in its own model's project."
+        )
+
+
+def squared_error(expected: np.ndarray, found: np.ndarray) -> float:
+    """The squared error relative to the signal. Only floats of the same shape have one."""
+    if expected.dtype.kind != "f" or found.shape != expected.shape:
+        return 0.0
+    if not np.isfinite(found).all():
+        return np.inf
+    energy = np.square(expected, dtype=float).sum()
+    return float(np.square(found - expected, dtype=float).sum() / (energy or 1))
+
+
+def _errors(expected: np.ndarray, found: np.ndarray) -> dict[str, float]:
+    both_finite = np.isfinite(expected) & np.isfinite(found)
+    signal = expected[both_finite].astype(float)
+    difference = found[both_finite].astype(float) - signal
     errors = {
-        "relative_error": np.linalg.norm(difference) / (np.linalg.norm(expected) or 1),
+        "relative_error": np.linalg.norm(difference) / (np.linalg.norm(signal) or 1),
         "largest_error": np.abs(difference).max(initial=0),
     }
     return {
         **{name: float(f"{value:.4g}") for name, value in errors.items()},
-        "infinite": int((~both).sum()),
+        "infinite": int((~both_finite).sum()),
     }
 
 
-def distance(reference: Predictions, found: Predictions) -> dict[str, Any]:
-    """Over the samples that the reference has."""
-
-    def widths(each: Predictions) -> list[int]:
-        arrays = each.outputs.values() if each.scores is None else [each.scores]
-        return [array.shape[1] for array in arrays]
-
-    if widths(reference) != widths(found) or (reference.scores is None) != (found.scores is None):
-        raise NarrowgaugeError(
-            f"{found.runtime} gives outputs of {widths(found)} values, and the project's model of "
-            f"{widths(reference)}. Score an engine in its own model's project."
-        )
-    if reference.scores is not None and found.scores is not None:
-        return classification_metrics(reference.scores, found.scores[: len(reference.scores)], None)
-    pairs = zip(reference.outputs.items(), found.outputs.values(), strict=True)
-    errors = {name: _output_errors(ours, theirs[: len(ours)]) for (name, ours), theirs in pairs}
+def output_errors(reference: Predictions, found: Predictions) -> dict[str, Any]:
+    """Each output's errors, and the largest relative one, over the reference's samples."""
+    found_outputs = list(found.outputs.values())
+    require_same_widths(list(reference.outputs.values()), found_outputs, found.runtime)
+    errors = {
+        name: _errors(expected, values[: len(expected)])
+        for (name, expected), values in zip(reference.outputs.items(), found_outputs, strict=True)
+    }
     return {
-        "output_error": max(each["relative_error"] for each in errors.values()),
+        OUTPUT_ERROR.name: max(each["relative_error"] for each in errors.values()),
         "outputs": errors,
     }

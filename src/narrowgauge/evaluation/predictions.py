@@ -8,36 +8,52 @@ from pathlib import Path
 import numpy as np
 
 from narrowgauge.common.array_files import load_arrays, save_arrays
+from narrowgauge.common.stored_format import Content, StoredFormat
 
-FORMAT_VERSION = 1
+
+def _name_the_task(content: Content) -> None:
+    """Version 1 had three tasks, and told them apart by the arrays that were there."""
+    tasks = {"scores": "classification", "detections": "detection"}
+    content["decoded"] = [name for name in tasks if name in content["arrays"]]
+    content["task"] = tasks[content["decoded"][0]] if content["decoded"] else "outputs"
+
+
+FORMAT = StoredFormat([_name_the_task])
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """A classifier has `scores`. Any other model has `outputs`, and a detector `detections` too."""
-
     runtime: str
-    scores: np.ndarray | None = None  # a row for each sample, in the manifest's order
-    outputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # a row of values for each
-    detections: np.ndarray | None = None  # rows of sample, class, score, left, top, width, height
+    task: str  # the name of the task that decoded them
+    decoded: Mapping[str, np.ndarray] = field(default_factory=dict)
+    outputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # raw, a row for each sample
     measured: Mapping[str, float | str] = field(default_factory=dict)  # of an engine, on a GPU
 
     def content_hash(self) -> str:
         hashed = hashlib.sha256()
-        for array in (self.scores, self.detections, *self.outputs.values()):
-            hashed.update(b"" if array is None else array.tobytes())
+        for array in (*self.decoded.values(), *self.outputs.values()):
+            hashed.update(array.tobytes())
         return hashed.hexdigest()
 
     def save(self, path: Path) -> None:
-        header = {"runtime": self.runtime, "measured": self.measured, "outputs": list(self.outputs)}
-        arrays = {"scores": self.scores, "detections": self.detections}
-        arrays |= {f"output{index}": each for index, each in enumerate(self.outputs.values())}
-        present = {name: array for name, array in arrays.items() if array is not None}
-        save_arrays(path, FORMAT_VERSION, header, present)
+        header = {
+            "runtime": self.runtime,
+            "task": self.task,
+            "measured": self.measured,
+            "decoded": list(self.decoded),
+            "outputs": list(self.outputs),
+        }
+        # By number, since an output's own name may be any text.
+        outputs = {f"output{index}": each for index, each in enumerate(self.outputs.values())}
+        save_arrays(path, FORMAT, header, {**self.decoded, **outputs})
 
     @classmethod
     def load(cls, path: Path) -> "Predictions":
-        header, arrays = load_arrays(path, FORMAT_VERSION)
-        outputs = {name: arrays[f"output{index}"] for index, name in enumerate(header["outputs"])}
-        scores, detections = arrays.get("scores"), arrays.get("detections")
-        return cls(header["runtime"], scores, outputs, detections, header["measured"])
+        header, arrays = load_arrays(path, FORMAT)
+        return cls(
+            runtime=header["runtime"],
+            task=header["task"],
+            decoded={name: arrays[name] for name in header["decoded"]},
+            outputs={name: arrays[f"output{i}"] for i, name in enumerate(header["outputs"])},
+            measured=header["measured"],
+        )

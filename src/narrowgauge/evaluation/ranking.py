@@ -1,18 +1,19 @@
 """The points of a sweep in order of merit, each paired with the winner."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.evaluation.gate import Results
+from narrowgauge.common.precisions import lowest_precision
+from narrowgauge.evaluation.metric import Metric
+from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
+from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.tables import RELATIVE_COSTS
 
-# What points can be ranked by, and whether more is better. The default is the first that all have.
-CRITERIA = {"top1": True, "map": True, "kl": False, "output_error": False, "agreement": True}
-_FIGURES = (*CRITERIA, "drop", "drop_low", "drop_high", "latency_median_ms", "samples", "runtime")
+_FIGURES = ("drop", "drop_low", "drop_high", "latency_median_ms", "samples", "runtime")
 
 
 @dataclass(frozen=True)
@@ -27,19 +28,43 @@ class Entry:
 class Ranking:
     table: pd.DataFrame
     varied: list[str]
-    criterion: str
+    criterion: Metric
+    metrics: list[Metric]  # of all the points
     cost: str  # the column that the Pareto front trades against the criterion
     warnings: list[str]
 
 
+def criteria(metrics: Iterable[Metric]) -> list[Metric]:
+    """The metrics in the order in which points are best ranked by them.
+
+    Accuracy with an interval comes first. Of the distances, a continuous one is less noisy than a
+    count of flips.
+    """
+    return sorted(
+        dict.fromkeys(metrics),
+        key=lambda metric: (not metric.has_drop, metric.needs_labels, metric.pairing is not None),
+    )
+
+
+def finest_distance(metrics: Iterable[Metric]) -> Metric | None:
+    """The least noisy of the metrics that need no labels."""
+    return next((metric for metric in criteria(metrics) if not metric.needs_labels), None)
+
+
+def _loss(metric: Metric, figures: Mapping[str, Any]) -> float:
+    """The metric's figure, with its sign turned so that less is better."""
+    return float(-figures[metric.name] if metric.higher_is_better else figures[metric.name])
+
+
 def _lowest(results: Results) -> str:
-    return list(results.summary)[-1]
+    return lowest_precision(results.summary)
 
 
 def _figures(results: Results) -> dict[str, Any]:
     precision = _lowest(results)
-    found = {**results.engines.get(precision, {}), **results.summary[precision]}
-    figures = {name: found[name] for name in (*_FIGURES, *RELATIVE_COSTS) if name in found}
+    found = results.figures(precision)
+    names = [*(metric.name for metric in criteria(results.metrics)), *_FIGURES, *RELATIVE_COSTS]
+    figures = {name: found[name] for name in names if name in found}
     if "estimated_bytes_moved" in found:
         figures["estimated_mb_moved"] = found["estimated_bytes_moved"] / 1e6
     return {"precision": precision, **figures, "graph_mb": found["graph_bytes"] / 1e6}
@@ -54,7 +79,7 @@ def _behind(winner: Results, other: Results) -> dict[str, float]:
 
 def _cost(runs: Collection[Results]) -> str:
     """The best measure of cost that means the same for all the points."""
-    found = [{**run.engines.get(_lowest(run), {}), **run.summary[_lowest(run)]} for run in runs]
+    found = [run.figures(_lowest(run)) for run in runs]
 
     def is_comparable(figure: str, *conditions: str) -> bool:
         cases = {tuple(each.get(name) for name in conditions) for each in found}
@@ -73,23 +98,33 @@ def pareto_front(costs: Sequence[float], losses: Sequence[float]) -> list[bool]:
     return [not any(a <= x and b <= y and (a, b) != (x, y) for a, b in pairs) for x, y in pairs]
 
 
-def rank(entries: Sequence[Entry], criterion: str | None) -> Ranking:
+def _chosen(shared: Sequence[Metric], name: str | None) -> Metric:
+    for metric in shared:
+        if name in (None, metric.name):
+            return metric
+    names = ", ".join(metric.name for metric in shared) or "none"
+    raise NarrowgaugeError(
+        f"Not every point has {name or 'the same metrics'}. The points are kept, so run the sweep "
+        f"again with --rank-by and one of: {names}."
+    )
+
+
+def rank(entries: Sequence[Entry], rank_by: str | None) -> Ranking:
+    """The ranking by the metric of this name, or else by the first that all the points have."""
     runs = {entry.name: entry.results for entry in entries if entry.results}
     figures = {name: _figures(results) for name, results in runs.items()}
-    shared = [name for name in CRITERIA if all(name in each for each in figures.values())]
-    if not shared or criterion not in (None, *shared):
-        raise NarrowgaugeError(
-            f"Not every point has {criterion or 'the same metrics'}. The points are kept, so run "
-            f"the sweep again with --rank-by and one of: {', '.join(shared) or 'none'}."
-        )
-    criterion, warnings = criterion or shared[0], []
-    sign = -1 if CRITERIA[criterion] else 1
-    order = sorted(figures, key=lambda n: (sign * figures[n][criterion], figures[n].get("kl", 0)))
+    # Where every point failed, there is still a table of them to write.
+    metrics = criteria(metric for run in runs.values() for metric in run.metrics) or [OUTPUT_ERROR]
+    shared = [m for m in metrics if all(m.name in each for each in figures.values())]
+    criterion = _chosen(shared, rank_by if runs else None)
+    deciding = [criterion, finest_distance(shared) or criterion]
+    order = sorted(figures, key=lambda name: [_loss(metric, figures[name]) for metric in deciding])
     runtimes = {each["runtime"] for each in figures.values()}
     cost = _cost(runs.values())
     front = pareto_front(
-        [figures[name][cost] for name in order], [sign * figures[name][criterion] for name in order]
+        [figures[name][cost] for name in order], [_loss(criterion, figures[name]) for name in order]
     )
+    warnings = []
     for place, name in enumerate(order):
         standing = {"rank": place + 1, "pareto": front[place]}
         figures[name] |= standing | _behind(runs[order[0]], runs[name])
@@ -105,4 +140,4 @@ def rank(entries: Sequence[Entry], criterion: str | None) -> Ranking:
     ]
     table = pd.DataFrame(rows).sort_values("rank", kind="stable")
     table = table.astype({name: "Int64" for name in ("rank", "samples") if name in table})
-    return Ranking(table, list(entries[0].varied), criterion, cost, warnings)
+    return Ranking(table, list(entries[0].varied), criterion, metrics, cost, warnings)

@@ -1,7 +1,6 @@
-"""Running a graph or an engine over a folder of `.batch` files."""
+"""Running a graph or an engine over a set of samples."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +8,11 @@ import onnx_ir as ir
 
 from narrowgauge.backends.engine import Engine
 from narrowgauge.backends.session import RUNTIME, Session
-from narrowgauge.data.batch_stream import BatchStream
-from narrowgauge.data.manifest import Manifest
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.evaluation.collect import Task, collect
+from narrowgauge.common.feeds import Feed, TensorSpec, image_feeds
+from narrowgauge.data.batch_stream import BatchStream, StoredSamples
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.collect import Decoding, collect
 from narrowgauge.evaluation.predictions import Predictions
 
 # Batches of about this many values keep a model's activations within the processor's cache.
@@ -20,32 +20,53 @@ BATCH_VALUES = 2**15
 
 
 def _manifest(folder: Path) -> Manifest:
-    if (manifest := Manifest.load(folder)).names:
-        return manifest
-    raise NarrowgaugeError(
-        "There is nothing to evaluate on. Set dataset.evaluation, or stop at the engines with "
-        "`dvc repro build`."
-    )
+    manifest = Manifest.load(folder)
+    if not manifest.names:
+        raise NarrowgaugeError(
+            "There is nothing to evaluate on. Set dataset.evaluation, or stop at the engines with "
+            "`dvc repro build`."
+        )
+    return manifest
 
 
-def batch_size(session: Session, sample_shape: Sequence[int]) -> int:
-    return session.fixed_batch or max(1, BATCH_VALUES // math.prod(sample_shape))
+def batch_size(session: Session, values_per_sample: int) -> int:
+    return session.fixed_batch or max(1, BATCH_VALUES // values_per_sample)
+
+
+def _stored_feeds(
+    folder: Path, inputs: Sequence[TensorSpec], size: int, count: int
+) -> Iterator[Feed]:
+    """Batches of the folder's first `count` samples. A `.batch` file holds one image input."""
+    if len(inputs) != 1:
+        names = ", ".join(each.name for each in inputs)
+        raise NarrowgaugeError(f"The model has the inputs {names}. Build it with one image input.")
+    stream = BatchStream(folder, size, max_batches=-(-count // size))
+    for index, batch in enumerate(stream):
+        yield {inputs[0].name: batch.tensors[: count - index * size]}
 
 
 def run_graph(
-    model: ir.Model, folder: Path, task: Task, title: str, limit: int | None = None
+    model: ir.Model, folder: Path, decoding: Decoding, title: str, limit: int | None = None
 ) -> Predictions:
-    manifest, session = _manifest(folder), Session(model)
-    manifest = replace(manifest, names=manifest.names[:limit])
-    size = batch_size(session, BatchStream(folder, 1).dims)
-    stream = BatchStream(folder, size, max_batches=limit and math.ceil(limit / size))
-    batches = (batch.tensors[: limit and limit - size * row] for row, batch in enumerate(stream))
-    return collect(session.run_all, batches, manifest, RUNTIME, task, title)
+    """ONNX Runtime's predictions for the samples in a folder, or for the first `limit` of them."""
+    manifest = _manifest(folder)
+    count = BatchStream(folder, 1).samples
+    if limit is not None and limit < count:
+        count = limit
+        manifest = manifest.only(range(limit))
+    session = Session(model)
+    size = batch_size(session, image_feeds(model, StoredSamples(folder)).values_per_sample())
+    feeds = _stored_feeds(folder, session.inputs, size, count)
+    return collect(session.run_all, feeds, manifest, RUNTIME, decoding, title)
 
 
-def run_engine(engine: Engine, runtime: str, folder: Path, task: Task, title: str) -> Predictions:
-    manifest, stream = _manifest(folder), BatchStream(folder, engine.batch_size)
-    batches = (batch.tensors for batch in stream)
-    found = collect(engine.run_all, batches, manifest, runtime, task, title)
-    timings = engine.latency(next(iter(stream)).tensors)
+def run_engine(
+    engine: Engine, runtime: str, folder: Path, decoding: Decoding, title: str
+) -> Predictions:
+    """An engine's predictions for the samples in a folder, with its timings."""
+    manifest = _manifest(folder)
+    count = BatchStream(folder, 1).samples
+    feeds = _stored_feeds(folder, engine.inputs, engine.batch_size, count)
+    found = collect(engine.run_all, feeds, manifest, runtime, decoding, title)
+    timings = engine.latency(next(_stored_feeds(folder, engine.inputs, engine.batch_size, count)))
     return replace(found, measured={**timings, "device_memory_bytes": engine.device_memory()})

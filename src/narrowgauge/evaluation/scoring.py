@@ -1,111 +1,78 @@
-"""The metrics of any task's predictions, against the labels and against a reference."""
+"""The figures of any task's predictions, against the labels and against a reference."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation import checks
-from narrowgauge.evaluation.output_errors import distance
-from narrowgauge.evaluation.intervals import Flips, Resampled
-from narrowgauge.tasks.scores import classification_metrics
-from narrowgauge.evaluation.outcomes import Outcomes, identify
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.evaluation.intervals import Flips
+from narrowgauge.evaluation.outcomes import Outcomes, paired_drop
 from narrowgauge.evaluation.predictions import Predictions
-
-
-@dataclass(frozen=True)
-class Scored:
-    metrics: dict[str, Any]
-    classes: pd.DataFrame
-    outcomes: Outcomes
-    found_boxes: np.ndarray | None  # a detector's: whether it found each labelled box
-
-
-@dataclass(frozen=True)
-class _Marks:
-    """What can be said of one model's predictions by themselves."""
-
-    classes: pd.DataFrame
-    resampled: dict[str, np.ndarray] = field(default_factory=dict)
-    found_boxes: np.ndarray | None = None
+from narrowgauge.evaluation.task import Marks, Scored, Task, Truth
 
 
 class Scorer:
-    """Scores predictions for the samples of one manifest."""
+    """Scores predictions for one set of samples, each against the same reference."""
 
-    def __init__(self, reference: Predictions, manifest: Manifest, label_offset: int) -> None:
-        self._reference, self._manifest, self._offset = reference, manifest, label_offset
-        self._labels = None if manifest.labels is None else np.array(manifest.labels)
-        self._has_boxes = any(not box[5] for boxes in manifest.boxes or () for box in boxes)
-        self.data_hash, self._order = identify(manifest)
-        if self._labels is not None and reference.scores is not None:
-            checks.require_settled_labels(manifest, reference.scores.shape[1], label_offset)
-        self._reference_marks = self._marks(reference)
+    def __init__(self, task: Task, reference: Predictions, truth: Truth) -> None:
+        self.task = task.that_made(reference)
+        self.truth = truth
+        self._reference = reference
+        self._reference_marks = self.task.mark(reference, reference, truth)
 
     def warnings(self) -> list[str]:
-        if (scores := self._reference.scores) is not None:
-            if self._labels is None:
-                return []
-            return checks.label_warnings(scores, self._labels, self._offset)
-        if self._reference.detections is None:
-            return ["The model's task is not known, so only its outputs are compared with FP32's."]
-        if not self._has_boxes:
-            return ["No image has a box, so there is no mAP. YOLO's `labels` go beside `images`."]
-        if self._reference_marks.classes["map50"].mean() < 1:
-            return [
-                "FP32 mAP50 is under 1%. Likely causes: the recipe, the order of the classes, "
-                "detection.layout, or boxes that are not in pixels of the input."
-            ]
-        return []
-
-    def _marks(self, found: Predictions) -> _Marks:
-        if found.scores is not None and self._reference.scores is not None:
-            answers = self._reference.scores.argmax(axis=1) - self._offset
-            classes = answers if self._labels is None else self._labels
-            right = pd.Series(100.0 * (found.scores.argmax(axis=1) - self._offset == classes))
-            grouped = right.groupby(classes)
-            columns = {"recall": grouped.mean(), "samples": grouped.size()}
-            return _Marks(pd.DataFrame(columns).rename_axis("class"))
-        if found.detections is not None and self._has_boxes:
-            from narrowgauge.tasks.average_precision import Matching
-            from narrowgauge.tasks.resampled_precision import image_weights
-
-            shifted = found.detections - np.eye(7)[1] * self._offset
-            matching = Matching(self._manifest.boxes or (), shifted)
-            resampled = matching.resampled(image_weights(self._order))
-            return _Marks(matching.by_class(), resampled, matching.found_boxes())
-        return _Marks(pd.DataFrame({"recall": []}).rename_axis("class"))
-
-    def _detection_metrics(self, marks: _Marks) -> dict[str, float]:
-        reference = self._reference_marks
-        assert reference.found_boxes is not None
-        assert marks.found_boxes is not None
-        metrics = {name: round(float(marks.classes[name].mean()), 4) for name in marks.resampled}
-        for name, key in (("map", "drop"), ("map50", "drop50")):
-            pair = reference.resampled[name], marks.resampled[name]
-            drop = Resampled.between(*pair, len(self._order))
-            low, high = (0.0, 0.0) if marks is reference else drop.interval
-            metrics |= {key: drop.value, f"{key}_low": low, f"{key}_high": high}
-        flips = Flips.between(reference.found_boxes, marks.found_boxes)
-        return metrics | {"lost": flips.lost, "gained": flips.gained}
+        """What the task finds wrong with the reference's figures."""
+        return self.task.check(self.score(self._reference), self.truth)
 
     def score(self, found: Predictions) -> Scored:
-        reference, metrics, arrays = self._reference, distance(self._reference, found), {}
-        marks = self._reference_marks if found is reference else self._marks(found)
-        if found.scores is not None and reference.scores is not None:
-            answers = found.scores.argmax(axis=1)
-            arrays["agreement"] = (answers == reference.scores.argmax(axis=1))[self._order]
-            if self._labels is not None:
-                targets = self._labels + self._offset
-                metrics = classification_metrics(reference.scores, found.scores, targets)
-                arrays["top1"] = (answers == targets)[self._order]
-        elif marks.resampled:
-            metrics = self._detection_metrics(marks) | metrics
-            arrays["map"] = marks.resampled["map"].astype(np.float32)
-        samples = len(self._manifest.names)
-        outcomes = Outcomes(samples, found.content_hash(), arrays)
-        return Scored(
-            {**metrics, "samples": samples}, marks.classes.round(4), outcomes, marks.found_boxes
-        )
+        reference = self._reference
+        if found.task != reference.task:
+            raise NarrowgaugeError(
+                f"{found.runtime} gives outputs for the task {found.task}, and the reference for "
+                f"{reference.task}. Score a model against its own float model."
+            )
+        distance = self.task.distance(reference, found)
+        marks = self._reference_marks
+        if found is not reference:
+            marks = self.task.mark(found, reference, self.truth)
+        summary = {
+            **marks.figures,
+            **self._drops(marks),
+            **distance,
+            "samples": len(self.truth.manifest.names),
+        }
+        return Scored(found, marks, summary)
+
+    def _drops(self, marks: Marks) -> dict[str, Any]:
+        """Each paired metric's drop from the reference with its interval, and what flipped."""
+        reference = self._reference_marks
+        drops: dict[str, Any] = {}
+        flips = None
+        for metric in self.task.metrics:
+            key = metric.drop_name
+            if not metric.has_drop or metric.name not in marks.paired or key in drops:
+                continue
+            before = reference.paired[metric.name]
+            after = marks.paired[metric.name]
+            drop = paired_drop(metric, before, after, len(self.truth.manifest.names))
+            # The reference differs from itself by exactly nothing, on any samples.
+            low, high = (0.0, 0.0) if marks is reference else drop.interval
+            drops |= {key: drop.value, f"{key}_low": low, f"{key}_high": high}
+            if flips is None and isinstance(drop, Flips):
+                flips = drop
+        if reference.found is not None and marks.found is not None:
+            flips = Flips.between(reference.found, marks.found)
+        if flips is not None:
+            drops |= {"lost": flips.lost, "gained": flips.gained}
+        return drops
+
+    def outcomes(self, scored: Scored) -> Outcomes:
+        """What a later run needs to be paired with this one, whatever its samples' order."""
+        _, order = self.truth.identity
+        arrays = {}
+        for metric in self.task.metrics:
+            values = scored.marks.paired.get(metric.name)
+            if values is not None:
+                is_by_sample = metric.pairing == "flips"
+                arrays[metric.name] = values[order] if is_by_sample else values.astype(np.float32)
+        return Outcomes(len(order), scored.predictions.content_hash(), arrays)

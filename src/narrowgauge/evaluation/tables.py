@@ -2,30 +2,36 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from narrowgauge.evaluation.metric import Metric
+from narrowgauge.evaluation.results import Results
+from narrowgauge.evaluation.task import Marks, Scored
+
 # What makes a spreadsheet run a cell such as =A1, and the quote that we guard it with.
 FORMULA_START = r"[-=+@\t\r']"
-# Each column's heading and number format on a terminal.
-COLUMNS = {
-    "top1": ("top-1 %", ".2f"),
-    "top5": ("top-5 %", ".2f"),
-    "map": ("mAP %", ".2f"),
-    "map50": ("mAP50 %", ".2f"),
-    "drop": ("drop", ".2f"),
-    "drop50": ("drop50", ".2f"),
-    "agreement": ("agreement %", ".2f"),
-    "kl": ("KL", ".2g"),
-    "output_error": ("output error", ".2g"),
-    "graph_mb": ("graph MB", ".2f"),
-    "engine_mb": ("engine MB", ".2f"),
-    "int8_share": ("INT8 %", ".1f"),
-    "latency_median_ms": ("ms a batch", ".3f"),
-    "estimated_relative_bytes": ("est. bytes", ".2f"),
-    "estimated_relative_kernels": ("est. kernels", ".2f"),
-    "estimated_mb_moved": ("est. MB moved", ".2f"),
+
+
+class Column(NamedTuple):
+    """How a figure is shown to people."""
+
+    heading: str
+    style: str = ".2f"
+
+
+# The figures that every task has.
+_ENGINE_COLUMNS = {
+    "graph_mb": Column("graph MB"),
+    "engine_mb": Column("engine MB"),
+    "int8_share": Column("INT8 %", ".1f"),
+    "latency_median_ms": Column("ms a batch", ".3f"),
+}
+_ESTIMATE_COLUMNS = {
+    "estimated_relative_bytes": Column("est. bytes"),
+    "estimated_relative_kernels": Column("est. kernels"),
+    "estimated_mb_moved": Column("est. MB moved"),
 }
 RELATIVE_COSTS = ("estimated_relative_bytes", "estimated_relative_kernels")
 ESTIMATES_LEGEND = "est.: bytes moved and kernels as multiples of FP16's, estimated and not timed"
@@ -38,47 +44,73 @@ def csv_text(table: pd.DataFrame, float_format: str | None = None) -> str:
     return table.map(guarded).to_csv(index=False, float_format=float_format, lineterminator="\n")
 
 
-def accuracy_table(
-    summary: Mapping[str, Mapping[str, Any]], engines: Mapping[str, Mapping[str, Any]]
-) -> pd.DataFrame:
-    rows = {name: {**engines.get(name, {}), **metrics} for name, metrics in summary.items()}
+def columns_for(metrics: Sequence[Metric]) -> dict[str, Column]:
+    """Every column that can be shown, in order: accuracy, its drops, distances, and costs."""
+    own = {metric: Column(metric.heading, metric.style) for metric in metrics}
+    return {
+        **{metric.name: own[metric] for metric in own if metric.needs_labels},
+        **{m.drop_name: Column(m.drop_name, m.style) for m in own if m.has_drop},
+        **{metric.name: own[metric] for metric in own if not metric.needs_labels},
+        **_ENGINE_COLUMNS,
+        **_ESTIMATE_COLUMNS,
+    }
+
+
+def accuracy_table(results: Results, metrics: Sequence[Metric]) -> pd.DataFrame:
+    """A row for each precision, with a column for each of `metrics`, even where it is empty."""
+    rows = {precision: results.figures(precision) for precision in results.summary}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("precision")
     for kind in ("graph", "engine"):
         if f"{kind}_bytes" in table:
             table[f"{kind}_mb"] = table[f"{kind}_bytes"] / 1e6
-    measured = [column for column in COLUMNS if not column.startswith("estimated_")]
+    measured = [name for name in columns_for(metrics) if name not in _ESTIMATE_COLUMNS]
     return table.reindex(columns=[*measured, "samples", "runtime", *RELATIVE_COSTS])
 
 
-def formatted(table: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
+def formatted(
+    table: pd.DataFrame, names: Iterable[str], metrics: Sequence[Metric] = ()
+) -> pd.DataFrame:
     """These columns as people read them, with a blank where there is no figure."""
+    columns = columns_for(metrics)
     shown = pd.DataFrame(index=table.index)
-    for column in columns:
-        heading, style = COLUMNS[column]
-        shown[heading] = ["" if pd.isna(value) else f"{value:{style}}" for value in table[column]]
+    for name in names:
+        heading, style = columns[name]
+        shown[heading] = ["" if pd.isna(value) else f"{value:{style}}" for value in table[name]]
     return shown
 
 
-def shown_columns(table: pd.DataFrame) -> pd.DataFrame:
-    whole = [name for name in table.dropna(axis="columns") if name in COLUMNS]
+def shown_table(results: Results) -> pd.DataFrame:
+    """The run's table for a terminal or the page, without the columns that it has no figure for."""
+    table = accuracy_table(results, results.metrics)
+    columns = columns_for(results.metrics)
+    whole = [str(name) for name in table.dropna(axis="columns") if name in columns]
     # FP32 has no estimate, so these are never whole.
     estimated = [name for name in RELATIVE_COSTS if table[name].notna().any()]
-    return formatted(table, [*map(str, whole), *estimated]).reset_index()
+    return formatted(table, [*whole, *estimated], results.metrics).reset_index()
 
 
-def footer(table: pd.DataFrame) -> str:
-    return f"{table['samples'].iloc[0]:,} samples, run by {', '.join(table['runtime'].unique())}."
+def footer(results: Results) -> str:
+    runtimes = dict.fromkeys(figures["runtime"] for figures in results.summary.values())
+    return f"{results.samples:,} samples, run by {', '.join(runtimes)}."
 
 
-def table_text(table: pd.DataFrame) -> str:
-    return f"{shown_columns(table).to_string(index=False)}\n\n{footer(table)}"
+def table_text(results: Results) -> str:
+    return f"{shown_table(results).to_string(index=False)}\n\n{footer(results)}"
 
 
-def class_table(
-    tables: Mapping[tuple[str, str], pd.DataFrame], names: Sequence[str]
-) -> pd.DataFrame:
-    """Join the per-class tables of each (precision, runtime)."""
-    table = pd.concat(dict(tables), names=["precision", "runtime"]).reset_index()
+def by_class(marks: Marks) -> pd.DataFrame:
+    """One model's figures for each class. Without any, it has the column that `dvc plots` reads."""
+    columns: Mapping[str, Any] = marks.classes or {"class": [], "recall": []}
+    return pd.DataFrame(dict(columns)).set_index("class").round(4)
+
+
+def class_table(runs: Mapping[str, Scored], names: Sequence[str]) -> pd.DataFrame:
+    """The figures of each precision for each class, with the classes' names."""
+    tables = {
+        (precision, scored.predictions.runtime): by_class(scored.marks)
+        for precision, scored in runs.items()
+    }
+    table = pd.concat(tables, names=["precision", "runtime"]).reset_index()
     by_label = dict(enumerate(names))
     table["name"] = [by_label.get(label, "") for label in table["class"]]
     return table

@@ -7,8 +7,8 @@ from onnx_ir.passes import common as passes
 
 from narrowgauge.backends.session import run_on_zeros
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.graphs import MULTIPLYING, activations, operand
-from narrowgauge.models.shapes import fed_inputs, input_shapes, with_shapes
+from narrowgauge.common.graphs import MULTIPLYING, activations, fed_inputs, operand
+from narrowgauge.models.shapes import input_shapes, with_shapes
 
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
 _INTEGER_OPERATORS = ("QLinear", "QGemm", "ConvInteger", "MatMulInteger", "DynamicQuantize")

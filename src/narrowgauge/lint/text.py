@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from narrowgauge.lint.findings import REMEDIES
-from narrowgauge.lint.verdict import Verdict
+from narrowgauge.lint.verdict import LintVerdict
 
 _WIDTH = 100
 
 
-def as_json(verdict: Verdict) -> str:
+def as_json(verdict: LintVerdict) -> str:
     derived = {
         "relative_kernels": verdict.relative_kernels,
         "relative_bytes": verdict.relative_bytes,
@@ -21,7 +21,7 @@ def as_json(verdict: Verdict) -> str:
     return json.dumps(asdict(verdict) | derived, indent=2)
 
 
-def as_terminal(verdict: Verdict) -> str:
+def as_terminal(verdict: LintVerdict) -> str:
     lines = [*_findings(verdict), *_expected_floats(verdict), *_cost(verdict)]
     return "\n".join(map(_printable, lines))
 
@@ -42,7 +42,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _findings(verdict: Verdict) -> Iterator[str]:
+def _findings(verdict: LintVerdict) -> Iterator[str]:
     for kind, remedy in REMEDIES.items():
         if found := [each for each in verdict.findings if each.kind == kind]:
             yield f"{kind} ({len(found)})"
@@ -54,7 +54,7 @@ def _findings(verdict: Verdict) -> Iterator[str]:
             yield ""
 
 
-def _expected_floats(verdict: Verdict) -> Iterator[str]:
+def _expected_floats(verdict: LintVerdict) -> Iterator[str]:
     floats = sorted(verdict.expected_floats, key=lambda each: -each.bytes)
     if not floats:
         return
@@ -67,7 +67,7 @@ def _expected_floats(verdict: Verdict) -> Iterator[str]:
     yield ""
 
 
-def _cost(verdict: Verdict) -> Iterator[str]:
+def _cost(verdict: LintVerdict) -> Iterator[str]:
     shapes = ", ".join(
         f"{name} {'x'.join(map(str, shape))}" for name, shape in verdict.input_shapes.items()
     )

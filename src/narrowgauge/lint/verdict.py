@@ -6,18 +6,18 @@ import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import name_of
+from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.lint import checks
 from narrowgauge.lint.baseline import in_fp16
 from narrowgauge.lint.findings import ExpectedFloat, Finding
 from narrowgauge.lint.floats import sorted_floats
 from narrowgauge.lint.fusion import fold_pads
 from narrowgauge.lint.kernels import Role, bytes_moved, launches
+from narrowgauge.lint.planner import Planner
 from narrowgauge.lint.prepare import prepared
 from narrowgauge.lint.rtx import RtxPlanner
-from narrowgauge.lint.planner import Planner
 from narrowgauge.models.shapes import input_shapes
 from narrowgauge.placement.choices import PLACEMENTS
-from narrowgauge.common.setting_types import TunedFor
 
 # Rules of thumb. NVIDIA's ResNet-18 with float skips is beyond both, and is no faster than FP16.
 MOST_RELATIVE_BYTES, MOST_RELATIVE_KERNELS = 0.85, 1.25
@@ -37,7 +37,7 @@ class LayerTypes:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class LintVerdict:
     tuned_for: TunedFor
     input_shapes: dict[str, tuple[int, ...]]  # which the bytes are counted for
     findings: tuple[Finding, ...]  # the largest first
@@ -69,18 +69,18 @@ class Verdict:
         )
 
 
-def lint(model: ir.Model, tuned_for: TunedFor, batch: int = 8, size: int = 224) -> Verdict:
+def lint(model: ir.Model, tuned_for: TunedFor, batch: int = 8, size: int = 224) -> LintVerdict:
     """Judge a graph, and leave it as it is. `batch` and `size` only fill dynamic dimensions."""
     model = prepared(model, batch, size)
     graph, fp16_graph = model.graph, in_fp16(model).graph
     fold_pads(graph)
     foldable_pads = fold_pads(fp16_graph)
-    simulation = _PLANNERS[tuned_for]
-    kernels, fp16_kernels = simulation(graph).kernels(), simulation(fp16_graph).kernels()
+    planner = _PLANNERS[tuned_for]
+    kernels, fp16_kernels = planner(graph).kernels(), planner(fp16_graph).kernels()
     if not bytes_moved(fp16_kernels):
         raise NarrowgaugeError("The graph computes nothing from its inputs, so it has no cost.")
 
-    findings, expected = sorted_floats(kernels, simulation is RtxPlanner)
+    findings, expected = sorted_floats(kernels, planner is RtxPlanner)
     # A Pad that is named for its float tensors need not be named again for its kernel.
     named = {(each.node, each.kind) for each in findings}
     extra = checks.extra_kernels(kernels, fp16_kernels, foldable_pads)
@@ -88,7 +88,7 @@ def lint(model: ir.Model, tuned_for: TunedFor, batch: int = 8, size: int = 224) 
     findings += checks.broken_rules(graph)
     findings += checks.layer_faults(graph, kernels, PLACEMENTS[tuned_for])
     findings += checks.fp32_remainder(graph, kernels)
-    return Verdict(
+    return LintVerdict(
         tuned_for=tuned_for,
         input_shapes=input_shapes(graph, batch, size),
         findings=tuple(sorted(findings, key=lambda each: -each.bytes)),

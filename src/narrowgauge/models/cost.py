@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from narrowgauge.backends.session import Session
 from narrowgauge.common.graphs import MULTIPLYING, activations, constant, name_of
+from narrowgauge.models.shapes import input_shapes
 
 
 def node_cost(
@@ -19,15 +20,17 @@ def node_cost(
     return math.prod(output) * first[0 if node.attributes.get_int("transA", 0) else -1]
 
 
-def multiply_accumulates(model: ir.Model, sample_shape: tuple[int, ...]) -> dict[str, int]:
-    """Of each convolution and matrix product, for one sample. One pass shows the shapes."""
+def multiply_accumulates(model: ir.Model) -> dict[str, int]:
+    """The cost of each convolution and matrix product of an imported model, for one sample."""
     data = set(activations(model.graph))
     nodes = [n for n in model.graph if n.op_type in MULTIPLYING and n.outputs[0] in data]
     values = {value for node in nodes for value in (*node.inputs[:2], node.outputs[0]) if value}
     if not values:
         return {}
     session = Session(model, sorted(name_of(value) for value in values if constant(value) is None))
-    tensors = session.run_once(np.zeros((1, *sample_shape), np.float32))
+    # One pass shows the shapes.
+    shapes = input_shapes(model.graph, batch=1)
+    tensors = session.run_once({name: np.zeros(shape) for name, shape in shapes.items()})
 
     def shape(value: ir.Value | None) -> tuple[int, ...]:
         assert value is not None

@@ -4,7 +4,13 @@ import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import dimensions
-from narrowgauge.common.model_input import InputRequest, ModelInput, guess_layout, in_layout, shape_text
+from narrowgauge.common.model_input import (
+    InputRequest,
+    ModelInput,
+    guess_layout,
+    in_layout,
+    shape_text,
+)
 
 
 def image_input(graph: ir.Graph) -> ir.Value:

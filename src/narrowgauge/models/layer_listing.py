@@ -11,7 +11,7 @@ from onnx_ir.passes import common as passes
 from narrowgauge.common.graphs import MULTIPLYING, dimensions
 from narrowgauge.common.model_input import shape_text
 from narrowgauge.models.cost import node_cost
-from narrowgauge.models.darknet.network import Layer
+from narrowgauge.models.darknet.network import DarknetLayer
 
 
 class Row(NamedTuple):
@@ -22,7 +22,7 @@ class Row(NamedTuple):
     multiply_accumulates: int | None  # None where the shapes are not known
 
 
-def darknet_rows(layers: Sequence[Layer]) -> list[Row]:
+def darknet_rows(layers: Sequence[DarknetLayer]) -> list[Row]:
     return [
         Row(
             each.section.kind,

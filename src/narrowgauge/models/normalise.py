@@ -10,7 +10,8 @@ from onnxscript import optimizer
 
 from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.graphs import MAX_BYTES, Editor, constant, dimensions, with_opset
+from narrowgauge.common.feeds import Feed, part_of
+from narrowgauge.common.graphs import MAX_BYTES, Editor, constant, dimensions, name_of, with_opset
 from narrowgauge.common.model_input import InputRequest, ModelInput
 from narrowgauge.models.inputs import image_input, settle_input
 
@@ -75,9 +76,7 @@ def _simplified(original: ir.Model, target: ModelInput, batch: int | None) -> ir
     return model
 
 
-def _require_same_outputs(
-    model: ir.Model, probe: np.ndarray, expected: dict[str, np.ndarray]
-) -> None:
+def _require_same_outputs(model: ir.Model, probe: Feed, expected: dict[str, np.ndarray]) -> None:
     found = Session(model).run(probe)
     for name, wanted in expected.items():
         limit = TOLERANCE * np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=1e-6)
@@ -102,7 +101,7 @@ def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, Mode
     batch = dimensions(value)[0]
 
     noise = np.random.default_rng(0).random((2 * (batch or 1), *target.shape), np.float32)
-    probe = np.rint(noise * 255) if target.dtype == "uint8" else noise
+    probe: Feed = {name_of(value): np.rint(noise * 255) if target.dtype == "uint8" else noise}
     session = Session(original)
     try:
         expected = session.run(probe)
@@ -111,8 +110,9 @@ def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, Mode
     except NarrowgaugeError:
         # Also the case of a model that claims a dynamic batch and was traced with a batch of 1.
         batch = batch or 1
-        expected = session.run(probe[:batch])
+        probe = part_of(probe, 0, batch)
+        expected = session.run(probe)
         model = _simplified(original, target, batch)
-        _require_same_outputs(model, probe[:batch], expected)
+        _require_same_outputs(model, probe, expected)
         log.warning("The graph only works with a batch of %d, so its engines keep that.", batch)
     return model, target

@@ -11,10 +11,10 @@ from narrowgauge.common.download import check_download, download, verify
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.graphs import MAX_BYTES, load_graph, stored_tensors
+from narrowgauge.common.setting_types import EXAMPLE_FOLDER, Location, is_url
 from narrowgauge.models.hub import download_from_hub, hub_parts
 from narrowgauge.models.source import ModelSource
 from narrowgauge.models.wts import replace_weights
-from narrowgauge.common.setting_types import EXAMPLE_FOLDER, Location, is_url
 
 _DOWNLOADED = "model.onnx"
 

@@ -7,14 +7,9 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from narrowgauge.backends.session import run_on_zeros
-from narrowgauge.common.graphs import activations, dimensions, name_of
+from narrowgauge.common.graphs import activations, dimensions, fed_inputs, name_of
 
 Shape = tuple[int, ...]
-
-
-def fed_inputs(graph: ir.Graph) -> list[ir.Value]:
-    # Old models list their weights among the inputs.
-    return [value for value in graph.inputs if value.const_value is None]
 
 
 def input_shapes(graph: ir.Graph, batch: int, size: int = 1) -> dict[str, Shape]:

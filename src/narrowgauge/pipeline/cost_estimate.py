@@ -7,18 +7,18 @@ import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import dimensions
-from narrowgauge.lint.verdict import Verdict, lint
 from narrowgauge.common.setting_types import TunedFor
+from narrowgauge.lint.verdict import LintVerdict, lint
 
 
 @dataclass(frozen=True)
-class Estimate:
-    verdict: Verdict | None = None
+class CostEstimate:
+    verdict: LintVerdict | None = None
     figures: dict[str, dict[str, Any]] = field(default_factory=dict)  # by precision
     warnings: tuple[str, ...] = ()
 
 
-def _costs(verdict: Verdict, kernels: int, bytes_moved: int) -> dict[str, Any]:
+def _costs(verdict: LintVerdict, kernels: int, bytes_moved: int) -> dict[str, Any]:
     return {
         "estimated_relative_bytes": round(bytes_moved / verdict.fp16_bytes_moved, 4),
         "estimated_relative_kernels": round(kernels / verdict.fp16_kernels, 4),
@@ -27,14 +27,14 @@ def _costs(verdict: Verdict, kernels: int, bytes_moved: int) -> dict[str, Any]:
     }
 
 
-def estimate(model: ir.Model, tuned_for: TunedFor, batch: int) -> Estimate:
+def estimate(model: ir.Model, tuned_for: TunedFor, batch: int) -> CostEstimate:
     """`batch` holds unless the graph has its own. Accuracy is worth a report without a verdict."""
     batch = dimensions(model.graph.inputs[0])[0] or batch
     try:
         verdict = lint(model, tuned_for, batch=batch)
     except NarrowgaugeError as error:
         warning = f"INT8's cost is not estimated, since lint cannot judge the graph: {error}"
-        return Estimate(figures={"int8": {"tuned_for": tuned_for}}, warnings=(warning,))
+        return CostEstimate(figures={"int8": {"tuned_for": tuned_for}}, warnings=(warning,))
     int8 = {
         "tuned_for": tuned_for,
         **_costs(verdict, verdict.kernels, verdict.bytes_moved),
@@ -43,4 +43,4 @@ def estimate(model: ir.Model, tuned_for: TunedFor, batch: int) -> Estimate:
         "lint_findings": len(verdict.findings),
     }
     fp16 = _costs(verdict, verdict.fp16_kernels, verdict.fp16_bytes_moved)
-    return Estimate(verdict, {"fp16": fp16, "int8": int8})
+    return CostEstimate(verdict, {"fp16": fp16, "int8": int8})

@@ -1,17 +1,18 @@
-"""Guarding against a machine that is not the one that `configure` saw."""
+"""The backend, checked against the machine that `configure` saw."""
 
 from narrowgauge.backends.backend import Backend
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.schema import Settings, instantiate
+from narrowgauge.pipeline.settings_file import Target
 
 
-def current_backend(resolved: Settings) -> Backend:
-    backend: Backend = instantiate("backend", resolved["backend"])
-    if backend.describe() != resolved["builder"]:
+def current_backend(target: Target[Backend], builder: str | None) -> Backend:
+    """`builder` is how the backend described itself to `configure`."""
+    backend = target.make()
+    if backend.describe() != builder:
         paths.MEMO.unlink(missing_ok=True)
         raise NarrowgaugeError(
-            f"The project was configured for {resolved['builder']}, and this machine has "
+            f"The project was configured for {builder}, and this machine has "
             f"{backend.describe()}. Run `dvc repro` again."
         )
     return backend

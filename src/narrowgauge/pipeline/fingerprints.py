@@ -6,13 +6,14 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 from narrowgauge.common.progress import progress
-from narrowgauge.pipeline.memo import Memo
 from narrowgauge.configuration.paths import user_root
+from narrowgauge.pipeline.memo import Memo
 
 # The libraries whose version can change a result, with the distributions that provide each.
 LIBRARIES = {
@@ -28,6 +29,7 @@ LIBRARIES = {
     "torch": ["torch"],
 }
 _MANY_FILES = 5000
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def content_hash(content: object) -> str:
@@ -35,7 +37,7 @@ def content_hash(content: object) -> str:
 
 
 def files_fingerprint(paths: Iterable[Path], memo: Memo) -> str:
-    """Of names and contents, and not of where the files lie or when they were written."""
+    """A hash of the files' names and contents, but not of where they lie or of their times."""
     listed = list(paths)
     digests = {}
     with progress("checking files", len(listed), quiet=len(listed) < _MANY_FILES) as advance:
@@ -49,18 +51,37 @@ def files_fingerprint(paths: Iterable[Path], memo: Memo) -> str:
     )
 
 
+@dataclass(frozen=True)
+class CodeFingerprint:
+    source: str
+    versions: dict[str, str]  # of the libraries that the source imports
+
+
+@dataclass(frozen=True)
+class _Module:
+    code_hash: str  # which no comment, docstring or layout changes
+    imports: frozenset[str]  # every module that it may import, also inside functions
+
+
+def _imported_names(node: ast.AST, package: str) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom):
+        parents = package.rsplit(".", node.level - 1)[:1] if node.level else []
+        module = ".".join(filter(None, [*parents, node.module]))
+        return [module, *(f"{module}.{alias.name}" for alias in node.names)]
+    return []
+
+
 @cache
-def _imports(path: Path, package: str) -> frozenset[str]:
-    """Every module that a file may import, also inside functions."""
-    names: set[str] = set()
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            parents = package.rsplit(".", node.level - 1)[:1] if node.level else []
-            module = ".".join(filter(None, [*parents, node.module]))
-            names.update([module, *(f"{module}.{alias.name}" for alias in node.names)])
-    return frozenset(names)
+def _parsed(source: bytes, package: str) -> _Module:
+    tree = ast.parse(source)
+    imports: set[str] = set()
+    for node in ast.walk(tree):
+        imports.update(_imported_names(node, package))
+        if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return _Module(content_hash(ast.unparse(tree)), frozenset(imports))
 
 
 def _import_root(module: str) -> Path:
@@ -84,18 +105,27 @@ def _versions(imported: set[str]) -> Iterator[tuple[str, str]]:
                 yield name, distribution.version
 
 
-def code_fingerprint(module: str, classes: Iterable[type], memo: Memo) -> dict[str, str]:
-    """Of a module, some classes, and all that they import from their packages or the project."""
+def code_fingerprint(module: str, classes: Iterable[type], memo: Memo) -> CodeFingerprint:
+    """The fingerprint of a module, some classes, and all that they import.
+
+    Imports are followed within their own packages and the project's folder.
+    """
     homes = {base.__module__ for each in classes for base in each.__mro__}
     homes = {home for home in homes if home.partition(".")[0] not in sys.stdlib_module_names}
     roots = {home.partition(".")[0]: _import_root(home) for home in (__name__, *homes)}
-    seen, waiting, digests = set(), [module, *homes], {}
+    waiting = [module, *homes]
+    seen = set()
+    hashes = {}
     while waiting:
         name = waiting.pop()
-        if name not in seen:
-            seen.add(name)
-            if path := _source_file(name, roots):
-                digests[name] = memo.digest(path)
-                package = name if path.stem == "__init__" else name.rpartition(".")[0]
-                waiting += _imports(path, package)
-    return {"source": content_hash(sorted(digests.items())), **dict(_versions(seen))}
+        if not name or name in seen:
+            continue
+        seen.add(name)
+        if path := _source_file(name, roots):
+            memo.watch([path])
+            parent = name.rpartition(".")[0]
+            parsed = _parsed(path.read_bytes(), name if path.stem == "__init__" else parent)
+            hashes[name] = parsed.code_hash
+            # Importing a module runs its package's __init__.py too.
+            waiting += [*parsed.imports, parent]
+    return CodeFingerprint(content_hash(sorted(hashes.items())), dict(_versions(seen)))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from narrowgauge import files
+from narrowgauge.common import files
 
 FORMAT_VERSION = 1
 # A file could change again unseen within one tick of its file system's clock, at worst 2 s long.

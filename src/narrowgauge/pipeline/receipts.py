@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from narrowgauge.common.files import read_versioned_json, write_json
+from narrowgauge.common.stored_format import StoredFormat
 
-_NAME, _FORMAT_VERSION = "receipt.json", 1
+_NAME = "receipt.json"
+_FORMAT = StoredFormat()
 
 
 def write_receipt(folder: Path, **content: object) -> None:
-    write_json(folder / _NAME, {"format_version": _FORMAT_VERSION, **content})
+    _FORMAT.write_json(folder / _NAME, content)
 
 
 def read_receipt(folder: Path) -> dict[str, Any]:
-    return read_versioned_json(folder / _NAME, _FORMAT_VERSION)
+    return _FORMAT.read_json(folder / _NAME)

@@ -2,17 +2,37 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.evaluation.gate import Results
-from narrowgauge.evaluation.outcomes import Outcomes
-from narrowgauge.common.files import check_format, write_json
+from narrowgauge.common.files import write_json
+from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.common.stored_format import Content, StoredFormat
 from narrowgauge.configuration import paths
+from narrowgauge.evaluation.metric import Metric
+from narrowgauge.evaluation.outcomes import Outcomes
+from narrowgauge.evaluation.results import Results
+from narrowgauge.evaluation.task import Task
+from narrowgauge.tasks.classification import Classification
+from narrowgauge.tasks.detection import BoxDetection
+from narrowgauge.tasks.outputs import Outputs
 
-FORMAT_VERSION = 1
+
+def _describe_the_metrics(content: Content) -> None:
+    """Version 1 had three tasks, which its outcomes tell apart."""
+    arrays = content["outcomes"][REFERENCE]["arrays"]
+    task: type[Task] = Outputs
+    if "agreement" in arrays:
+        task = Classification
+    elif "map" in arrays:
+        task = BoxDetection
+    content["metrics"] = list(map(asdict, task.metrics))
+
+
+# Its version stands for the whole of metrics/.
+FORMAT = StoredFormat([_describe_the_metrics])
 
 
 @dataclass(frozen=True)
@@ -30,18 +50,18 @@ class Record:
         write_json(paths.SUMMARY, results.summary)
         write_json(paths.ENGINE_METRICS, results.engines)
         content = {
-            "format_version": FORMAT_VERSION,
             "provenance": self.provenance,
             "settings": self.settings,
             "params_hash": self.params_hash,
             "data_hash": results.data_hash,
+            "metrics": list(map(asdict, results.metrics)),
             "outcomes": {name: each.to_json() for name, each in results.outcomes.items()},
         }
-        write_json(paths.RECORD, content)
+        FORMAT.write_json(paths.RECORD, content)
 
     @classmethod
     def load(cls, name: str, read: Callable[[Path], bytes | None], remedy: str) -> "Record":
-        """`read` gives a file of the workspace or revision `name`, if that has it."""
+        """The record of the workspace or revision `name`. `read` gives its files, or `None`."""
 
         def parsed(path: Path) -> dict[str, Any]:
             if (content := read(path)) is None:
@@ -53,13 +73,19 @@ class Record:
                     f"{path} in {name} is damaged ({error}). {remedy}"
                 ) from error
 
-        summary, engines, own = map(parsed, (paths.SUMMARY, paths.ENGINE_METRICS, paths.RECORD))
-        check_format(paths.RECORD, own, FORMAT_VERSION)
+        def by_precision(path: Path) -> dict[str, dict[str, Any]]:
+            return {precision: {**figures} for precision, figures in parsed(path).items()}
+
         try:
-            precisions = dict.fromkeys(["fp32", *own["outcomes"]])
-            outcomes = {key: Outcomes.from_json(own["outcomes"][key]) for key in precisions}
-            summary, engines = ({k: {**each[k]} for k in each} for each in (summary, engines))
-            results = Results(name, own["data_hash"], summary, engines, outcomes)
+            summary = by_precision(paths.SUMMARY)
+            engines = by_precision(paths.ENGINE_METRICS)
+            own = FORMAT.migrated(paths.RECORD, parsed(paths.RECORD))
+            metrics = tuple(Metric(**each) for each in own["metrics"])
+            outcomes = {
+                precision: Outcomes.from_json(own["outcomes"][precision], metrics)
+                for precision in (REFERENCE, *own["outcomes"])
+            }
+            results = Results(name, own["data_hash"], metrics, summary, engines, outcomes)
             return cls(results, own["provenance"], {**own["settings"]}, own["params_hash"])
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise NarrowgaugeError(

@@ -1,113 +1,177 @@
-"""The configuration, cut into one file per stage, of all that it depends on and no more."""
+"""The configuration, cut into one file for each stage, with all that it depends on and no more."""
 
 import logging
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import cached_property
 from importlib import metadata
+from typing import Any
 
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.compose import Configuration, compose, read_params
+from narrowgauge.configuration.compose import Configuration, compose
+from narrowgauge.configuration.conf_folder import packaged_conf, yaml_files
+from narrowgauge.configuration.params import read_params
+from narrowgauge.configuration.provenance import flat_settings, model_name, params_hash
+from narrowgauge.configuration.schema import Settings, field_names, target_class
 from narrowgauge.pipeline.fingerprints import code_fingerprint, files_fingerprint
 from narrowgauge.pipeline.memo import Memo
-from narrowgauge.configuration.provenance import flat_settings, model_name, params_hash
-from narrowgauge.pipeline.runner import stage_module
-from narrowgauge.configuration.schema import Settings
+from narrowgauge.pipeline.settings_file import NoSettings, Target
+from narrowgauge.pipeline.stages.build import BuildStageSettings
+from narrowgauge.pipeline.stages.decode import DecodeSettings, Draw
+from narrowgauge.pipeline.stages.evaluate import EvaluateSettings
+from narrowgauge.pipeline.stages.fetch_dataset import FetchDatasetSettings
+from narrowgauge.pipeline.stages.fetch_model import FetchModelSettings
+from narrowgauge.pipeline.stages.import_model import ImportSettings
+from narrowgauge.pipeline.stages.quantize import QuantizeSettings
+from narrowgauge.pipeline.stages.rank_layers import RankSettings
+from narrowgauge.pipeline.stages.report import Presentation, ReportSettings
+from narrowgauge.pipeline.table import CONFIGURE, settings_files
+from narrowgauge.quantize.options import Int8Options
 from narrowgauge.report import TEMPLATES
-from narrowgauge.common.setting_types import SPLITS
 
 log = logging.getLogger(__name__)
-# The keys of the report's file that change how figures are shown or judged, and no figure.
-PRESENTATION = ("limits", "settings", "templates", "thumbnails")
+
+
+class _Resolver:
+    """Has a method of each stage's name, which gives that stage's settings."""
+
+    def __init__(self, configuration: Configuration, memo: Memo, on_this_host: bool) -> None:
+        self._configuration = configuration
+        self._sections = configuration.sections
+        self._memo = memo
+        self._on_this_host = on_this_host
+        self.versions: dict[str, str] = {}  # of the libraries behind the stages resolved so far
+
+    def _target(self, section: str) -> Target[Any]:
+        return Target(section, self._sections[section].settings)
+
+    def _decoding_task(self) -> Target[Any]:
+        return Target("task", self._configuration.decoding_task_settings())
+
+    @cached_property
+    def _builder(self) -> str | None:
+        return self._sections["backend"].target.describe() if self._on_this_host else None
+
+    def fetch_dataset(self) -> FetchDatasetSettings:
+        dataset = self._sections["dataset"].target
+        fingerprints: dict[str, str] = dict.fromkeys(SPLITS, "")
+        for split in dataset.splits():
+            fingerprints[split] = files_fingerprint(dataset.local_files(split), self._memo)
+        return FetchDatasetSettings(self._target("dataset"), fingerprints)
+
+    def fetch_model(self) -> FetchModelSettings:
+        files = self._sections["model"].target.local_files()
+        return FetchModelSettings(self._target("model"), files_fingerprint(files, self._memo))
+
+    def import_model(self) -> ImportSettings:
+        return ImportSettings(self._target("model"), self._sections["preprocess"].target.request())
+
+    def decode(self, split: str) -> DecodeSettings:
+        dataset = self._sections["dataset"]
+        calibration = self._sections["calibration"].shared
+        decode = self._sections["decode"].shared
+        other_splits = tuple(name for name in SPLITS if name != split)
+        own_keys = {k: v for k, v in dataset.settings.items() if not k.startswith(other_splits)}
+        return DecodeSettings(
+            dataset=Target("dataset", own_keys),
+            recipe=self._target("preprocess"),
+            draw=Draw(calibration.samples, calibration.seed) if split == "calibration" else None,
+            skip_unreadable=dataset.shared.skip_unreadable,
+            samples_per_file=decode.samples_per_file,
+            workers=decode.workers,
+        )
+
+    def calibrate(self) -> NoSettings:
+        return NoSettings()
+
+    def quantize(self) -> QuantizeSettings:
+        method = self._sections["calibration"]
+        options = {key: getattr(method.shared, key) for key in field_names(Int8Options)}
+        settings = QuantizeSettings(
+            method=self._target("calibration"),
+            options=Int8Options(**options),
+            placement=self._target("tuned_for"),
+            task=self._target("task"),
+            local_files=files_fingerprint(method.target.local_files(), self._memo),
+        )
+        if not method.shared.has_budget:
+            return settings
+        # Only a budget decodes and scores outputs, so only then may these settings rerun the stage.
+        model = self._sections["model"].shared
+        task = self._decoding_task()
+        return replace(settings, task=task, output=model.output, label_offset=model.label_offset)
+
+    def rank_layers(self) -> RankSettings:
+        calibration = self._sections["calibration"].shared
+        return RankSettings(
+            task=self._target("task"),
+            samples=self._sections["report"].shared.ranking_samples,
+            float_type=calibration.float_type,
+            exclude=calibration.exclude,
+            exclude_types=calibration.exclude_types,
+        )
+
+    def convert(self) -> NoSettings:
+        return NoSettings()
+
+    def build(self) -> BuildStageSettings:
+        return BuildStageSettings(self._target("backend"), self._builder)
+
+    def evaluate(self) -> EvaluateSettings:
+        settings = EvaluateSettings(self._decoding_task(), self._sections["model"].shared.output)
+        if self._on_this_host and self._sections["backend"].target.runs_engines():
+            return replace(settings, backend=self._target("backend"), builder=self._builder)
+        return settings
+
+    def report(self) -> ReportSettings:
+        configuration = self._configuration
+        backend = self._sections["backend"].target
+        build = backend if isinstance(backend, BuildSettings) else BuildSettings()
+        flat = flat_settings(configuration)
+        libraries = dict(sorted(self.versions.items()))
+        return ReportSettings(
+            task=self._target("task"),
+            precisions=configuration.precisions,
+            tuned_for=configuration.tuned_for,
+            linted_as=self._sections["tuned_for"].target.linted_as,
+            batch=build.opt_batch,
+            label_offset=self._sections["model"].shared.label_offset,
+            model_name=model_name(flat),
+            params_hash=params_hash(configuration.params),
+            versions={"narrowgauge": metadata.version("narrowgauge"), **libraries},
+            presentation=Presentation(
+                limits=self._sections["compare"].shared,
+                settings=flat,
+                thumbnails=self._sections["report"].shared.thumbnails,
+                templates=files_fingerprint(sorted(TEMPLATES.iterdir()), self._memo),
+            ),
+        )
 
 
 def stage_files(
     configuration: Configuration, memo: Memo, *, on_this_host: bool = True
 ) -> dict[str, Settings]:
-    dataset, model, recipe, method, backend, decode = (
-        configuration.sections[name]
-        for name in ("dataset", "model", "preprocess", "calibration", "backend", "decode")
-    )
-
-    def stage(name: str, *sections: str, **values: object) -> Settings:
-        used = {section: configuration.sections[section] for section in sections}
-        classes = [type(section.target) for section in used.values()]
-        code = code_fingerprint(stage_module(name), classes, memo)
-        return {**{key: section.settings for key, section in used.items()}, **values, "code": code}
-
-    data = dict.fromkeys(SPLITS, "")
-    for split in dataset.target.splits():
-        data[split] = files_fingerprint(dataset.target.local_files(split), memo)
-    weights = files_fingerprint(model.target.local_files(), memo)
-    builder = backend.target.describe() if on_this_host else None
-    report = configuration.sections["report"].shared
-    task = {
-        "output": model.shared.output,
-        "detection": asdict(configuration.sections["detection"].shared),
-    }
-    evaluate = stage("evaluate", **task)
-    if on_this_host and backend.target.runs_engines():
-        evaluate = stage("evaluate", "backend", **task, builder=builder)
-    options = asdict(method.shared)
-    draw = {key: options.pop(key) for key in ("samples", "seed")}
-    scores = {"output": model.shared.output, "label_offset": model.shared.label_offset}
-    files = {
-        "fetch_dataset": stage("fetch_dataset", "dataset", data=data),
-        "fetch_model": stage("fetch_model", "model", data=weights),
-        "import_model": stage("import_model", "model", request=asdict(recipe.target.request())),
-        "calibrate": stage("calibrate"),
-        "quantize": stage(
-            "quantize",
-            "calibration",
-            options=options,
-            tuned_for=configuration.tuned_for,
-            data=files_fingerprint(method.target.local_files(), memo),
-            scores=scores if method.shared.has_budget else None,
-        ),
-        "rank_layers": stage(
-            "rank_layers",
-            samples=report.ranking_samples,
-            **{key: options[key] for key in ("float_type", "exclude", "exclude_types")},
-        ),
-        "convert": stage("convert"),
-        "build": stage("build", "backend", builder=builder),
-        "evaluate": evaluate,
-    }
-    for split, other in zip(SPLITS, reversed(SPLITS), strict=True):
-        files[f"decode_{split}"] = stage(
-            "decode",
-            "dataset",
-            "preprocess",
-            dataset={k: v for k, v in dataset.settings.items() if not k.startswith(other)},
-            draw=draw if split == "calibration" else None,
-            skip_unreadable=dataset.shared.skip_unreadable,
-            **asdict(decode.shared),
-        )
-    versions = {name: v for each in files.values() for name, v in each["code"].items()}
-    del versions["source"]
-    settings = flat_settings(configuration)
-    build = backend.target if isinstance(backend.target, BuildSettings) else BuildSettings()
-    files["report"] = stage(
-        "report",
-        precisions=configuration.precisions,
-        tuned_for=configuration.tuned_for,
-        batch=build.opt_batch,
-        label_offset=model.shared.label_offset,
-        limits=asdict(configuration.sections["compare"].shared),
-        thumbnails=report.thumbnails,
-        templates=files_fingerprint(sorted(TEMPLATES.iterdir()), memo),
-        settings=settings,
-        model_name=model_name(settings),
-        params_hash=params_hash(configuration.params),
-        versions={"narrowgauge": metadata.version("narrowgauge"), **dict(sorted(versions.items()))},
-    )
+    """The content of each file in `artifacts/config`, by its name."""
+    resolver = _Resolver(configuration, memo, on_this_host)
+    files = {}
+    for stage, item in settings_files():
+        resolve: Callable[..., Any] = getattr(resolver, stage.name)
+        settings = resolve(item) if item else resolve()
+        targets = [value for value in vars(settings).values() if isinstance(value, Target)]
+        classes = [target_class(target.section, target.settings) for target in targets]
+        code = code_fingerprint(stage.module, classes, memo)
+        resolver.versions |= code.versions
+        files[stage.settings_name(item)] = {**asdict(settings), "code": asdict(code)}
     return files
 
 
-def plan(memo: Memo) -> dict[str, Settings]:
-    """Resolve the project in the current folder. `memo` records all that the result rests on."""
-    memo.watch([paths.PARAMS, paths.CONF, *paths.CONF.rglob("*")])
-    code_fingerprint(stage_module("configure"), [], memo)
+def resolve_project(memo: Memo) -> dict[str, Settings]:
+    """The stage files of the project in the current folder. `memo` records all that they rest on."""
+    memo.watch([paths.PARAMS, paths.CONF, *paths.CONF.rglob("*"), *yaml_files(packaged_conf())])
+    code_fingerprint(CONFIGURE.module, [], memo)
     params = read_params(paths.PARAMS)
     try:
         configuration = compose(paths.CONF, params, paths.user_root())

@@ -1,7 +1,7 @@
-"""The placement that each value of `tuned_for` names."""
+"""The placements that `lint` and the Python API know by name. A project has `conf/tuned_for/`."""
 
 from narrowgauge.placement.placement import Placement
 from narrowgauge.placement.tensorrt import ForTensorRT
 from narrowgauge.placement.tensorrt_rtx import ForTensorRTRTX
 
-PLACEMENTS: dict[str, Placement] = {each.name: each for each in (ForTensorRT(), ForTensorRTRTX())}
+PLACEMENTS: dict[str, Placement] = {"tensorrt": ForTensorRT(), "tensorrt_rtx": ForTensorRTRTX()}

@@ -13,7 +13,6 @@ from narrowgauge.placement.regions import Region, regions_of
 class WithExtraNodes(Placement):
     """Only a layer's input gets a pair, each with its own scale, and any node may be added."""
 
-    name = "extra_nodes"
     allows_pads = True
 
     def paying(self, layers: Sequence[Layer]) -> list[Layer]:

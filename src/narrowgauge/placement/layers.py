@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.common.graphs import activations, channel_axis, constant, dimensions, name_of, producer
+from narrowgauge.common.graphs import (
+    activations,
+    channel_axis,
+    constant,
+    dimensions,
+    name_of,
+    producer,
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from typing import ClassVar
 
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import Use, activations, dimensions
+from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.placement.layers import Layer
 from narrowgauge.placement.operators import weight_shape
 from narrowgauge.placement.regions import Region, int8_copies, regions_of
@@ -15,9 +17,12 @@ BLOCK_CHANNELS = 16
 
 
 class Placement(ABC):
-    """Which layers run in INT8, which tensors get a pair, and which nodes may be added."""
+    """Which layers run in INT8, which tensors get a pair, and which nodes may be added.
 
-    name: str  # as `tuned_for` has it
+    The subclasses that `conf/tuned_for/` names are dataclasses whose fields are their settings.
+    """
+
+    linted_as: ClassVar[TunedFor] = "tensorrt"  # the runtime whose rules estimate the graph's cost
     allows_pads = False  # whether a shift may move a convolution's padding into a Pad
     least_saving = 0.0  # the share of the model's estimated error that added nodes must remove
 

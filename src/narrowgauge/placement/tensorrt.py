@@ -5,6 +5,7 @@ guide. docs/speed.md lists them.
 """
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -21,8 +22,8 @@ from narrowgauge.placement.regions import Region, can_copy_int8, is_read_in_int8
 from narrowgauge.placement.tails import data_inputs, fused_tails
 
 
+@dataclass(frozen=True)
 class ForTensorRT(Placement):
-    name = "tensorrt"
     # A Mul should cost nothing, but has not been timed. So it is only for tensors in real trouble.
     least_saving = 0.03
 

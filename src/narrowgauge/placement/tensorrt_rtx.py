@@ -5,6 +5,7 @@ next Q. So a Mul or a Sub there is free, and a pair inside that stretch would on
 """
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -18,8 +19,9 @@ from narrowgauge.placement.tensorrt import ForTensorRT
 DEPTHWISE_WIDENING = 4
 
 
+@dataclass(frozen=True)
 class ForTensorRTRTX(Placement):
-    name = "tensorrt_rtx"
+    linted_as = "tensorrt_rtx"
 
     def why_float(self, layer: ir.Node) -> str | None:
         if is_depthwise(layer):

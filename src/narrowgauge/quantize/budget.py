@@ -3,17 +3,21 @@
 import logging
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
-import numpy as np
 import onnx_ir as ir
 
+from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.evaluation.collect import class_scores
-from narrowgauge.tasks.scores import classification_metrics
+from narrowgauge.common.feeds import (
+    Feeds,
+)
+from narrowgauge.evaluation.collect import Decoding, collect
+from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.scoring import Scorer
+from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.cost import multiply_accumulates
-from narrowgauge.quantize.fidelity import Samples, outputs_of
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.sensitivity import sensitivities
@@ -22,14 +26,6 @@ log = logging.getLogger(__name__)
 RANKING_SAMPLES = 16
 # How many of the worst layers are also tried on their own.
 _TRIED_ALONE = 3
-
-
-@dataclass(frozen=True)
-class Truth:
-    """Which output holds the scores, and which of them is right for each calibration sample."""
-
-    output: str | None = None
-    targets: np.ndarray | None = None
 
 
 def cheapest_set(
@@ -61,40 +57,60 @@ class Budget:
     def __init__(
         self,
         model: ir.Model,
-        samples: Samples,
+        samples: Feeds,
         rows: Sequence[int],
         options: Int8Options,
+        decoding: Decoding,
         truth: Truth,
         graph_of: Callable[[Scheme], ir.Model],
     ) -> None:
-        if options.largest_drop is not None and truth.targets is None:
-            raise NarrowgaugeError(
-                "calibration.largest_drop needs labelled calibration samples. Label them, or set "
-                "calibration.least_agreement instead."
-            )
-        self._model, self._samples, self._rows = model, samples, rows
-        self._options, self._output, self._graph_of = options, truth.output, graph_of
-        self._targets = None if truth.targets is None else truth.targets[rows]
-        self._reference = self._scores(model)
+        self._model = model
+        self._samples = samples
+        self._rows = rows
+        self._options = options
+        self._decoding = decoding
+        self._graph_of = graph_of
+        self._truth = replace(truth, manifest=truth.manifest.only(rows))
+        reference = self._predictions(model)
+        self._scorer = Scorer(decoding.task, reference, self._truth)
+        self._require_figures(self._scorer.score(reference).summary)
 
-    def _scores(self, model: ir.Model) -> np.ndarray:
-        outputs = outputs_of(model, self._samples, self._rows)
-        return class_scores(outputs, self._output)
+    def _require_figures(self, figures: Collection[str]) -> None:
+        if self._options.largest_drop is not None and "drop" not in figures:
+            raise NarrowgaugeError(
+                "calibration.largest_drop needs labelled calibration samples, and a task that "
+                "scores them. Label them, or set calibration.least_agreement instead."
+            )
+        if self._options.least_agreement is not None and "agreement" not in figures:
+            raise NarrowgaugeError(
+                f"The model's task is {self._scorer.task.name}, which has no agreement for "
+                "calibration.least_agreement. Set model.output to a row of class scores, or set "
+                "no such budget."
+            )
+
+    def _predictions(self, model: ir.Model) -> Predictions:
+        session = Session(model)
+        feeds = self._samples.batches(self._rows, session.fixed_batch or 1)
+        manifest = self._truth.manifest
+        title = "checking the budget"
+        return collect(session.run_all, feeds, manifest, RUNTIME, self._decoding, title, quiet=True)
 
     def _metrics(self, scheme: Scheme) -> dict[str, float]:
-        scores = self._scores(self._graph_of(scheme))
-        return classification_metrics(self._reference, scores, self._targets)
+        return self._scorer.score(self._predictions(self._graph_of(scheme))).summary
 
     def _is_met(self, metrics: dict[str, float]) -> bool:
-        least, largest = self._options.least_agreement, self._options.largest_drop
-        return metrics["agreement"] >= (least or 0) and (
-            largest is None or metrics["drop"] <= largest
-        )
+        least = self._options.least_agreement
+        largest = self._options.largest_drop
+        agrees = least is None or metrics["agreement"] >= least
+        return agrees and (largest is None or metrics["drop"] <= largest)
 
     def _described(self, metrics: dict[str, float]) -> str:
-        drop = f" and the drop {metrics['drop']:.2f}" if "drop" in metrics else ""
-        samples = f"{len(self._rows)} calibration samples"
-        return f"agreement is {metrics['agreement']:.2f}%{drop} on {samples}"
+        parts = []
+        if "agreement" in metrics:
+            parts.append(f"agreement is {metrics['agreement']:.2f}%")
+        if "drop" in metrics:
+            parts.append(f"the drop is {metrics['drop']:.2f}")
+        return f"{' and '.join(parts)} on {len(self._rows)} calibration samples"
 
     def is_met_by(self, scheme: Scheme) -> bool:
         return self._is_met(self._metrics(scheme))
@@ -112,8 +128,9 @@ class Budget:
 
         if meets(()):
             return scheme
-        ranked = sensitivities(self._model, scheme, self._samples, self._rows[-RANKING_SAMPLES:])
-        costs = multiply_accumulates(self._model, self._samples[0].shape)
+        rows = self._rows[-RANKING_SAMPLES:]
+        ranked = sensitivities(self._model, scheme, self._samples, rows, self._scorer.task)
+        costs = multiply_accumulates(self._model)
         kept = cheapest_set({name: each.error for name, each in ranked.items()}, costs, meets)
         if kept is None:
             raise NarrowgaugeError(

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
+from narrowgauge.common.setting_types import Location
 from narrowgauge.quantize.cache import read_cache
 from narrowgauge.quantize.ranges import Calibration
 from narrowgauge.quantize.scheme import LEAST_SCALE
 from narrowgauge.quantize.statistics import Statistics
-from narrowgauge.common.setting_types import Location
 
 
 @dataclass(frozen=True)

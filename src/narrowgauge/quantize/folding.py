@@ -11,7 +11,8 @@ from narrowgauge.placement.layers import Layer
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize.biases import bias_behind, bias_of
 from narrowgauge.quantize.channel_map import ChannelMap, clip_bounds, per_channel_operand
-from narrowgauge.quantize.scheme import HIGHEST, LOWEST, Grid
+from narrowgauge.quantize.number_formats import NumberFormat
+from narrowgauge.quantize.scheme import Grid
 
 # A range may end this far past a Clip's bound, in steps, and still stand in for it.
 _BOUND_TOLERANCE = 0.01
@@ -25,6 +26,7 @@ class RegionGrid:
     numbers: np.ndarray  # ascending
     factors: np.ndarray
     offsets: np.ndarray
+    number_format: NumberFormat
 
     @classmethod
     def of(cls, region: Region, grids: Mapping[str, Grid], channels: ChannelMap) -> "RegionGrid":
@@ -37,7 +39,8 @@ class RegionGrid:
                 factors[places] = grid.factors
             if grid.offsets is not None:
                 offsets[places] = grid.offsets
-        return cls(grids[region.names[0]].scale, numbers, factors, offsets)
+        first = grids[region.names[0]]
+        return cls(first.scale, numbers, factors, offsets, first.number_format)
 
     def at(self, numbers: np.ndarray) -> Grid:
         """The grid of the tensor with these channel numbers."""
@@ -47,6 +50,7 @@ class RegionGrid:
             self.scale,
             factors if (factors != 1).any() else None,
             offsets if offsets.any() else None,
+            number_format=self.number_format,
         )
 
 
@@ -72,8 +76,8 @@ def saturates_by(grid: Grid, low: float, high: float) -> bool:
     offsets = 0 if grid.offsets is None else grid.offsets
     least, greatest = ((bound * factors - offsets) / grid.scale for bound in (low, high))
     return bool(
-        np.all(least <= LOWEST + _BOUND_TOLERANCE)
-        and np.all(greatest >= HIGHEST - _BOUND_TOLERANCE)
+        np.all(least <= grid.number_format.lowest + _BOUND_TOLERANCE)
+        and np.all(greatest >= grid.number_format.highest - _BOUND_TOLERANCE)
     )
 
 

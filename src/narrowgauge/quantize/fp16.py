@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, constant, name_of, operand
 from narrowgauge.placement.operators import CLAMPS
-from narrowgauge.quantize.scheme import HIGHEST, LOWEST
+from narrowgauge.quantize.number_formats import NumberFormat, format_stored_as
 from narrowgauge.quantize.statistics import Statistics
 
 log = logging.getLogger(__name__)
@@ -25,22 +25,24 @@ HALF_SCALES_OPSET = 19
 _PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 
-def is_half_scale(scale: float) -> bool:
-    return LEAST_HALF_SCALE <= scale <= LARGEST_HALF / -LOWEST
+def is_half_scale(scale: float, number_format: NumberFormat) -> bool:
+    """Whether FP16 can hold this scale, and every level multiplied by it."""
+    return LEAST_HALF_SCALE <= scale <= LARGEST_HALF / -number_format.lowest
 
 
-def half_weights(integers: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def half_weights(
+    integers: np.ndarray, scales: np.ndarray, number_format: NumberFormat
+) -> tuple[np.ndarray, np.ndarray]:
     """Weights whose scales FP16 holds exactly. `scales` is shaped to multiply `integers`.
 
     A channel that is tiny beside the layer's largest gets a coarser scale, and smaller integers.
     """
     largest = float(scales.max())
-    if not is_half_scale(largest):
+    if not is_half_scale(largest, number_format):
         return integers, scales
     floor = LEAST_NORMAL_HALF if largest >= 4 * LEAST_NORMAL_HALF else largest / 16
     stored = np.maximum(scales, floor).astype(np.float16).astype(np.float32)
-    rounded = np.clip(np.rint(integers * (scales / stored)), -HIGHEST, HIGHEST)
-    return rounded.astype(np.int8), stored
+    return number_format.stored_weights(integers * (scales / stored)), stored
 
 
 def _type_variables(node: ir.Node, opset: int) -> tuple[list[str | None], list[str | None]]:
@@ -98,7 +100,10 @@ def _half_nodes(
 
 def _has_half_scales(node: ir.Node) -> bool:
     scales = operand(node, 1)
-    return scales is not None and is_half_scale(float(scales.max()))
+    zero_point = operand(node, 2)
+    if scales is None or zero_point is None:
+        return False
+    return is_half_scale(float(scales.max()), format_stored_as(zero_point.dtype))
 
 
 def _with_pairs_alike(graph: ir.Graph, half_nodes: set[ir.Node]) -> set[ir.Node]:

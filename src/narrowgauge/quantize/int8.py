@@ -7,11 +7,17 @@ from functools import partial
 import onnx_ir as ir
 
 from narrowgauge.backends.graph_rules import rule_faults
+from narrowgauge.backends.session import outputs_of
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.feeds import (
+    Feeds,
+)
 from narrowgauge.common.graphs import with_opset
+from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.evaluation.task import Task, Truth
+from narrowgauge.placement.placement import Placement
 from narrowgauge.quantize.auto.method import Auto
-from narrowgauge.quantize.budget import Budget, Truth
-from narrowgauge.quantize.fidelity import Samples, output_error, outputs_of
+from narrowgauge.quantize.budget import Budget
 from narrowgauge.quantize.fp16 import HALF_SCALES_OPSET, to_fp16
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.plain import plain_scheme
@@ -21,7 +27,6 @@ from narrowgauge.quantize.ranges import Calibration, Max, Mse, RangeMethod
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
 from narrowgauge.quantize.unusual import unusual_samples, unusual_warnings, usual_rows
-from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, TunedFor
 
 log = logging.getLogger(__name__)
 # A few doubtful samples make most of a KL divergence, so more are checked where they are small.
@@ -46,7 +51,7 @@ def deployed_graph(plan: Plan, statistics: Statistics, scheme: Scheme) -> ir.Mod
 
 
 def _auto_scheme(
-    plan: Plan, statistics: Statistics, samples: Samples, seen: int, method: Auto
+    plan: Plan, statistics: Statistics, samples: Feeds, seen: int, method: Auto, task: Task
 ) -> Scheme:
     """Fit on the first samples, and keep the result only if it beats `mse` on the last ones."""
     from narrowgauge.quantize.auto.fit import fit
@@ -56,11 +61,11 @@ def _auto_scheme(
         reason = f"it needs at least {LEAST_FOR_AUTO} calibration samples"
     else:
         scheme = fit(plan, statistics, plain, samples, range(seen), method)
-        checked = max(LEAST_CHECKED, CHECKED_VALUES // samples[0].size)
+        checked = max(LEAST_CHECKED, CHECKED_VALUES // samples.values_per_sample())
         rows = usual_rows(statistics, plain.grids, range(seen, len(samples)))[-checked:]
         reference = outputs_of(plan.model, samples, rows)
         ours, theirs = (
-            output_error(reference, outputs_of(insert_qdq(plan, each), samples, rows))
+            task.error(reference, outputs_of(insert_qdq(plan, each), samples, rows))
             for each in (scheme, plain)
         )
         log.info("error on %d unseen samples: auto %.3g, mse %.3g", len(rows), ours, theirs)
@@ -73,14 +78,20 @@ def _auto_scheme(
 def quantize(
     model: ir.Model,
     statistics: Statistics,
-    samples: Samples,
+    samples: Feeds,
     method: Calibration,
-    options: Int8Options = Int8Options(),  # noqa: B008 - it is frozen
-    truth: Truth = Truth(),  # noqa: B008
-    tuned_for: TunedFor = DEFAULT_TUNED_FOR,
+    *,
+    options: Int8Options,
+    placement: Placement,
+    decoding: Decoding,
+    truth: Truth,
 ) -> Quantized:
-    """`samples` are the calibration samples. The plain methods read them only for a budget."""
-    plan = make_plan(model, options, tuned_for, method.known_tensors(statistics))
+    """The INT8 graph, and the scheme that it was made from.
+
+    `samples` are the calibration samples, and `truth` has their names and labels. The plain
+    methods read them only for a budget.
+    """
+    plan = make_plan(model, options, placement, method.known_tensors(statistics))
     graph_of = partial(deployed_graph, plan, statistics)
     seen = 0
     if isinstance(method, Auto) and len(samples) >= LEAST_FOR_AUTO:
@@ -89,13 +100,15 @@ def quantize(
 
     budget = None
     if options.has_budget:
-        budget = Budget(model, samples, range(seen, len(samples)), options, truth, graph_of)
+        budget = Budget(
+            model, samples, range(seen, len(samples)), options, decoding, truth, graph_of
+        )
     if isinstance(method, Auto):
-        scheme = _auto_scheme(plan, statistics, samples, seen, method)
+        scheme = _auto_scheme(plan, statistics, samples, seen, method, decoding.task)
         if budget and method.reconstruction and not budget.is_met_by(scheme):
             # Layers would go on making up for the errors of those that the budget takes out.
             independent = replace(method, reconstruction=False)
-            scheme = _auto_scheme(plan, statistics, samples, seen, independent)
+            scheme = _auto_scheme(plan, statistics, samples, seen, independent, decoding.task)
     else:
         scheme = plain_scheme(plan, statistics, method)
     if isinstance(method, RangeMethod):

@@ -10,10 +10,13 @@ import onnx_ir as ir
 
 from narrowgauge.backends.session import Session, in_parallel
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.feeds import (
+    Feed,
+    Feeds,
+)
 from narrowgauge.common.graphs import activations, name_of
-from narrowgauge.placement.operators import CLAMPS, only_copies
 from narrowgauge.common.progress import progress
-from narrowgauge.quantize.fidelity import Samples
+from narrowgauge.placement.operators import CLAMPS, only_copies
 from narrowgauge.quantize.statistics import (
     BINS,
     DROPPED_BITS,
@@ -94,7 +97,7 @@ def _weigh_down(
 
 
 def observe(
-    model: ir.Model, samples: Samples, names: Sequence[str], *, with_numba: bool = False
+    model: ir.Model, samples: Feeds, names: Sequence[str], *, with_numba: bool = False
 ) -> Statistics:
     """The statistics of a model's activations. `names` has one for each sample.
 
@@ -105,19 +108,19 @@ def observe(
     observers = {name_of(value): Observer() for value in floats if not _is_clamped_at_once(value)}
     session = Session(model, outputs=list(observers))
 
-    def run(sample: np.ndarray) -> tuple[dict[str, np.ndarray], bool]:
+    def run(sample: Feed) -> tuple[dict[str, np.ndarray], bool]:
         """Its activations, and whether those of all samples are enough to compile the count for."""
-        found = session.run_once(sample[None])
+        found = session.run_once(sample)
         size = sum(values.size for values in found.values())
         return found, with_numba or size * len(names) >= LEAST_COMPILED_VALUES
 
-    def count(sample: np.ndarray) -> list[float]:
+    def count(sample: Feed) -> list[float]:
         found, compiled = run(sample)
         return [observers[name].add(values, compiled) for name, values in found.items()]
 
     peaks = np.zeros((len(observers), len(names)), np.float32)
     with progress("observing activations", len(names)) as advance:
-        in_order = (samples[row] for row in range(len(names)))
+        in_order = samples.batches(range(len(names)), 1)
         for row, sample_peaks in enumerate(in_parallel(count, in_order)):
             peaks[:, row] = sample_peaks
             if (broken := np.isnan(peaks[:, row])).any():
@@ -135,7 +138,7 @@ def observe(
     # Only now is it known what is usual, so the few samples that are not are run again.
     weights = np.array([sample_weights(own_peaks) for own_peaks in peaks]).reshape(peaks.shape)
     for row in np.flatnonzero((weights < 1).any(axis=0)).tolist():
-        found, compiled = run(samples[row])
+        found, compiled = run(samples.batch([row]))
         for name, weight in zip(found, weights[:, row], strict=True):
             if weight < 1:
                 tensors[name] = _weigh_down(tensors[name], found[name], weight, compiled)

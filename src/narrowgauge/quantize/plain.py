@@ -10,20 +10,27 @@ from narrowgauge.common.graphs import activations, name_of
 from narrowgauge.placement.layers import Layer, by_input
 from narrowgauge.quantize.cache import HEADER, CalibrationCache, read_cache
 from narrowgauge.quantize.cached_scales import Cache
+from narrowgauge.quantize.number_formats import INT8, NumberFormat
 from narrowgauge.quantize.plan import Plan
-from narrowgauge.quantize.ranges import LEVELS, Calibration, is_dead
+from narrowgauge.quantize.ranges import Calibration, is_dead
 from narrowgauge.quantize.scheme import LEAST_SCALE, Grid, Scheme, Weights
 from narrowgauge.quantize.statistics import Statistics
 
 log = logging.getLogger(__name__)
 
 
-def _weights(layer: Layer, technique: str) -> Weights:
+def _weights(layer: Layer, technique: str, number_format: NumberFormat) -> Weights:
     others = tuple(axis for axis in range(layer.weights.ndim) if axis != layer.channel_axis)
     peaks = np.abs(layer.weights).max(axis=others, keepdims=True)
-    scales = np.maximum(peaks / LEVELS, LEAST_SCALE).astype(np.float32)
-    integers = np.rint(layer.weights / scales).astype(np.int8)
-    return Weights(name_of(layer.activation), integers, scales.reshape(-1), (technique,))
+    scales = np.maximum(peaks / number_format.highest, LEAST_SCALE).astype(np.float32)
+    integers = number_format.stored_weights(layer.weights / scales)
+    return Weights(
+        name_of(layer.activation),
+        integers,
+        scales.reshape(-1),
+        (technique,),
+        number_format=number_format,
+    )
 
 
 def plain_scheme(plan: Plan, statistics: Statistics, method: Calibration) -> Scheme:
@@ -35,12 +42,17 @@ def plain_scheme(plan: Plan, statistics: Statistics, method: Calibration) -> Sch
                 "Check the calibration images and the recipe.",
                 name,
             )
+    number_format = plan.number_format
+    # Methods give scales for INT8. Another format spreads the same range over its own levels.
+    stretch = INT8.highest / number_format.highest
     grids = {}
     for region in plan.regions:
-        shared = plan.storable(max(scales[name] for name in region.names))
-        grids.update(dict.fromkeys(region.names, Grid(shared)))
+        shared = plan.storable(stretch * max(scales[name] for name in region.names))
+        grids.update(dict.fromkeys(region.names, Grid(shared, number_format=number_format)))
     technique = type(method).__name__.lower()
-    return Scheme(grids, {layer.name: _weights(layer, technique) for layer in plan.layers})
+    return Scheme(
+        grids, {layer.name: _weights(layer, technique, number_format) for layer in plan.layers}
+    )
 
 
 def plain_cache(graph: ir.Graph, statistics: Statistics, method: Calibration) -> CalibrationCache:
@@ -53,5 +65,5 @@ def plain_cache(graph: ir.Graph, statistics: Statistics, method: Calibration) ->
         # What only a ReLU or a Clip reads needs no more range than what they let through.
         if name_of(value) not in scales:
             after = (scales[name_of(node.outputs[0])] for node in value.consumers())
-            scales[name_of(value)] = max(after, default=1 / LEVELS)
+            scales[name_of(value)] = max(after, default=1 / INT8.highest)
     return CalibrationCache(HEADER, {name: scales[name] for name in map(name_of, values)})

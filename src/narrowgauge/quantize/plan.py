@@ -10,16 +10,15 @@ import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import Use
-from narrowgauge.placement.choices import PLACEMENTS
 from narrowgauge.placement.extra_nodes import WithExtraNodes
 from narrowgauge.placement.layers import Layer, decodes_boxes, weighted_layers
 from narrowgauge.placement.placement import Placement
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize.channel_map import ChannelMap, trace_channels
 from narrowgauge.quantize.fp16 import is_half_scale
+from narrowgauge.quantize.number_formats import INT8, NumberFormat
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.scheme import LEAST_SCALE
-from narrowgauge.common.setting_types import TunedFor
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Plan:
     layers: Sequence[Layer]
     readers: Collection[Use]  # the inputs that read a pair, the layers' among them
     is_half: bool  # whether the rest of the graph, and the scales, are FP16
+    number_format: NumberFormat = INT8
 
     @cached_property
     def regions(self) -> list[Region]:
@@ -56,16 +56,18 @@ class Plan:
 
     def storable(self, scale: float, at_most: float = np.inf) -> float:
         """The nearest activation scale that the graph can hold exactly."""
-        kind = np.float16 if self.is_half and is_half_scale(scale) else np.float32
+        is_half = self.is_half and is_half_scale(scale, self.number_format)
+        kind = np.float16 if is_half else np.float32
         stored = kind(max(scale, LEAST_SCALE))
         return float(stored if float(stored) <= at_most else np.nextafter(stored, kind(0)))
 
 
 def make_plan(
-    model: ir.Model, options: Int8Options, tuned_for: TunedFor, known_tensors: Collection[str]
+    model: ir.Model, options: Int8Options, placement: Placement, known_tensors: Collection[str]
 ) -> Plan:
     """Of the pairs that no layer reads, the plan has only those on `known_tensors`."""
-    placement = WithExtraNodes() if options.extra_nodes else PLACEMENTS[tuned_for]
+    if options.extra_nodes:
+        placement = WithExtraNodes()
     layers = _chosen_layers(model.graph, options, placement)
     nodes = {layer.node for layer in layers}
     readers = {

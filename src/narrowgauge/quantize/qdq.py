@@ -84,7 +84,7 @@ class _Writer:
         for value in region.values:
             read = stored[value]
             if value in paired:
-                read = nodes.pair(self._editor, read, self._grids[value].scale)
+                read = nodes.pair(self._editor, read, self._grids[value])
             restored = None
             for use in region.int8_uses(value):
                 if self._gets_a_pad(use.node.name):  # which comes before a pair of its own
@@ -151,7 +151,7 @@ class _Writer:
             folding.scale_bias(self._editor, layer.node, factors)
         integers, scales = weights.integers, layer.per_output_channel(weights.scales * factors)
         if self._plan.is_half:
-            integers, stored = half_weights(integers, scales)
+            integers, stored = half_weights(integers, scales, weights.number_format)
         else:
             stored = scales
         correction = None if weights.correction is None else weights.correction * factors
@@ -160,7 +160,7 @@ class _Writer:
             change = integers * stored - weights.integers * scales
             correction += layer.summed_by_output(change * layer.per_input_channel(grid.offsets))
             if self._gets_a_pad(layer.name):
-                nodes.padded_before_shift(self._editor, layer, grid.scale, grid.offsets)
+                nodes.padded_before_shift(self._editor, layer, grid)
         nodes.store_weights(self._editor, layer, integers, stored.reshape(-1))
         if correction is not None:
             add_to_layer(self._editor, layer, correction)

@@ -1,4 +1,4 @@
-"""The plain calibration methods: each chooses the magnitude that maps to 127."""
+"""The plain calibration methods: each chooses the magnitude that maps to the highest level."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
@@ -11,10 +11,10 @@ import numpy as np
 from annotated_types import Interval
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.scheme import LEAST_SCALE
 from narrowgauge.quantize.statistics import Statistics, TensorStatistics
 
-LEVELS = 127
 # KL ignores how far a value moves, so on a histogram of a few spikes it would clip most of them.
 MOST_CLIPPED = 0.1
 
@@ -30,7 +30,8 @@ class Calibration(ABC):
         return statistics.tensors
 
     @abstractmethod
-    def scales(self, names: Sequence[str], statistics: Statistics) -> dict[str, float]: ...
+    def scales(self, names: Sequence[str], statistics: Statistics) -> dict[str, float]:
+        """The INT8 scale of each of these tensors."""
 
 
 class RangeMethod(Calibration):
@@ -50,12 +51,12 @@ class RangeMethod(Calibration):
                     f"{type(self).__name__} chose the range {threshold} for the tensor {name!r}. A "
                     "range must be positive and finite."
                 )
-            scales[name] = max(threshold / LEVELS, LEAST_SCALE)
+            scales[name] = max(threshold / INT8.highest, LEAST_SCALE)
         return scales
 
 
 def is_dead(tensor: TensorStatistics) -> bool:
-    return tensor.peak < LEAST_SCALE * LEVELS
+    return tensor.peak < LEAST_SCALE * INT8.highest
 
 
 @dataclass(frozen=True)
@@ -97,11 +98,11 @@ class Mse(RangeMethod):
         relevant = upper > tensor.peak / 2**16
         centres, counts = ((lower + upper) / 2)[relevant], tensor.counts[relevant]
         candidates = tensor.peak * np.geomspace(1, 2**-8, 321)
-        # With running sums, each candidate costs its 128 cells and not all the bins.
+        # With running sums, each candidate costs one sum for each level, not for each bin.
         weight, first, second = (
             np.concatenate([[0], np.cumsum(counts * centres**power)]) for power in range(3)
         )
-        grid = candidates[:, None] / LEVELS * np.arange(LEVELS + 1)
+        grid = candidates[:, None] / INT8.highest * np.arange(INT8.highest + 1)
         inner = np.searchsorted(centres, (grid[:, :-1] + grid[:, 1:]) / 2)
         cuts = np.pad(inner, ((0, 0), (1, 1)), constant_values=(0, len(centres)))
         errors = (
@@ -114,7 +115,7 @@ class Mse(RangeMethod):
 
 @dataclass(frozen=True)
 class Entropy(RangeMethod):
-    """TensorRT's method: the least KL divergence of 128 levels from a 2,048-bin histogram.
+    """TensorRT's method: the least KL divergence of INT8's positive levels from a 2,048-bin histogram.
 
     Exact zeros are left out. Every scale represents them, and after a ReLU their spike would
     otherwise decide the result.
@@ -124,7 +125,7 @@ class Entropy(RangeMethod):
         bins = 2048
         below = _mass_below(tensor, np.linspace(0, tensor.peak, bins + 1))
         below[-1] = tensor.counts[tensor.bins > 0].sum()
-        return tensor.peak * least_divergent_length(np.diff(below), LEVELS + 1) / bins
+        return tensor.peak * least_divergent_length(np.diff(below), INT8.highest + 1) / bins
 
 
 @cache

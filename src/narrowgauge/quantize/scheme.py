@@ -7,11 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from narrowgauge.common.array_files import load_arrays, save_arrays
+from narrowgauge.common.stored_format import Content, StoredFormat
+from narrowgauge.quantize.number_formats import INT8, NUMBER_FORMATS, NumberFormat
 
-FORMAT_VERSION = 1
-LOWEST, HIGHEST = -128, 127
 # TensorRT multiplies scales together, and the product of two of these is still a normal float.
 LEAST_SCALE = 1e-18
+
+
+def _name_the_number_formats(content: Content) -> None:
+    """Version 1 had only INT8."""
+    for entry in (*content["grids"].values(), *content["layers"].values()):
+        entry["number_format"] = INT8.name
+
+
+FORMAT = StoredFormat([_name_the_number_formats])
 
 
 @dataclass(frozen=True)
@@ -24,26 +33,28 @@ class Grid:
     scale: float
     factors: np.ndarray | None = None
     offsets: np.ndarray | None = None
+    number_format: NumberFormat = field(kw_only=True)
 
     def levels(self, values: np.ndarray) -> np.ndarray:
-        """The nearest integers, before they are clipped to int8."""
+        """The nearest levels, before they are clipped to the format's range."""
         if self.factors is not None:
             values = values * self.factors
         if self.offsets is not None:
             values = values - self.offsets
-        return np.asarray(np.rint(values / np.float32(self.scale)))
+        return self.number_format.round(values / np.float32(self.scale))
 
     def extent(self) -> tuple[float, float]:
         """The least and the greatest `x` that any channel can hold."""
         offsets = 0 if self.offsets is None else self.offsets
         factors = 1 if self.factors is None else self.factors
-        low, high = ((level * self.scale + offsets) / factors for level in (LOWEST, HIGHEST))
+        low = (self.number_format.lowest * self.scale + offsets) / factors
+        high = (self.number_format.highest * self.scale + offsets) / factors
         return float(np.min(low)), float(np.max(high))
 
 
 @dataclass(frozen=True)
 class Weights:
-    """A layer's int8 weights, for an input that has been through its grid."""
+    """A layer's quantised weights, for an input that has been through its grid."""
 
     tensor: str
     integers: np.ndarray
@@ -53,6 +64,7 @@ class Weights:
     # What reconstruction added to the float weights and bias, to make up for earlier layers.
     weight_makeup: np.ndarray | None = None
     bias_makeup: np.ndarray | None = None
+    number_format: NumberFormat = field(kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -68,25 +80,30 @@ class Scheme:
         return Scheme(self.grids, layers)
 
     def save(self, path: Path) -> None:
-        header: dict[str, object] = {"kept_in_fp16": self.kept_in_fp16, "warnings": self.warnings}
+        """The arrays of a grid or a layer are stored by its number, and the rest in the header."""
+        header: Content = {"kept_in_fp16": self.kept_in_fp16, "warnings": self.warnings}
         arrays = {}
         for kind, items in (("grids", self.grids), ("layers", self.layers)):
-            header[kind] = entries = {name: dict(vars(item)) for name, item in items.items()}
-            for index, entry in enumerate(entries.values()):
+            header[kind] = {}
+            for index, (name, item) in enumerate(items.items()):
+                entry = {**vars(item), "number_format": item.number_format.name}
                 for key in [key for key in entry if isinstance(entry[key], np.ndarray)]:
                     arrays[f"{kind}.{index}.{key}"] = entry.pop(key)
-        save_arrays(path, FORMAT_VERSION, header, arrays)
+                header[kind][name] = entry
+        save_arrays(path, FORMAT, header, arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Scheme":
-        header, arrays = load_arrays(path, FORMAT_VERSION)
+        header, arrays = load_arrays(path, FORMAT)
         entries = {kind: list(header[kind].values()) for kind in ("grids", "layers")}
         for name, array in arrays.items():
             kind, index, key = name.split(".")
             entries[kind][int(index)][key] = array
+        for entry in (*entries["grids"], *entries["layers"]):
+            entry["number_format"] = NUMBER_FORMATS[entry["number_format"]]
         return cls(
-            {name: Grid(**entry) for name, entry in header["grids"].items()},
-            {name: Weights(**entry) for name, entry in header["layers"].items()},
-            tuple(header["kept_in_fp16"]),
-            tuple(header["warnings"]),
+            grids={name: Grid(**entry) for name, entry in header["grids"].items()},
+            layers={name: Weights(**entry) for name, entry in header["layers"].items()},
+            kept_in_fp16=tuple(header["kept_in_fp16"]),
+            warnings=tuple(header["warnings"]),
         )

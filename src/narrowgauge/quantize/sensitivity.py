@@ -8,11 +8,15 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import Session, in_parallel
+from narrowgauge.common.feeds import (
+    Feed,
+    Feeds,
+)
 from narrowgauge.common.graphs import Editor, name_of
-from narrowgauge.placement.layers import Layer, weighted_layers
 from narrowgauge.common.progress import progress
-from narrowgauge.quantize.fidelity import Outputs, Samples, in_batches, output_error
-from narrowgauge.quantize.scheme import HIGHEST, LOWEST, Scheme
+from narrowgauge.evaluation.task import Arrays, Task
+from narrowgauge.placement.layers import Layer, weighted_layers
+from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.simulation import simulated
 
 
@@ -41,8 +45,9 @@ def _sensitivity(
     model: ir.Model,
     layer: Layer,
     scheme: Scheme,
-    batches: list[np.ndarray],
-    expected: list[Outputs],
+    batches: list[Feed],
+    expected: Sequence[Arrays],
+    task: Task,
 ) -> Sensitivity:
     watching, names = _with_float_twin(model, layer.name)
     session = Session(simulated(watching, scheme.only([layer.name]), alone=True))
@@ -53,10 +58,14 @@ def _sensitivity(
         values, noisy, exact = (outputs[name] for name in names)
         levels = grid.levels(values)
         return [
-            output_error(expected[index], outputs),
+            task.error(expected[index], outputs),
             float(np.square(exact).sum(dtype=float)),
             float(np.square(noisy - exact).sum(dtype=float)),
-            float(np.mean((levels < LOWEST) | (levels > HIGHEST))),
+            float(
+                np.mean(
+                    (levels < grid.number_format.lowest) | (levels > grid.number_format.highest)
+                )
+            ),
         ]
 
     error, signal, noise, clipped = np.mean(list(in_parallel(measure, range(len(batches)))), axis=0)
@@ -65,14 +74,14 @@ def _sensitivity(
 
 
 def sensitivities(
-    model: ir.Model, scheme: Scheme, samples: Samples, rows: Sequence[int]
+    model: ir.Model, scheme: Scheme, samples: Feeds, rows: Sequence[int], task: Task
 ) -> dict[str, Sensitivity]:
     session = Session(model)
-    batches = list(in_batches(samples, rows, session.fixed_batch or 1))
+    batches = list(samples.batches(rows, session.fixed_batch or 1))
     expected = list(in_parallel(session.run_once, batches))
     found = {}
     with progress("ranking layers", len(scheme.layers)) as advance:
         for layer in (each for each in weighted_layers(model.graph) if each.name in scheme.layers):
-            found[layer.name] = _sensitivity(model, layer, scheme, batches, expected)
+            found[layer.name] = _sensitivity(model, layer, scheme, batches, expected, task)
             advance(1)
     return found

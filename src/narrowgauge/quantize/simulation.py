@@ -52,7 +52,7 @@ def simulated(
             if value not in rounded:
                 grid = scheme.grids[name_of(value)]
                 stored = onto_grid(editor, value, grid.factors, grid.offsets)
-                read = pair(editor, stored, grid.scale)
+                read = pair(editor, stored, grid)
                 rounded[value] = off_grid(editor, read, grid.factors, grid.offsets)
             node.replace_input_with(index, rounded[value])
     for layer in layers:

@@ -11,12 +11,21 @@ from pathlib import Path
 import numpy as np
 
 from narrowgauge.common.array_files import load_arrays, save_arrays
+from narrowgauge.common.stored_format import Content, StoredFormat
 
-FORMAT_VERSION = 1
 DROPPED_BITS = 14
 BINS = 1 << (31 - DROPPED_BITS)
 # The lowest bins hold only subnormal numbers, which count as zero.
 ZERO_BINS = 8
+
+
+def _add_single_samples(content: Content) -> None:
+    """Version 1 stored nothing about single samples."""
+    content["sample_names"] = []
+    content["arrays"]["sample_peaks"] = np.zeros((len(content["names"]), 0), np.float32)
+
+
+FORMAT = StoredFormat([_add_single_samples])
 
 
 def _lower_edges(bins: np.ndarray) -> np.ndarray:
@@ -68,26 +77,24 @@ class Statistics:
             "names": list(self.tensors),
             "sample_names": self.sample_names,
         }
-        save_arrays(path, FORMAT_VERSION, header, arrays)
+        save_arrays(path, FORMAT, header, arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Statistics":
-        header, arrays = load_arrays(path, FORMAT_VERSION)
+        header, arrays = load_arrays(path, FORMAT)
         ends = np.cumsum(arrays["lengths"])[:-1]
         bins, counts = np.split(arrays["bins"], ends), np.split(arrays["counts"], ends)
-        # Release 0.1.0 stored nothing about single samples.
-        peaks = arrays.get("sample_peaks", np.zeros((len(bins), 0), np.float32))
         tensors = {
             name: TensorStatistics(
                 low,
                 high,
                 bins[index],
                 counts[index],
-                sample_peaks=peaks[index],
+                sample_peaks=arrays["sample_peaks"][index],
                 weighted_counts=arrays.get(f"weighted_counts.{index}"),
             )
             for index, (name, (low, high)) in enumerate(
                 zip(header["names"], arrays["ranges"].tolist(), strict=True)
             )
         }
-        return cls(header["samples"], tensors, tuple(header.get("sample_names", ())))
+        return cls(header["samples"], tensors, tuple(header["sample_names"]))

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jinja2
 import pandas as pd
 
-from narrowgauge.tasks.yolo_outputs import CONFIDENT_SCORE
+from narrowgauge.common.precisions import REFERENCE, lowest_precision
 from narrowgauge.evaluation.gate import Judgement
-from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.evaluation.scoring import Scored
-from narrowgauge.evaluation.tables import footer, shown_columns
-from narrowgauge.lint.verdict import Verdict
-from narrowgauge.report import TEMPLATES, charts, flips, text
+from narrowgauge.evaluation.results import Results
+from narrowgauge.evaluation.tables import by_class, footer, shown_table
+from narrowgauge.evaluation.task import Scored, Task, Truth
+from narrowgauge.lint.verdict import LintVerdict
+from narrowgauge.report import TEMPLATES, charts, text
+from narrowgauge.report.thumbnails import thumbnails
 
 CLASSES_SHOWN = 12
 FINDINGS_SHOWN = 6
@@ -25,15 +27,17 @@ _COSTLY_SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Page:
     judgement: Judgement
-    table: pd.DataFrame
+    results: Results
     warnings: Sequence[str]
-    lint: Verdict | None
-    runs: Mapping[str, tuple[Predictions, Scored]]  # by precision, the lowest last
-    samples: flips.Samples
-    thumbnails: int
+    lint: LintVerdict | None
+    task: Task
+    truth: Truth
+    runs: Mapping[str, Scored]  # by precision
+    batches: Path  # the folder of the evaluation samples
+    most_thumbnails: int
     worst_layers: Sequence[Mapping[Any, Any]]
     planned: pd.DataFrame  # each layer's precision in the INT8 graph
     built: pd.DataFrame  # and in each engine
@@ -41,18 +45,21 @@ class Page:
     settings: Mapping[str, Any]
 
     def _class_changes(self, precision: str) -> dict[str, Any]:
-        before, after = (self.runs[name][1].classes for name in ("fp32", precision))
-        column = "map" if "map" in before else "recall"
+        before = by_class(self.runs[REFERENCE].marks)
+        after = by_class(self.runs[precision].marks)
+        column = self.task.class_metric.name
+        if column not in before:
+            return {"total": 0}
         change = (after[column] - before[column]).round(2)
         change = change[change != 0]
         largest = change.abs().nlargest(CLASSES_SHOWN).index
         rows = [
-            (self.samples.class_name(label), before[column][label], after[column][label], delta)
+            (self.truth.class_name(label), before[column][label], after[column][label], delta)
             for label, delta in zip(largest, change[largest], strict=True)
         ]
         return {
             "rows": sorted(rows, key=lambda row: row[3]),
-            "measure": "mAP" if column == "map" else "recall",
+            "measure": self.task.class_metric.title,
             "changed": len(change),
             "total": len(before),
             "widest": change.abs().max(),
@@ -79,14 +86,15 @@ class Page:
         ]
 
     def html(self) -> str:
-        precision = list(self.runs)[-1]
-        before, after = self.runs["fp32"], self.runs[precision]
-        was, now, confusion = before[0].scores, after[0].scores, []
-        if was is not None and now is not None:
-            flipped = flips.changed_answers(self.samples, was, now)
-            confusion = flips.added_confusion(self.samples, was, now)
-        else:
-            flipped = flips.changed_boxes(self.samples, before, after)
+        precision = lowest_precision(self.runs)
+        subject = precision.upper()
+        changes = None
+        if precision != REFERENCE:
+            before = self.runs[REFERENCE]
+            changes = self.task.changes(before, self.runs[precision], self.truth, subject)
+        pictures = thumbnails(
+            changes.samples if changes else (), self.batches, self.most_thumbnails
+        )
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(TEMPLATES),
             autoescape=True,
@@ -96,13 +104,10 @@ class Page:
         )
         return environment.get_template("page.html").render(
             page=self,
-            subject=precision.upper(),
-            has_labels=self.samples.manifest.labels is not None,
-            is_detector=after[1].found_boxes is not None,
-            metrics=after[1].metrics,
+            subject=subject,
             headline=text.headline(self.judgement),
-            accuracy=shown_columns(self.table),
-            footer=footer(self.table),
+            accuracy=shown_table(self.results),
+            footer=footer(self.results),
             cost_legends=list(map(text.cost_legend, self.judgement.costs)),
             findings=self.lint.findings if self.lint else (),
             costly_settings=self._costly_settings(),
@@ -114,8 +119,7 @@ class Page:
             and self.planned["precision"].isin(["fp16", "fp32"]).any(),
             evidence=self.built["evidence"].unique().tolist(),
             classes=self._class_changes(precision),
-            confusion=confusion,
-            flipped=len(flipped),
-            thumbnails=self.samples.with_pictures(flipped, self.thumbnails),
-            confident_score=CONFIDENT_SCORE,
+            changes=changes,
+            thumbnails=pictures,
+            has_boxes=any(each.sample.boxes for each in pictures),
         )

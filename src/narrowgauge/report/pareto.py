@@ -5,14 +5,17 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from narrowgauge.evaluation.ranking import Ranking
-from narrowgauge.evaluation.tables import COLUMNS
+from narrowgauge.evaluation.tables import columns_for
 
 POINTS_NAMED = 10
 
 
 def save_plot(ranking: Ranking, path: Path) -> None:
     done = ranking.table[ranking.table["status"] == "done"]
-    cost, criterion = ranking.cost, ranking.criterion
+    cost = ranking.cost
+    criterion = ranking.criterion.name
+    # Only the metric that the runs are judged by has its drop in the table.
+    has_bars = ranking.criterion.has_drop and ranking.criterion.drop_name in done
     figure = Figure(figsize=(9, 5), layout="constrained")
     axes = figure.subplots()
     for place, row in enumerate(done.to_dict("records")):
@@ -22,17 +25,18 @@ def save_plot(ranking: Ranking, path: Path) -> None:
             colour, label = f"C{place}", f"{row['rank']}. {values}".replace("$", r"\$")
         x, y = row[cost], row[criterion]
         axes.plot(x, y, "o", color=colour, label=label, zorder=len(done) + 3 - place)
-        if criterion in ("top1", "map"):
-            ends = (y + row["drop"] - row[end] for end in ("drop_high", "drop_low"))
+        if has_bars:
+            sign = 1 if ranking.criterion.higher_is_better else -1
+            ends = (y + sign * (row["drop"] - row[end]) for end in ("drop_high", "drop_low"))
             axes.plot([x, x], list(ends), "_-", color=colour, alpha=0.5, linewidth=1)
     front = done[done["pareto"].astype(bool)].sort_values(cost)
     (line,) = axes.step(front[cost], front[criterion], "ko--", where="post", label="Pareto front")
     line.set(linewidth=1, markersize=13, fillstyle="none")
-    axes.set(xlabel=COLUMNS[cost][0], ylabel=COLUMNS[criterion][0])
+    axes.set(xlabel=columns_for(())[cost].heading, ylabel=ranking.criterion.heading)
     axes.ticklabel_format(useOffset=False)
     axes.margins(0.1)
     axes.grid(alpha=0.2)
-    note = ". Bars: 95% intervals against FP32" * (criterion in ("top1", "map"))
+    note = ". Bars: 95% intervals against FP32" if has_bars else ""
     axes.set_title(f"Run by {', '.join(done['runtime'].unique())}{note}", fontsize=9, wrap=True)
     figure.legend(loc="outside right upper", title=",\n".join(ranking.varied), frameon=False)
     figure.savefig(path, dpi=120)

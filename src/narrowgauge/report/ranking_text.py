@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from narrowgauge.evaluation.ranking import Ranking
+from narrowgauge.evaluation.ranking import Ranking, finest_distance
 from narrowgauge.evaluation.tables import ESTIMATES_LEGEND, RELATIVE_COSTS, formatted
 from narrowgauge.report.text import escaped, interval_text, markdown_table
 
@@ -19,8 +19,10 @@ def _shown(ranking: Ranking, done: pd.DataFrame) -> pd.DataFrame:
     shown = done[["rank", *ranking.varied]].astype(str)
     if set(done["precision"]) != {"int8"}:
         shown["precision"] = done["precision"]
-    wanted = dict.fromkeys([ranking.criterion, "top1", "map", "kl", ranking.cost, *RELATIVE_COSTS])
-    shown = shown.join(formatted(done, (column for column in wanted if column in done)))
+    judged = [metric for metric in ranking.metrics if metric.has_drop and metric.drop_name in done]
+    metrics = [ranking.criterion, *judged, finest_distance(ranking.metrics) or ranking.criterion]
+    wanted = dict.fromkeys([*(metric.name for metric in metrics), ranking.cost, *RELATIVE_COSTS])
+    shown = shown.join(formatted(done, (name for name in wanted if name in done), metrics))
     for column, heading in (("drop", "drop from FP32"), ("behind", "behind the first")):
         if column in done:
             shown[heading] = _with_interval(done, column)
@@ -46,7 +48,10 @@ def ranking_text(ranking: Ranking, *, markdown: bool) -> str:
     parts += [plain(f"warning: {warning}") for warning in ranking.warnings]
     if not done.empty:
         if "behind" in done and (tied := int((done["behind_low"].iloc[1:] <= 0).sum())):
-            hint = " --rank-by kl is less noisy." * ("kl" in done and ranking.criterion != "kl")
+            finest = finest_distance(ranking.metrics)
+            hint = ""
+            if finest and finest != ranking.criterion:
+                hint = f" --rank-by {finest.name} is less noisy."
             parts.append(f"These samples cannot tell the first from {tied} of the others.{hint}")
         command = f"dvc exp apply {done['name'].iloc[0]}"
         parts.append("To apply the first: " + (f"`{command}`" if markdown else command))

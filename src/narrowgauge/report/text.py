@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 
 from narrowgauge.evaluation.gate import Check, Judgement
+from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.speed import Cost
 from narrowgauge.evaluation.tables import ESTIMATES_LEGEND, RELATIVE_COSTS, formatted, table_text
 
 FORMAT_VERSION = 1
-Changes = Mapping[str, tuple[Any, Any]]
+ChangedSettings = Mapping[str, tuple[Any, Any]]
 
 
 def escaped(text: object) -> str:
@@ -61,7 +62,7 @@ def headline(judgement: Judgement) -> str:
     }[judgement.verdict]
 
 
-def _changes_table(changes: Changes) -> pd.DataFrame:
+def _changes_table(changes: ChangedSettings) -> pd.DataFrame:
     rows = [
         (key, *(json.dumps(value, ensure_ascii=False) for value in pair))
         for key, pair in changes.items()
@@ -73,9 +74,9 @@ def cost_legend(cost: Cost) -> str:
     return f"{ESTIMATES_LEGEND}, for {cost.tuned_for} at a batch of {cost.batch}."
 
 
-def run_text(table: pd.DataFrame, judgement: Judgement, warnings: Sequence[str]) -> str:
+def run_text(results: Results, judgement: Judgement, warnings: Sequence[str]) -> str:
     """What a run of the pipeline ends with."""
-    lines = [table_text(table)]
+    lines = [table_text(results)]
     for cost in judgement.costs:
         lines.append(cost_legend(cost))
         if count := cost.lint_findings:
@@ -108,7 +109,7 @@ def _messages(judgement: Judgement) -> list[str]:
     ]
 
 
-def as_terminal(judgement: Judgement, changes: Changes) -> str:
+def as_terminal(judgement: Judgement, changes: ChangedSettings) -> str:
     parts = []
     if changes:
         parts.append(_changes_table(changes).to_string(index=False))
@@ -119,7 +120,7 @@ def as_terminal(judgement: Judgement, changes: Changes) -> str:
     return "\n\n".join([*parts, "\n".join([*_messages(judgement), f"{headline(judgement)}."])])
 
 
-def as_markdown(judgement: Judgement, changes: Changes) -> str:
+def as_markdown(judgement: Judgement, changes: ChangedSettings) -> str:
     parts = [f"### {headline(judgement)}"]
     if messages := _messages(judgement):
         parts.append("\n".join(f"- {escaped(message)}" for message in messages))
@@ -132,7 +133,7 @@ def as_markdown(judgement: Judgement, changes: Changes) -> str:
     return "\n\n".join(parts)
 
 
-def as_json(judgement: Judgement, changes: Changes) -> str:
+def as_json(judgement: Judgement, changes: ChangedSettings) -> str:
     content = {
         "format_version": FORMAT_VERSION,
         "verdict": judgement.verdict,

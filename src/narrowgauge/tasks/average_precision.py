@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -64,15 +63,15 @@ class Matching:
         for each in filter(None, evaluation.evalImgs):
             self._matches[each["category_id"]].append(each)
 
-    def by_class(self) -> pd.DataFrame:
+    def by_class(self) -> dict[str, np.ndarray]:
         """`map`, `map50` and `recall` (at an IoU of 0.5) in percent, for each class with boxes."""
         precision = self._curves["precision"][..., 0, 0].mean(axis=1)  # by IoU threshold and class
-        columns = {
-            "map": precision.mean(axis=0),
-            "map50": precision[0],
-            "recall": self._curves["recall"][0, :, 0, 0],
+        return {
+            "class": np.array(self._labels),
+            "map": 100 * precision.mean(axis=0),
+            "map50": 100 * precision[0],
+            "recall": 100 * self._curves["recall"][0, :, 0, 0],
         }
-        return 100 * pd.DataFrame(columns, index=pd.Index(self._labels, name="class"))
 
     def found_boxes(self) -> np.ndarray:
         """For each labelled box, whether a confident detection has an IoU of 0.5 with it."""

@@ -1,13 +1,12 @@
-"""Signs that a figure measures a mistake in the set-up, and not the model."""
+"""Signs that a classifier's accuracy measures a mistake in its labels or its recipe."""
 
 import math
 
 import numpy as np
 
-from narrowgauge.data.manifest import Manifest
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.data.manifest import Manifest
 
-_NAMES_SHOWN = 5
 # An offset is worth suggesting when it would at least double the accuracy.
 _OFFSET_GAIN = 2
 
@@ -20,31 +19,6 @@ def require_settled_labels(evaluation: Manifest, outputs: int, offset: int) -> N
             "the labels. Set dataset.classes to a file with all the model's classes, one a line "
             "in label order; for ImageNet, LOC_synset_mapping.txt or synset_words.txt."
         )
-
-
-def shared_samples(calibration: Manifest, evaluation: Manifest) -> list[tuple[str, str]]:
-    """The evaluation samples that calibration also used, each with its name there."""
-    calibrated = dict(zip(calibration.hashes, calibration.names, strict=True))
-    pairs = zip(evaluation.names, evaluation.hashes, strict=True)
-    return [(name, calibrated[content]) for name, content in pairs if content in calibrated]
-
-
-def overlap_warnings(shared: list[tuple[str, str]]) -> list[str]:
-    if not shared:
-        return []
-    examples = ", ".join(f"{name} = {twin}" for name, twin in shared[:_NAMES_SHOWN])
-    return [
-        f"{len(shared)} of the evaluation samples were also used for calibration, which flatters "
-        f"INT8: {examples}{', ...' if len(shared) > _NAMES_SHOWN else ''}. Drop them from a set."
-    ]
-
-
-def skip_warnings(calibration: Manifest, evaluation: Manifest) -> list[str]:
-    return [
-        f"{len(manifest.skipped)} unreadable {split} samples were skipped; its manifest names them."
-        for split, manifest in (("calibration", calibration), ("evaluation", evaluation))
-        if manifest.skipped
-    ]
 
 
 def label_warnings(reference: np.ndarray, labels: np.ndarray, offset: int) -> list[str]:

@@ -3,19 +3,7 @@
 import numba
 import numpy as np
 
-# Revisions are paired resample by resample, so the count and the draws are part of a stored format.
-RESAMPLES = 1000
 _RECALLS = np.linspace(0, 1, 101)
-
-
-def image_weights(order: np.ndarray) -> np.ndarray:
-    """How often each image is drawn: once in the first row, and at random in the others."""
-    draws = np.random.RandomState(0)  # the generator whose stream NumPy never changes
-    weights = np.ones((1 + RESAMPLES, len(order)), np.uint8)
-    for row in weights[1:]:
-        drawn = draws.randint(len(order), size=len(order), dtype=np.int64)
-        row[order] = np.bincount(drawn, minlength=len(order))
-    return weights
 
 
 @numba.njit(cache=True)

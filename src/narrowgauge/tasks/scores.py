@@ -1,8 +1,6 @@
-"""A classifier's accuracy, and its distance from the FP32 reference."""
+"""The arithmetic of class scores: probabilities, KL divergence and ranks."""
 
 import numpy as np
-
-from narrowgauge.evaluation.intervals import Flips, percent
 
 # Stands in for a probability that underflowed to zero, whose logarithm would be infinite.
 LEAST_PROBABILITY = 1e-12
@@ -44,29 +42,3 @@ def ranks(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
     own = np.take_along_axis(scores, np.where(known, targets, 0)[:, None], axis=1)
     ahead = (scores > own) | ((scores == own) & (np.arange(width) < targets[:, None]))
     return np.where(known, ahead.sum(axis=1), np.iinfo(np.int64).max)
-
-
-def classification_metrics(
-    reference: np.ndarray, scores: np.ndarray, targets: np.ndarray | None
-) -> dict[str, float]:
-    """`targets` holds the output index that is right for each sample, where labels exist."""
-    metrics = {}
-    if targets is not None:
-        places = ranks(scores, targets)
-        flips = Flips.between(ranks(reference, targets) == 0, places == 0)
-        # The reference differs from itself by exactly nothing, on any samples.
-        low, high = (0.0, 0.0) if scores is reference else flips.interval
-        metrics = {
-            "top1": percent((places == 0).mean()),
-            "top5": percent((places < 5).mean()),
-            "drop": flips.value,
-            "drop_low": low,
-            "drop_high": high,
-            "lost": flips.lost,
-            "gained": flips.gained,
-        }
-    return {
-        **metrics,
-        "agreement": percent((scores.argmax(axis=1) == reference.argmax(axis=1)).mean()),
-        "kl": float(f"{kl_divergence(reference, scores):.4g}"),
-    }

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 import numpy as np
 from annotated_types import Interval
 
-from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.bounded import Count
+from narrowgauge.common.errors import NarrowgaugeError
 
 Fraction = Annotated[float, Interval(ge=0, le=1)]
 # From this score on, a person would count a box as found. mAP does not use it.

@@ -7,17 +7,18 @@ from functools import partial
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
-from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.evaluation.ranking import Entry, rank
-from narrowgauge.evaluation.tables import csv_text
-from narrowgauge.common.files import replacing_folder, write_text
 from narrowgauge.commands import git
-from narrowgauge.configuration import paths
 from narrowgauge.commands.current import require_project
-from narrowgauge.pipeline.record import Record
 from narrowgauge.commands.sweep.executors import Executor, log_of
 from narrowgauge.commands.sweep.experiment import Workspace, dvc_settings
 from narrowgauge.commands.sweep.points import Point, checked_points, slug
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import replacing_folder, write_text
+from narrowgauge.configuration import paths
+from narrowgauge.configuration.schema import unknown
+from narrowgauge.evaluation.ranking import Entry, rank
+from narrowgauge.evaluation.tables import csv_text
+from narrowgauge.pipeline.record import Record
 from narrowgauge.report.pareto import save_plot
 from narrowgauge.report.ranking_text import ranking_text
 
@@ -57,6 +58,9 @@ def sweep(overrides: Sequence[str], executor: Executor, rank_by: str | None) -> 
             "dvc remote add --default shared PATH_OR_URL"
         )
     points = checked_points(overrides, on_this_host=not executor.through_remote)
+    metrics = frozenset.intersection(*(point.metrics for point in points))
+    if rank_by is not None and rank_by not in metrics:
+        raise NarrowgaugeError(unknown("a metric of every point", rank_by, metrics, "--rank-by "))
     recorded = git.experiments()
     waiting = [point for point in points if point.name not in recorded]
     log.info("%d points, of which %d are to run", len(points), len(waiting))

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import submitit
 
-from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.configuration import paths
 from narrowgauge.commands.sweep.experiment import Workspace, run_point
 from narrowgauge.commands.sweep.points import Point
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.configuration import paths
 
 log = logging.getLogger(__name__)
 # submitit's own limits are 2 and 5 minutes.

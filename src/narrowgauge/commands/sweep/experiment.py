@@ -13,11 +13,11 @@ from typing import Any
 
 from dvc.config import Config, merge
 
-from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.commands import git
-from narrowgauge.configuration import paths
 from narrowgauge.commands.current import dvc
 from narrowgauge.commands.sweep.points import Point
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.configuration import paths
 
 
 def dvc_settings(project: Path) -> dict[str, Any]:

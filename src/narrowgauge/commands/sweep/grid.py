@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.compose import group_options
+from narrowgauge.configuration.conf_folder import group_options
 from narrowgauge.configuration.overrides import split_override
 
 MOST_POINTS = 1000

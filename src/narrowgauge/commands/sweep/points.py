@@ -1,38 +1,29 @@
 """The points of a sweep, each checked and named before any runs."""
 
-import io
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import SingleQuotedScalarString
 
+from narrowgauge.commands import git
+from narrowgauge.commands.sweep.grid import expand
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
-from narrowgauge.commands import git
+from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.compose import compose, read_params
+from narrowgauge.configuration.compose import compose
+from narrowgauge.configuration.overrides import apply_overrides
+from narrowgauge.configuration.params import read_params
+from narrowgauge.configuration.provenance import without_secrets
+from narrowgauge.configuration.schema import Settings
+from narrowgauge.configuration.yaml_editing import document_text, load_document
 from narrowgauge.pipeline.fingerprints import content_hash, files_fingerprint
 from narrowgauge.pipeline.memo import Memo
-from narrowgauge.configuration.overrides import apply_overrides
 from narrowgauge.pipeline.resolve import stage_files
-from narrowgauge.configuration.provenance import without_secrets
-from narrowgauge.commands.sweep.grid import expand
-
-_MODEL = ("fetch_model", "import_model")
-_CALIBRATION = ("fetch_dataset", "decode_calibration")
-_EVALUATION = ("fetch_dataset", "decode_evaluation")
-# The costly work that points can share, by the stage files that settle it.
-_SHARED_WORK = (
-    _CALIBRATION,
-    _EVALUATION,
-    _MODEL + _CALIBRATION,
-    (*_MODEL, *_CALIBRATION, "quantize"),
-    (*_MODEL, *_EVALUATION, "evaluate"),
-)
+from narrowgauge.pipeline.table import STAGES, settings_behind
 
 
 @dataclass(frozen=True)
@@ -40,7 +31,8 @@ class Point:
     name: str  # changes with anything that the result rests on, so a known name is a finished point
     varied: dict[str, str]
     params: str
-    work: frozenset[str]
+    work: frozenset[str]  # a hash for each piece of costly work, which other points may share
+    metrics: frozenset[str]  # the names of those that its task may have
 
 
 def slug(words: Sequence[str], identity: object) -> str:
@@ -68,15 +60,26 @@ def _edited(text: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> s
             elif key not in old or repr(old[key]) != repr(value):
                 document[key] = quoted(value)
 
-    yaml, written = YAML(), io.StringIO()
-    yaml.preserve_quotes = True
-    update(document := yaml.load(text), before, after)
-    yaml.dump(document, written)
-    return written.getvalue()
+    document = load_document(text)
+    update(document, before, after)
+    return document_text(document, like=text)
+
+
+def _costly_work(files: Mapping[str, Settings]) -> frozenset[str]:
+    work = set()
+    for stage in (each for each in STAGES.values() if each.is_costly):
+        # Of the precisions only the reference counts, since it is what all the points share.
+        items = (REFERENCE,) if stage.items_key else stage.items or (None,)
+        for item in items:
+            names = sorted(settings_behind(stage, item))
+            work.add(content_hash([files[name] for name in names]))
+    return frozenset(work)
 
 
 def checked_points(overrides: Sequence[str], *, on_this_host: bool) -> list[Point]:
-    grid, memo, points = expand(overrides), Memo(paths.MEMO), []
+    grid = expand(overrides)
+    memo = Memo(paths.MEMO)
+    points = []
     varied_keys = [key for key in grid[0] if len({each[key] for each in grid}) > 1] or grid[0]
     text, base = read_text(paths.PARAMS), read_params(paths.PARAMS)
     scripts = files_fingerprint([paths.PIPELINE, *sorted(paths.STAGES.glob("*.py"))], memo)
@@ -85,14 +88,15 @@ def checked_points(overrides: Sequence[str], *, on_this_host: bool) -> list[Poin
         varied = {key: without_secrets(values[key].strip("'\"")) for key in varied_keys}
         try:
             params = apply_overrides(paths.CONF, base, [f"{k}={v}" for k, v in values.items()])
-            files = stage_files(
-                compose(paths.CONF, params, Path()), memo, on_this_host=on_this_host
-            )
+            configuration = compose(paths.CONF, params, Path())
+            files = stage_files(configuration, memo, on_this_host=on_this_host)
         except NarrowgaugeError as error:
             typed = " ".join(f"{key}={value}" for key, value in varied.items())
             raise NarrowgaugeError(f"At {typed}: {error}\nNo point was run.") from error
         name = slug([Path(value).name for value in varied.values()], [files, scripts, start])
-        work = frozenset(content_hash([files[stage] for stage in each]) for each in _SHARED_WORK)
-        points.append(Point(name, varied, _edited(text, base, params), work))
+        metrics = frozenset(each.name for each in configuration.sections["task"].target.metrics)
+        points.append(
+            Point(name, varied, _edited(text, base, params), _costly_work(files), metrics)
+        )
     memo.store(paths.MEMO, None, None)  # so that no point hashes the same images again
     return points

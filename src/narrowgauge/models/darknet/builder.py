@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import Editor
-from narrowgauge.models.darknet.cfg import Section
+from narrowgauge.models.darknet.cfg import CfgSection
 
 _PLAIN_ACTIVATIONS = {"relu": "Relu", "logistic": "Sigmoid", "tanh": "Tanh", "elu": "Elu"}
 _SLOPES = {"leaky": 0.1, "relie": 0.01}
@@ -37,7 +37,7 @@ class Builder:
     def part(self, value: ir.Value, axis: int, start: int, stop: int) -> ir.Value:
         return self.op("Slice", value, [start], [stop], [axis])
 
-    def activated(self, x: ir.Value, section: Section, default: str) -> ir.Value:
+    def activated(self, x: ir.Value, section: CfgSection, default: str) -> ir.Value:
         op, name = self.op, section.text("activation", default)
         if name in _PLAIN_ACTIVATIONS:
             return op(_PLAIN_ACTIVATIONS[name], x)

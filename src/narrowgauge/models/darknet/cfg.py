@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
 @dataclass
-class Section:
+class CfgSection:
     path: Path
     line: int
     kind: str
@@ -52,15 +52,15 @@ class Section:
         return value
 
 
-def read_cfg(path: Path) -> list[Section]:
-    sections: list[Section] = []
+def read_cfg(path: Path) -> list[CfgSection]:
+    sections: list[CfgSection] = []
     for number, raw in enumerate(read_text(path).split("\n"), 1):
         line = re.sub(r"\s", "", raw)
         key, equals, value = line.partition("=")
         if not line or line[0] in "#;":
             continue
         if match := re.fullmatch(r"\[(.*?)\]([#;].*)?", line):
-            sections.append(Section(path, number, _ALIASES.get(match[1], match[1])))
+            sections.append(CfgSection(path, number, _ALIASES.get(match[1], match[1])))
         elif sections and equals:
             if key != key.lower():
                 raise NarrowgaugeError(

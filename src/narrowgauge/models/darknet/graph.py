@@ -9,7 +9,7 @@ import onnx_ir as ir
 from narrowgauge.common.graphs import Editor
 from narrowgauge.models.darknet.builder import Builder
 from narrowgauge.models.darknet.heads import decoded
-from narrowgauge.models.darknet.network import HEADS, Layer, window
+from narrowgauge.models.darknet.network import HEADS, DarknetLayer, window
 from narrowgauge.models.darknet.weights import LayerWeights
 
 
@@ -21,7 +21,7 @@ def _gain_and_bias(parts: LayerWeights, epsilon: float) -> tuple[np.ndarray, np.
 
 
 def _weighted(
-    builder: Builder, x: ir.Value, layer: Layer, parts: LayerWeights, epsilon: float
+    builder: Builder, x: ir.Value, layer: DarknetLayer, parts: LayerWeights, epsilon: float
 ) -> ir.Value:
     op, section = builder.op, layer.section
     gain, bias = _gain_and_bias(parts, epsilon)
@@ -39,7 +39,9 @@ def _weighted(
     return builder.activated(x, section, "logistic")
 
 
-def _shortcut(builder: Builder, layer: Layer, inputs: list[tuple[ir.Value, int]]) -> ir.Value:
+def _shortcut(
+    builder: Builder, layer: DarknetLayer, inputs: list[tuple[ir.Value, int]]
+) -> ir.Value:
     (total, channels), *others = inputs
     for other, count in others:  # only the channels that both have are added
         if count > channels:
@@ -50,7 +52,7 @@ def _shortcut(builder: Builder, layer: Layer, inputs: list[tuple[ir.Value, int]]
     return builder.activated(total, layer.section, "linear")
 
 
-def _route(builder: Builder, layer: Layer, inputs: list[tuple[ir.Value, int]]) -> ir.Value:
+def _route(builder: Builder, layer: DarknetLayer, inputs: list[tuple[ir.Value, int]]) -> ir.Value:
     groups, chosen = layer.section.whole("groups", 1), layer.section.whole("group_id", 0, least=0)
     parts = [
         x
@@ -61,7 +63,9 @@ def _route(builder: Builder, layer: Layer, inputs: list[tuple[ir.Value, int]]) -
     return parts[0] if len(parts) == 1 else builder.op("Concat", *parts, axis=1)
 
 
-def _unweighted(builder: Builder, layer: Layer, inputs: list[tuple[ir.Value, int]]) -> ir.Value:
+def _unweighted(
+    builder: Builder, layer: DarknetLayer, inputs: list[tuple[ir.Value, int]]
+) -> ir.Value:
     op, section, x = builder.op, layer.section, inputs[0][0]
     channels, height, width = layer.input
     match section.kind:
@@ -92,7 +96,9 @@ def _unweighted(builder: Builder, layer: Layer, inputs: list[tuple[ir.Value, int
     return x  # dropout and cost, and a head for any layer after it
 
 
-def to_onnx(layers: Sequence[Layer], weights: Sequence[LayerWeights], epsilon: float) -> ir.Model:
+def to_onnx(
+    layers: Sequence[DarknetLayer], weights: Sequence[LayerWeights], epsilon: float
+) -> ir.Model:
     """The input is `images`. The output is `detections`, or without heads `scores`."""
     image_shape = layers[0].input
     image = ir.val("images", ir.DataType.FLOAT, ["batch", *image_shape])

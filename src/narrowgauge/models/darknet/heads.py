@@ -8,10 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.models.darknet.builder import Builder
-from narrowgauge.models.darknet.network import Layer, Shape, anchors
+from narrowgauge.models.darknet.network import DarknetLayer, Shape, anchors
 
 
-def decoded(builder: Builder, x: ir.Value, layer: Layer, image: Shape) -> ir.Value:
+def decoded(builder: Builder, x: ir.Value, layer: DarknetLayer, image: Shape) -> ir.Value:
     op, section = builder.op, layer.section
     channels, height, width = layer.input
     sizes = np.array(anchors(section))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from narrowgauge.common.graphs import MAX_BYTES
 from narrowgauge.common.model_input import shape_text
-from narrowgauge.models.darknet.cfg import Section, read_cfg
+from narrowgauge.models.darknet.cfg import CfgSection, read_cfg
 from narrowgauge.models.darknet.options import check_options
 
 Shape = tuple[int, int, int]
@@ -15,9 +15,9 @@ HEADS = ("yolo", "region")
 
 
 @dataclass(frozen=True)
-class Layer:
+class DarknetLayer:
     index: int
-    section: Section
+    section: CfgSection
     sources: list[int]  # the layers that it reads; -1 is the image
     input: Shape
     output: Shape
@@ -36,7 +36,7 @@ class Layer:
         return math.prod(self.parts.get("weights", (0,))) * math.prod(self.output[1:])
 
 
-def window(section: Section) -> tuple[int, list[int], int, tuple[int, int]]:
+def window(section: CfgSection) -> tuple[int, list[int], int, tuple[int, int]]:
     """A convolution's or pool's size, (y, x) strides, dilation, and padding before and after."""
     stride = section.whole("stride", 1)
     strides = [section.whole(f"stride_{axis}", stride) for axis in "yx"]
@@ -50,7 +50,7 @@ def window(section: Section) -> tuple[int, list[int], int, tuple[int, int]]:
     return size, strides, dilation, (padding * dilation,) * 2
 
 
-def anchors(section: Section) -> list[list[float]]:
+def anchors(section: CfgSection) -> list[list[float]]:
     """The (width, height) of each of a head's anchors."""
     count, listed = section.whole("num", 1), section.numbers("anchors")
     if len(listed) < 2 * count:
@@ -63,7 +63,7 @@ def anchors(section: Section) -> list[list[float]]:
     return [listed[2 * index : 2 * index + 2] for index in mask]
 
 
-def _sources(section: Section, index: int) -> list[int]:
+def _sources(section: CfgSection, index: int) -> list[int]:
     key = {"route": "layers", "shortcut": "from"}.get(section.kind)
     if key is None:
         return [index - 1]
@@ -73,12 +73,12 @@ def _sources(section: Section, index: int) -> list[int]:
     return [index - 1] * (key == "from") + named
 
 
-def _require(condition: bool, section: Section, fault: str, key: str = "") -> None:
+def _require(condition: bool, section: CfgSection, fault: str, key: str = "") -> None:
     if not condition:
         raise section.error(f"{fault}. Correct the cfg.", key)
 
 
-def _output(section: Section, inputs: list[Shape]) -> Shape:
+def _output(section: CfgSection, inputs: list[Shape]) -> Shape:
     channels, height, width = shape = inputs[0]
     sizes = ", ".join(map(shape_text, inputs))
     _require(len({each[1:] for each in inputs}) == 1, section, f"joins unequal sizes: {sizes}")
@@ -121,7 +121,7 @@ def _output(section: Section, inputs: list[Shape]) -> Shape:
     return shape
 
 
-def _parts(section: Section, source: Shape, outputs: int) -> dict[str, tuple[int, ...]]:
+def _parts(section: CfgSection, source: Shape, outputs: int) -> dict[str, tuple[int, ...]]:
     bias: dict[str, tuple[int, ...]] = {"bias": (outputs,)}
     normalised = section.kind == "batchnorm" or section.number("batch_normalize", 0)
     normalisation = dict.fromkeys(NORMALISATION if normalised else (), (outputs,))
@@ -133,7 +133,7 @@ def _parts(section: Section, source: Shape, outputs: int) -> dict[str, tuple[int
     return {**bias, **normalisation} if normalised else {}
 
 
-def read_network(path: Path) -> list[Layer]:
+def read_network(path: Path) -> list[DarknetLayer]:
     net, *sections = read_cfg(path)
     shapes = {-1: (net.whole("channels", 0), net.whole("height", 0), net.whole("width", 0))}
     layers, values = [], 0
@@ -143,7 +143,9 @@ def read_network(path: Path) -> list[Layer]:
         shapes[index] = output = _output(section, [shapes[each] for each in sources])
         source = shapes[sources[0]]
         layers.append(
-            Layer(index, section, sources, source, output, _parts(section, source, output[0]))
+            DarknetLayer(
+                index, section, sources, source, output, _parts(section, source, output[0])
+            )
         )
         values += layers[-1].parameters
         fits = 4 * max(values, math.prod(source), math.prod(output)) <= MAX_BYTES

@@ -1,6 +1,6 @@
 """Which options of a cfg are understood, which only training reads, and which are refused."""
 
-from narrowgauge.models.darknet.cfg import Section
+from narrowgauge.models.darknet.cfg import CfgSection
 
 _HEAD_TRAINING = """
     absolute beta_nms bias_match class_scale cls_normalizer coord_scale counters_per_class
@@ -37,7 +37,7 @@ _SWITCHES = """
 """
 
 
-def check_options(section: Section) -> None:
+def check_options(section: CfgSection) -> None:
     if section.kind not in _KNOWN:
         raise section.error(f"is not a supported section. These are: {', '.join(_KNOWN)}.")
     known = {*_KNOWN[section.kind].split(), *_ANY_TRAINING.split()}

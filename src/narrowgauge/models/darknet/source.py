@@ -9,12 +9,12 @@ import onnx_ir as ir
 from annotated_types import Gt
 
 from narrowgauge.common.files import existing
+from narrowgauge.common.setting_types import Location
 from narrowgauge.models.darknet.cfg import read_cfg
 from narrowgauge.models.darknet.graph import to_onnx
 from narrowgauge.models.darknet.network import read_network
 from narrowgauge.models.darknet.weights import read_weights
 from narrowgauge.models.source import ModelSource
-from narrowgauge.common.setting_types import Location
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.models.darknet.network import Layer
+from narrowgauge.models.darknet.network import DarknetLayer
 from narrowgauge.models.wts import read_wts, weight_entries
 
 LayerWeights = dict[str, np.ndarray]
@@ -37,11 +37,11 @@ class Header:
         return cls((major, minor, revision), size, floats)
 
 
-def _where(layer: Layer) -> str:
+def _where(layer: DarknetLayer) -> str:
     return f"layer {layer.index} ([{layer.section.kind}], line {layer.section.line})"
 
 
-def _from_darknet(path: Path, layers: Sequence[Layer]) -> list[LayerWeights]:
+def _from_darknet(path: Path, layers: Sequence[DarknetLayer]) -> list[LayerWeights]:
     header, ends = Header.read(path), list(itertools.accumulate(each.parameters for each in layers))
     if header.floats != ends[-1]:
         short = next((each for each in layers if ends[each.index] > header.floats), None)
@@ -62,13 +62,13 @@ def _from_darknet(path: Path, layers: Sequence[Layer]) -> list[LayerWeights]:
     return found
 
 
-def _from_wts(path: Path, layers: Sequence[Layer]) -> list[LayerWeights]:
+def _from_wts(path: Path, layers: Sequence[DarknetLayer]) -> list[LayerWeights]:
     """Entries come in PyTorch's order: weights, any bias, and then the normalisation's four."""
     entries = deque(weight_entries(read_wts(path)).items())
     held, needed = sum(e.size for _, e in entries), sum(layer.parameters for layer in layers)
     totals = f"It holds {held:,} weights and {layers[0].section.path} needs {needed:,}. {_REMEDY}"
 
-    def take(layer: Layer, part: str) -> np.ndarray:
+    def take(layer: DarknetLayer, part: str) -> np.ndarray:
         if not entries:
             raise NarrowgaugeError(f"{path} runs out in {_where(layer)}. {totals}")
         (name, values), shape = entries.popleft(), layer.parts[part]
@@ -95,7 +95,7 @@ def _from_wts(path: Path, layers: Sequence[Layer]) -> list[LayerWeights]:
     return found
 
 
-def read_weights(path: Path, layers: Sequence[Layer]) -> list[LayerWeights]:
+def read_weights(path: Path, layers: Sequence[DarknetLayer]) -> list[LayerWeights]:
     found = (_from_wts if path.suffix.lower() == ".wts" else _from_darknet)(path, layers)
     for layer, parts in zip(layers, found, strict=True):
         is_finite = all(np.isfinite(values).all() for values in parts.values())

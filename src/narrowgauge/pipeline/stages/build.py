@@ -1,26 +1,39 @@
-import logging
+"""The stage that builds one precision's engine, and records what each layer got."""
 
+import logging
+from dataclasses import dataclass
+
+from narrowgauge.backends.backend import Backend
 from narrowgauge.backends.graph_rules import fallback_warnings, quantized_layers, rule_faults
 from narrowgauge.common.files import digest, replacing_folder
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.configuration import paths
+from narrowgauge.configuration.schema import Settings
 from narrowgauge.pipeline.current_backend import current_backend
 from narrowgauge.pipeline.receipts import write_receipt
-from narrowgauge.configuration.schema import Settings
+from narrowgauge.pipeline.settings_file import Target
 
 log = logging.getLogger(__name__)
 
 
-def run(resolved: Settings, precision: str) -> None:
-    backend, graph = current_backend(resolved), load_graph(paths.graph(precision)).graph
+@dataclass(frozen=True)
+class BuildStageSettings:
+    backend: Target[Backend]
+    builder: str | None  # how the backend describes itself; None when resolved for another host
+
+
+def run(settings: BuildStageSettings, precision: str) -> None:
+    backend = current_backend(settings.backend, settings.builder)
+    graph = load_graph(paths.graph(precision)).graph
     # Our own graphs passed these rules in `quantize`; this is for a model that came quantised.
-    faults, quantized = rule_faults(graph), quantized_layers(graph)
+    faults = rule_faults(graph)
+    quantized = quantized_layers(graph)
     for fault in faults:
         log.warning("%s", fault)
-    log.info("building %s with %s", precision, resolved["builder"])
+    log.info("building %s with %s", precision, settings.builder)
     with replacing_folder(paths.ENGINES / precision) as folder:
         built = backend.build(paths.graph(precision), folder, paths.user_root() / paths.SCRATCH)
-        receipt: Settings = {"builder": resolved["builder"], "engine": None, "warnings": []}
+        receipt: Settings = {"builder": settings.builder, "engine": None, "warnings": []}
         if built is None:
             log.info("this backend runs the graph as it is, and builds no engine")
         else:
@@ -39,6 +52,9 @@ def run(resolved: Settings, precision: str) -> None:
         # `evaluate` depends on this alone, so a new engine reruns it only where engines are run.
         runnable = None
         if built and backend.runs_engines():
-            name, content = built.engine.name, digest(built.engine)
-            runnable = {"name": name, "sha256": content, "builder": resolved["builder"]}
+            runnable = {
+                "name": built.engine.name,
+                "sha256": digest(built.engine),
+                "builder": settings.builder,
+            }
         write_receipt(folder / paths.TO_RUN, engine=runnable)

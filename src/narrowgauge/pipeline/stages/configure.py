@@ -1,4 +1,7 @@
-"""Runs on every `dvc repro`, so it imports nothing heavy until something has changed."""
+"""The stage that writes each other stage's settings into `artifacts/config`.
+
+It runs on every `dvc repro`, so it imports nothing heavy until something has changed.
+"""
 
 import platform
 import re
@@ -19,11 +22,11 @@ def run() -> None:
     memo = Memo(paths.user_root() / paths.MEMO)
     files = memo.recall(key)
     if files is None:
-        from narrowgauge.pipeline.resolve import plan
+        from narrowgauge.pipeline.resolve import resolve_project
 
         # Installing or upgrading a package changes the folder that it lies in.
         memo.watch(Path(folder) for folder in sys.path if Path(folder) != Path.cwd())
-        files = plan(memo)
+        files = resolve_project(memo)
         written = (path.read_bytes() for path in (paths.PARAMS, *paths.CONF.rglob("*.yaml")))
         memo.store(paths.MEMO, None if any(map(_RESOLVER.search, written)) else key, files)
     with replacing_folder(paths.CONFIG) as folder:

@@ -1,33 +1,52 @@
-from dataclasses import replace
+"""The stage that turns one split of the dataset into `.batch` files."""
 
-from narrowgauge.data.decode import decode
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.selection import draw
+from dataclasses import dataclass, replace
+
 from narrowgauge.common.files import replacing_folder
 from narrowgauge.common.model_input import ModelInput
+from narrowgauge.common.setting_types import Split
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.schema import Settings, instantiate
+from narrowgauge.data.dataset import Dataset
+from narrowgauge.data.decode import decode
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.selection import draw
+from narrowgauge.pipeline.settings_file import Target
 
 
-def run(resolved: Settings, split: str) -> None:
-    dataset, target = (
-        instantiate("dataset", resolved["dataset"]),
-        ModelInput.load(paths.MODEL_INPUT),
-    )
+@dataclass(frozen=True)
+class Draw:
+    samples: int
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecodeSettings:
+    dataset: Target[Dataset]
+    recipe: Target[Recipe]
+    draw: Draw | None  # None takes the whole split
+    skip_unreadable: bool
+    samples_per_file: int | None
+    workers: int | None
+
+
+def run(settings: DecodeSettings, split: Split) -> None:
+    dataset = settings.dataset.make()
+    target = ModelInput.load(paths.MODEL_INPUT)
     if split not in dataset.splits():
         with replacing_folder(paths.BATCHES / split) as folder:
-            Manifest([], target.layout, None, [], [], None, [], False, []).save(folder)
+            Manifest(layout=target.layout, names=[]).save(folder)
         return
     sample_set = dataset.read(split, paths.DATASET / split)
-    if drawing := resolved["draw"]:
-        drawn = draw(sample_set.samples, drawing["samples"], drawing["seed"])
+    if settings.draw:
+        drawn = draw(sample_set.samples, settings.draw.samples, settings.draw.seed)
         sample_set = replace(sample_set, samples=drawn)
     decode(
         sample_set,
-        instantiate("preprocess", resolved["preprocess"]),
+        settings.recipe.make(),
         target,
         paths.BATCHES / split,
-        per_file=resolved["samples_per_file"],
-        workers=resolved["workers"],
-        skip_unreadable=resolved["skip_unreadable"],
+        per_file=settings.samples_per_file,
+        workers=settings.workers,
+        skip_unreadable=settings.skip_unreadable,
     )

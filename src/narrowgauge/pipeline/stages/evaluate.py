@@ -1,41 +1,71 @@
-from dataclasses import replace
+"""The stage that runs one precision's engine or graph on the evaluation samples."""
 
-from narrowgauge.data.manifest import Manifest
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from narrowgauge.backends.backend import Backend
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.evaluation.collect import Task
-from narrowgauge.tasks.yolo_outputs import DetectionSettings
-from narrowgauge.evaluation.output_errors import distance
-from narrowgauge.evaluation.runs import run_engine, run_graph
 from narrowgauge.common.files import digest
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.configuration import paths
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.runs import run_engine, run_graph
+from narrowgauge.evaluation.task import Task
 from narrowgauge.pipeline.current_backend import current_backend
 from narrowgauge.pipeline.receipts import read_receipt
-from narrowgauge.configuration.schema import Settings
+from narrowgauge.pipeline.settings_file import Target
 
 # How many samples the CPU also runs, to compare an engine with its graph.
 COMPARED_SAMPLES = 256
+_BATCHES = paths.BATCHES / "evaluation"
 
 
-def run(resolved: Settings, precision: str) -> None:
-    model, folder = load_graph(paths.graph(precision)), paths.BATCHES / "evaluation"
-    task = Task(resolved["output"], DetectionSettings(**resolved["detection"]))
-    title = f"evaluating {precision}"
-    if "backend" not in resolved:
-        run_graph(model, folder, task, title).save(paths.predictions(precision))
-        return
-    backend = current_backend(resolved)
+@dataclass(frozen=True)
+class EvaluateSettings:
+    task: Target[Task]
+    output: str | None
+    # Only where engines can run. Elsewhere ONNX Runtime runs the graph.
+    backend: Target[Backend] | None = None
+    builder: str | None = None
+
+
+def _engine_path(precision: str, builder: str | None) -> Path:
+    """The precision's engine, if it is still the one that this builder built."""
     built = read_receipt(paths.ENGINES / precision / paths.TO_RUN)["engine"] or {}
-    path = paths.ENGINES / precision / built.get("name", "")
-    if built.get("builder") != resolved["builder"] or digest(path) != built["sha256"]:
+    path: Path = paths.ENGINES / precision / built.get("name", "")
+    if built.get("builder") != builder or digest(path) != built["sha256"]:
         raise NarrowgaugeError(
-            f"The {precision} engine is not the one that {resolved['builder']} built. Run "
-            "`dvc repro` to build it again."
+            f"The {precision} engine is not the one that {builder} built. Run `dvc repro` to "
+            "build it again."
         )
-    with backend.load(path) as engine:
-        predictions = run_engine(engine, resolved["builder"], folder, task, title)
-    expected = run_graph(model, folder, task, "running its graph", COMPARED_SAMPLES)
-    samples = min(COMPARED_SAMPLES, len(Manifest.load(folder).names))
-    compared = {**distance(expected, predictions), "samples": samples, "runtime": expected.runtime}
-    measured = {**predictions.measured, **{f"graph_{key}": compared[key] for key in compared}}
-    replace(predictions, measured=measured).save(paths.predictions(precision))
+    return path
+
+
+def _compared_with_graph(found: Predictions, model: ir.Model, decoding: Decoding) -> Predictions:
+    """An engine's predictions, with their distance from its graph's among the measurements."""
+    expected = run_graph(model, _BATCHES, decoding, "running its graph", COMPARED_SAMPLES)
+    compared = {
+        **decoding.task.that_made(expected).distance(expected, found),
+        "samples": min(COMPARED_SAMPLES, len(Manifest.load(_BATCHES).names)),
+        "runtime": expected.runtime,
+    }
+    named = {f"graph_{key}": value for key, value in compared.items()}
+    return replace(found, measured={**found.measured, **named})
+
+
+def run(settings: EvaluateSettings, precision: str) -> None:
+    model = load_graph(paths.graph(precision))
+    decoding = Decoding(settings.task.make(), settings.output)
+    title = f"evaluating {precision}"
+    if settings.backend is None:
+        predictions = run_graph(model, _BATCHES, decoding, title)
+    else:
+        backend = current_backend(settings.backend, settings.builder)
+        with backend.load(_engine_path(precision, settings.builder)) as engine:
+            predictions = run_engine(engine, backend.describe(), _BATCHES, decoding, title)
+        predictions = _compared_with_graph(predictions, model, decoding)
+    predictions.save(paths.predictions(precision))

@@ -1,10 +1,21 @@
+"""The stage that downloads the model."""
+
+from dataclasses import dataclass
+
 from narrowgauge.common.files import replacing_folder
 from narrowgauge.configuration import paths
+from narrowgauge.models.source import ModelSource
 from narrowgauge.pipeline.receipts import write_receipt
-from narrowgauge.configuration.schema import Settings, instantiate
+from narrowgauge.pipeline.settings_file import Target
 
 
-def run(resolved: Settings) -> None:
+@dataclass(frozen=True)
+class FetchModelSettings:
+    model: Target[ModelSource]
+    local_files: str  # their fingerprint
+
+
+def run(settings: FetchModelSettings) -> None:
     with replacing_folder(paths.MODEL) as folder:
-        instantiate("model", resolved["model"]).fetch(folder)
-        write_receipt(folder, local_files=resolved["data"])
+        settings.model.make().fetch(folder)
+        write_receipt(folder, local_files=settings.local_files)

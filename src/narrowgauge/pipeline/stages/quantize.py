@@ -1,13 +1,20 @@
-import numpy as np
+"""The stage that makes the INT8 graph, its scheme and a calibration cache."""
+
+from dataclasses import dataclass
+
 import onnx_ir as ir
 
-from narrowgauge.data.batch_stream import StoredSamples
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.files import write_bytes
 from narrowgauge.common.graphs import load_graph, save_graph
+from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.schema import Settings, instantiate, validate
-from narrowgauge.quantize.budget import Truth
+from narrowgauge.data.batch_stream import StoredSamples
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.evaluation.task import Task, Truth
+from narrowgauge.pipeline.settings_file import Target
+from narrowgauge.placement.placement import Placement
 from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.plain import plain_cache
@@ -22,27 +29,42 @@ _AS_IT_CAME = (
 )
 
 
-def run(resolved: Settings) -> None:
-    model, statistics = load_graph(paths.graph("fp32")), Statistics.load(paths.STATISTICS)
-    method = instantiate("calibration", resolved["calibration"])
+@dataclass(frozen=True, kw_only=True)
+class QuantizeSettings:
+    method: Target[Calibration]
+    options: Int8Options
+    placement: Target[Placement]
+    task: Target[Task]
+    local_files: str  # the fingerprint of those that the method reads
+    output: str | None = None
+    label_offset: int = 0
+
+
+def run(settings: QuantizeSettings) -> None:
+    model = load_graph(paths.graph(REFERENCE))
+    statistics = Statistics.load(paths.STATISTICS)
+    method = settings.method.make()
     if paths.GIVEN_INT8.exists():
         write_bytes(paths.graph("int8"), paths.GIVEN_INT8.read_bytes())
         Scheme(warnings=(_AS_IT_CAME,)).save(paths.SCHEME)
     else:
-        _quantize(resolved, model, statistics, method)
+        _quantize(settings, model, statistics, method)
     plain_cache(model.graph, statistics, method).save(paths.CALIBRATION_CACHE)
 
 
 def _quantize(
-    resolved: Settings, model: ir.Model, statistics: Statistics, method: Calibration
+    settings: QuantizeSettings, model: ir.Model, statistics: Statistics, method: Calibration
 ) -> None:
-    folder, truth = paths.BATCHES / "calibration", Truth()
-    if scores := resolved["scores"]:
-        labels = Manifest.load(folder).labels
-        targets = None if labels is None else np.array(labels) + scores["label_offset"]
-        truth = Truth(scores["output"], targets)
-    options = validate(Int8Options, "calibration", resolved["options"])
-    samples, tuned_for = StoredSamples(folder), resolved["tuned_for"]
-    quantized = quantize(model, statistics, samples, method, options, truth, tuned_for=tuned_for)
+    folder = paths.BATCHES / "calibration"
+    quantized = quantize(
+        model,
+        statistics,
+        image_feeds(model, StoredSamples(folder)),
+        method,
+        options=settings.options,
+        placement=settings.placement.make(),
+        decoding=Decoding(settings.task.make(), settings.output),
+        truth=Truth(Manifest.load(folder), settings.label_offset),
+    )
     save_graph(quantized.model, paths.graph("int8"))
     quantized.scheme.save(paths.SCHEME)

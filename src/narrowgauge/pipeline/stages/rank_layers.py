@@ -1,34 +1,49 @@
-from dataclasses import asdict
+"""The stage that measures the error of each layer, and writes `metrics/layers.csv`."""
+
+from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 
 from narrowgauge.backends.session import RUNTIME
-from narrowgauge.data.batch_stream import StoredSamples
-from narrowgauge.evaluation.layer_table import layers_csv
+from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.files import write_text
 from narrowgauge.common.graphs import load_graph
-from narrowgauge.placement.layers import Layer, weighted_layers
+from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
+from narrowgauge.data.batch_stream import StoredSamples
+from narrowgauge.evaluation.layer_table import layers_csv
+from narrowgauge.evaluation.task import Task
 from narrowgauge.pipeline.receipts import read_receipt
-from narrowgauge.configuration.schema import Settings
+from narrowgauge.pipeline.settings_file import Target
+from narrowgauge.placement.layers import Layer, weighted_layers
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.sensitivity import sensitivities
 
 
-def _float_precision(layer: Layer, scheme: Scheme, resolved: Settings) -> str:
-    """Only the user's own choice is "excluded", and not a layer where INT8 does not pay."""
+@dataclass(frozen=True, kw_only=True)
+class RankSettings:
+    task: Target[Task]
+    samples: int
+    float_type: str
+    exclude: tuple[str, ...]
+    exclude_types: tuple[str, ...]
+
+
+def _float_precision(layer: Layer, scheme: Scheme, settings: RankSettings) -> str:
+    """What the table says of a layer that is not INT8. Only the user's own choice is "excluded"."""
     if layer.name in scheme.kept_in_fp16:
         return "fp16"
-    is_named = any(layer.name == p or fnmatchcase(layer.name, p) for p in resolved["exclude"])
-    if is_named or layer.node.op_type in resolved["exclude_types"]:
+    is_named = any(layer.name == p or fnmatchcase(layer.name, p) for p in settings.exclude)
+    if is_named or layer.node.op_type in settings.exclude_types:
         return "excluded"
-    return str(resolved["float_type"])
+    return settings.float_type
 
 
-def run(resolved: Settings) -> None:
-    model, scheme = load_graph(paths.graph("fp32")), Scheme.load(paths.SCHEME)
-    samples = StoredSamples(paths.BATCHES / "calibration")
-    rows = range(max(0, len(samples) - resolved["samples"]), len(samples))
-    measured = sensitivities(model, scheme, samples, rows) if rows else {}
+def run(settings: RankSettings) -> None:
+    model = load_graph(paths.graph(REFERENCE))
+    scheme = Scheme.load(paths.SCHEME)
+    samples = image_feeds(model, StoredSamples(paths.BATCHES / "calibration"))
+    rows = range(max(0, len(samples) - settings.samples), len(samples))
+    measured = sensitivities(model, scheme, samples, rows, settings.task.make()) if rows else {}
     costs = read_receipt(paths.IMPORTED)["multiply_accumulates"]
     table = []
     # A model that came quantised has no scheme of ours, and so no rows.
@@ -36,7 +51,7 @@ def run(resolved: Settings) -> None:
         row: dict[str, object] = {
             "layer": layer.name,
             "type": layer.node.op_type,
-            "precision": _float_precision(layer, scheme, resolved),
+            "precision": _float_precision(layer, scheme, settings),
             "multiply_accumulates": costs[layer.name],
             "samples": len(rows),
             "runtime": RUNTIME,

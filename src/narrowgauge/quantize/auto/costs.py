@@ -14,7 +14,8 @@ from narrowgauge.placement.regions import Region
 from narrowgauge.quantize.auto.survey import ABOVE, BELOW, Channels
 from narrowgauge.quantize.channel_map import ChannelMap
 from narrowgauge.quantize.folding import clamp_before, region_numbers
-from narrowgauge.quantize.scheme import HIGHEST, LEAST_SCALE, LOWEST
+from narrowgauge.quantize.number_formats import NumberFormat
+from narrowgauge.quantize.scheme import LEAST_SCALE
 
 # The steps on offer are a ladder of this many rungs to a factor of two.
 RUNGS_PER_OCTAVE = 8
@@ -102,7 +103,12 @@ def _waking(tensor: Channels) -> np.ndarray:
 
 
 def _tensor_errors(
-    tensor: Channels, steps: np.ndarray, zeros: np.ndarray, ceilings: np.ndarray, weights: _Weights
+    tensor: Channels,
+    steps: np.ndarray,
+    zeros: np.ndarray,
+    ceilings: np.ndarray,
+    weights: _Weights,
+    number_format: NumberFormat,
 ) -> np.ndarray:
     shares, magnitudes = tensor.shares(), tensor.magnitudes
     shares += _waking(tensor)
@@ -115,7 +121,8 @@ def _tensor_errors(
     peaks = tensor.largest_peaks(_PEAKS_COMPARED)
     spread = (peaks[:-1].mean(axis=0) - peaks[-1]) / np.maximum(peaks.mean(axis=0), LEAST_SCALE)
     margins = 1 + np.minimum(spread, _LARGEST_MARGIN)
-    for side, levels in ((ABOVE, HIGHEST - zeros), (BELOW, zeros - LOWEST)):
+    levels_by_side = {ABOVE: number_format.highest - zeros, BELOW: zeros - number_format.lowest}
+    for side, levels in levels_by_side.items():
         if not shares[:, side].dot(magnitudes).any():
             continue
         ends, margin = levels[:, None] * steps, margins[:, side, None]
@@ -131,6 +138,7 @@ def region_costs(
     channels: ChannelMap,
     surveyed: Mapping[str, Channels],
     gains: Mapping[str, np.ndarray],
+    number_format: NumberFormat,
     *,
     shift: bool,
     clipping: float | None,
@@ -139,6 +147,8 @@ def region_costs(
 
     `clipping` is that error's weight. With None, only steps that hold all that was seen will do.
     """
+    lowest = number_format.lowest
+    highest = number_format.highest
     numbers = region_numbers(region, channels)
     places = {
         value: np.searchsorted(numbers, channels.of(value).ravel()) for value in region.readers
@@ -152,19 +162,21 @@ def region_costs(
     if shift:
         reach += _SHARED_REACH * reach.mean(axis=0)
         share_below = reach[:, BELOW] / np.maximum(reach.sum(axis=1), LEAST_SCALE)
-        zeros = np.rint(LOWEST + (HIGHEST - LOWEST) * share_below).clip(max=HIGHEST - 1)
+        zeros = np.rint(lowest + (highest - lowest) * share_below).clip(max=highest - 1)
     ceilings = _ceilings(region, numbers, channels)
-    largest_steps = ceilings / (HIGHEST - zeros)
+    largest_steps = ceilings / (highest - zeros)
 
-    top = max(4 * seen.max() / HIGHEST, LEAST_SCALE)
+    top = max(4 * seen.max() / highest, LEAST_SCALE)
     steps = top * 2 ** (np.arange(1 - RUNGS, 1) / RUNGS_PER_OCTAVE)
     errors = np.zeros((len(numbers), RUNGS))
     for value, own in places.items():
         weights = _Weights(_rounding_weight(region, value, channels), clipping or 1.0)
         tensor = surveyed[name_of(value)]
-        tensor_errors = _tensor_errors(tensor, steps, zeros[own], ceilings[own], weights)
+        tensor_errors = _tensor_errors(
+            tensor, steps, zeros[own], ceilings[own], weights, number_format
+        )
         np.add.at(errors, own, gains[name_of(value)][:, None] * tensor_errors)
     if clipping is None:
-        levels = np.stack([HIGHEST - zeros, np.maximum(zeros - LOWEST, 1)], axis=1)
+        levels = np.stack([highest - zeros, np.maximum(zeros - lowest, 1)], axis=1)
         errors[steps < (seen / levels).max(axis=1, keepdims=True)] += errors.sum()
     return Costs(numbers, steps, errors, zeros, largest_steps)

@@ -7,6 +7,9 @@ from functools import partial
 import onnx_ir as ir
 from threadpoolctl import ThreadpoolController
 
+from narrowgauge.common.feeds import (
+    Feeds,
+)
 from narrowgauge.common.graphs import dimensions, name_of
 from narrowgauge.common.progress import progress
 from narrowgauge.quantize.auto.blocks import blocks_of, fitting_order
@@ -17,7 +20,6 @@ from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.auto.search import best_grids
 from narrowgauge.quantize.auto.survey import survey
 from narrowgauge.quantize.auto.weights import fit_weights
-from narrowgauge.quantize.fidelity import Samples
 from narrowgauge.quantize.plan import Plan
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.simulation import simulated
@@ -33,10 +35,10 @@ _LEAST_THREADED_WEIGHTS = 2**17
 
 
 def _affordable_samples(plan: Plan, order: Sequence[ir.Node]) -> int:
-    (image,) = plan.model.graph.inputs
+    first_input = plan.model.graph.inputs[0]
     shapes = plan.channels.shapes
     # A pass holds one sample, or as many copies of it as a fixed batch has.
-    share = (dimensions(image)[0] or 1) / shapes[name_of(image)][0]
+    share = (dimensions(first_input)[0] or 1) / shapes[name_of(first_input)][0]
     sizes = {name: math.prod(shape) * share for name, shape in shapes.items()}
     held = values_held(plan.model.graph, order, (layer.node for layer in plan.layers), sizes)
     return max(min(MOST_SAMPLES, int(MOST_BYTES / 4 / max(held, 1))), LEAST_SAMPLES)
@@ -46,7 +48,7 @@ def fit(
     plan: Plan,
     statistics: Statistics,
     plain: Scheme,
-    samples: Samples,
+    samples: Feeds,
     rows: Sequence[int],
     method: Auto,
 ) -> Scheme:
@@ -61,7 +63,7 @@ def fit(
     with blas.limit(limits=1):
         scheme = Scheme(plain.grids | best_grids(plan, surveyed, samples, method))
 
-    run = Layerwise(plan.model, order, (samples[row] for row in fitted))
+    run = Layerwise(plan.model, order, samples.batches(fitted, 1))
     other_readers = [use for use in plan.readers if use.node not in blocks]
     quantized = partial(simulated, scheme=scheme, other_readers=other_readers)
     with progress("fitting layers", len(blocks)) as advance:

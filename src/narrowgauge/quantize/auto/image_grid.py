@@ -1,27 +1,30 @@
-"""The grid that holds a normalised image's own 256 values exactly."""
-
-from collections.abc import Callable
+"""The grid that holds a normalised image's own bytes exactly."""
 
 import numpy as np
 
-from narrowgauge.quantize.scheme import HIGHEST, LOWEST, Grid
+from narrowgauge.quantize.plan import Plan
+from narrowgauge.quantize.scheme import Grid
 
 # How far from a level, in steps, a value that was a byte may be.
 _TOLERANCE = 0.01
 
 
-def image_grid(
-    images: np.ndarray, axis: int | None, storable: Callable[[float], float]
-) -> Grid | None:
-    """None unless each channel's values are 256 even steps from its least to its greatest."""
+def image_grid(images: np.ndarray, axis: int | None, plan: Plan) -> Grid | None:
+    """The grid, if each channel's values lie on the format's levels from its least to its most."""
+    number_format = plan.number_format
     others = tuple(each for each in range(images.ndim) if each != axis)
     low, high = images.min(others, keepdims=True)[0], images.max(others, keepdims=True)[0]
-    steps = (high - low) / (HIGHEST - LOWEST)
+    steps = (high - low) / number_format.steps
     if not steps.all():
         return None
     levels = (images - low) / steps
     if np.abs(levels - np.rint(levels)).max() > _TOLERANCE:
         return None
-    scale = storable(float(steps.max()))
+    scale = plan.storable(float(steps.max()))
     factors = scale / steps
-    return Grid(scale, factors, low * factors - np.float32(LOWEST * scale))
+    return Grid(
+        scale,
+        factors,
+        low * factors - np.float32(number_format.lowest * scale),
+        number_format=number_format,
+    )

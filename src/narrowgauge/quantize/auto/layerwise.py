@@ -8,7 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import in_parallel, open_runtime
-from narrowgauge.common.graphs import dimensions, name_of, reads
+from narrowgauge.common.feeds import Feed, input_specs, repeated_to
+from narrowgauge.common.graphs import name_of, reads
 
 _LEAST_OFF_HEAP_BYTES = 2**17
 
@@ -16,21 +17,18 @@ _LEAST_OFF_HEAP_BYTES = 2**17
 class Layerwise:
     """Holds, for each sample, the tensors that the rest of the graph still needs."""
 
-    def __init__(
-        self, model: ir.Model, order: Sequence[ir.Node], samples: Iterable[np.ndarray]
-    ) -> None:
+    def __init__(self, model: ir.Model, order: Sequence[ir.Node], samples: Iterable[Feed]) -> None:
         self._model = model
         self._nodes = order
         self._last_read = _last_reads(self._nodes)
         self._done = 0
-        (image,) = model.graph.inputs
-        assert image.dtype is not None
-        self._live = [image]
-        copies = dimensions(image)[0] or 1
-        self._batches = [
-            {name_of(image): np.repeat(sample[None], copies, axis=0).astype(image.dtype.numpy())}
-            for sample in samples
-        ]
+        self._live = [value for value in model.graph.inputs if value in self._last_read]
+        inputs = input_specs(model.graph)
+        copies = inputs[0].shape[0] or 1
+        self._batches = []
+        for sample in samples:
+            feed = repeated_to(sample, copies)
+            self._batches.append({each.name: feed[each.name].astype(each.dtype) for each in inputs})
 
     def holds(self, values: Iterable[ir.Value]) -> bool:
         return all(value in self._live or value.is_initializer() for value in values)

@@ -8,7 +8,8 @@ each cancel what it can of those before it. This is the greedy step of GPTQ, wit
 import numba
 import numpy as np
 
-from narrowgauge.quantize.scheme import HIGHEST, LEAST_SCALE
+from narrowgauge.quantize.number_formats import NumberFormat
+from narrowgauge.quantize.scheme import LEAST_SCALE
 
 DAMPING = 0.01
 # Wider layers are rounded in parts, which bounds time and memory, and needs fewer patches.
@@ -19,38 +20,40 @@ _FEW_COLUMNS = 32
 _SCALE_TRIALS = np.linspace(1, 1.1, 16, dtype=np.float32)
 
 
-def _row_scales(matrix: np.ndarray) -> np.ndarray:
+def _row_scales(matrix: np.ndarray, number_format: NumberFormat) -> np.ndarray:
     peaks = np.abs(matrix).max(axis=2, keepdims=True)
-    return np.asarray(np.maximum(peaks / HIGHEST, LEAST_SCALE), np.float32)
+    return np.asarray(np.maximum(peaks / number_format.highest, LEAST_SCALE), np.float32)
 
 
-def nearest(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    scales = _row_scales(matrix)
-    return np.rint(matrix / scales).astype(np.int8), scales
+def nearest(matrix: np.ndarray, number_format: NumberFormat) -> tuple[np.ndarray, np.ndarray]:
+    scales = _row_scales(matrix, number_format)
+    return number_format.stored_weights(matrix / scales), scales
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _round_block(exact: np.ndarray, wanted: np.ndarray, feedback: np.ndarray) -> None:
+def _round_block(exact: np.ndarray, wanted: np.ndarray, feedback: np.ndarray, highest: int) -> None:
     """Turn `wanted` into integers, in place."""
     for group in range(exact.shape[0]):
         for row in range(exact.shape[1]):
             values = wanted[group, row]
             for column in range(exact.shape[2] - 1, -1, -1):
-                values[column] = min(max(np.rint(values[column]), -HIGHEST), HIGHEST)
+                values[column] = min(max(np.rint(values[column]), -highest), highest)
                 error = exact[group, row, column] - values[column]
                 for earlier in range(column):
                     values[earlier] += error * feedback[group, column, earlier]
 
 
-def _rounded(levels: np.ndarray, feedback: np.ndarray) -> np.ndarray:
+def _rounded(levels: np.ndarray, feedback: np.ndarray, number_format: NumberFormat) -> np.ndarray:
     errors = np.zeros_like(levels)
     for stop in range(levels.shape[2], 0, -_BLOCK):
         block = slice(max(stop - _BLOCK, 0), stop)
         exact = np.ascontiguousarray(levels[:, :, block])
         wanted = exact + errors[:, :, stop:] @ feedback[:, stop:, block]
-        _round_block(exact, wanted, np.ascontiguousarray(feedback[:, block, block]))
+        _round_block(
+            exact, wanted, np.ascontiguousarray(feedback[:, block, block]), number_format.highest
+        )
         errors[:, :, block] = exact - wanted
-    return np.asarray(np.rint(levels - errors))
+    return number_format.round(levels - errors)
 
 
 def _factor(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,30 +70,28 @@ def _factor(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def compensated(
-    matrix: np.ndarray, patches: np.ndarray, taps: int
+    matrix: np.ndarray, patches: np.ndarray, taps: int, number_format: NumberFormat
 ) -> tuple[np.ndarray, np.ndarray]:
     """Integers and row scales, from a (group, output, column) matrix and its inputs.
 
     `patches` are (group, patch, column), in steps of their grid.
     """
-    scales, integers, columns = (
-        _row_scales(matrix),
-        np.empty(matrix.shape, np.int8),
-        matrix.shape[2],
-    )
+    scales = _row_scales(matrix, number_format)
+    integers = np.empty(matrix.shape, number_format.dtype)
+    columns = matrix.shape[2]
     parts = -(-columns // MOST_COLUMNS)
     width = -(-columns // taps // parts) * taps
     for part in (slice(start, start + width) for start in range(0, columns, width)):
         order, lower = _factor(patches[:, :, part])
         feedback = lower / np.einsum("gii->gi", lower)[:, None]
         weights = np.take_along_axis(matrix[:, :, part], order, axis=2)
-        best = _rounded(weights / scales, feedback)
+        best = _rounded(weights / scales, feedback, number_format)
         if columns <= _FEW_COLUMNS:
             least = np.square((weights - best * scales) @ lower).sum(axis=2, keepdims=True)
             for trial in scales[None] * _SCALE_TRIALS[1:, None, None, None]:
-                rounded = _rounded(weights / trial, feedback)
+                rounded = _rounded(weights / trial, feedback, number_format)
                 loss = np.square((weights - rounded * trial) @ lower).sum(axis=2, keepdims=True)
                 better, least = loss < least, np.minimum(loss, least)
                 best, scales = np.where(better, rounded, best), np.where(better, trial, scales)
-        np.put_along_axis(integers[:, :, part], order, best.astype(np.int8), axis=2)
+        np.put_along_axis(integers[:, :, part], order, best.astype(number_format.dtype), axis=2)
     return integers, scales

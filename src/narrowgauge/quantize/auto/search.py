@@ -6,6 +6,9 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
+from narrowgauge.common.feeds import (
+    Feeds,
+)
 from narrowgauge.common.graphs import name_of
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize import folding
@@ -16,9 +19,8 @@ from narrowgauge.quantize.auto.linear import Linear
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.auto.steps import Problem, WeightCost, choose_steps
 from narrowgauge.quantize.auto.survey import Channels
-from narrowgauge.quantize.fidelity import Samples
 from narrowgauge.quantize.plan import Plan
-from narrowgauge.quantize.scheme import HIGHEST, LEAST_SCALE, LOWEST, Grid
+from narrowgauge.quantize.scheme import LEAST_SCALE, Grid
 
 # What error-compensated rounding leaves of the weights' error, roughly.
 LEFT_BY_ROUNDING = 0.3
@@ -28,18 +30,19 @@ _IMAGES_COMPARED = 16
 
 
 def best_grids(
-    plan: Plan, surveyed: Mapping[str, Channels], samples: Samples, method: Auto
+    plan: Plan, surveyed: Mapping[str, Channels], samples: Feeds, method: Auto
 ) -> dict[str, Grid]:
     """The grid of each paired tensor, but for those whose channels cannot be told apart."""
     search = _Search(plan, surveyed, method)
     search.settle_starts()
-    return search.grids(search.worth_nodes()) | search.exact_image_grid(samples)
+    return search.grids(search.worth_nodes()) | search.exact_image_grids(samples)
 
 
 class _Search:
     def __init__(self, plan: Plan, surveyed: Mapping[str, Channels], method: Auto) -> None:
         self._plan, self._surveyed, self._method = plan, surveyed, method
         self._channels = plan.channels
+        self._format = plan.number_format
         self._layers = {layer.node: layer for layer in plan.layers}
         self._rounded = {value.name for region in plan.regions for value in region.values}
         self._gains = estimate_gains(plan, surveyed)
@@ -62,7 +65,7 @@ class _Search:
                 if channels.of(value).size != Linear(layer).channels:
                     return False
         peaks = (self._surveyed[name].largest_peaks(1).max() for name in region.names)
-        return bool(max(peaks) > HIGHEST * LEAST_SCALE)
+        return bool(max(peaks) > self._format.highest * LEAST_SCALE)
 
     def _is_padded(self, region: Region) -> bool:
         readers = (use.node for uses in region.readers.values() for use in uses)
@@ -102,6 +105,7 @@ class _Search:
             self._channels,
             self._surveyed,
             self._gains.tensors,
+            self._format,
             shift=shift,
             clipping=weight if self._method.range_selection else None,
         )
@@ -109,7 +113,9 @@ class _Search:
     def _better_costs(self, region: Region, with_nodes: bool, is_free: bool) -> Costs:
         """Shifted, if that is allowed and helps. `is_free` gives each channel its own step."""
         shifted = self._shifts(region, with_nodes) and self._costs(region, True)
-        if shifted and (shifted.zeros == LOWEST).all():  # one-sided, so the shift can only help
+        if (
+            shifted and (shifted.zeros == self._format.lowest).all()
+        ):  # one-sided, so the shift can only help
             return shifted
 
         def least_error(costs: Costs) -> float:
@@ -127,7 +133,7 @@ class _Search:
             variance = self._surveyed[name_of(value)].variance()
             for layer in (self._layers[use.node] for use in uses if use.node in self._layers):
                 gains = left * self._gains.layers[layer.name]
-                found.append(WeightCost(Linear(layer), places, variance, gains))
+                found.append(WeightCost(Linear(layer), places, variance, gains, self._format))
         return found
 
     def _problems(self, with_nodes: Collection[Region]) -> tuple[list[Problem], np.ndarray]:
@@ -175,16 +181,21 @@ class _Search:
         allowed = set(filter(self._plan.placement.allows_nodes, self._regions))
         return allowed and allowed & self._improved(self._errors(()), self._errors(allowed))
 
-    def exact_image_grid(self, samples: Samples) -> dict[str, Grid]:
-        """The input's grid, if it was made from bytes and may have the nodes to go back to them."""
-        (image,) = self._plan.model.graph.inputs
+    def exact_image_grids(self, samples: Feeds) -> dict[str, Grid]:
+        """The grid of each input that was made from bytes, and may have nodes to go back to them."""
+        grids: dict[str, Grid] = {}
+        for value in self._plan.model.graph.inputs:
+            grids |= self._exact_image_grid(value, samples)
+        return grids
+
+    def _exact_image_grid(self, image: ir.Value, samples: Feeds) -> dict[str, Grid]:
         region = next((each for each in self._regions if each.values == [image]), None)
         if region is None or not self._plan.placement.allows_nodes(region):
             return {}
         if not (self._method.rescaling and self._shifts(region, with_nodes=True)):
             return {}
-        images = np.stack([samples[row] for row in range(min(len(samples), _IMAGES_COMPARED))])
-        grid = image_grid(images, self._channels.axis(image), self._plan.storable)
+        images = samples.batch(range(min(len(samples), _IMAGES_COMPARED)))[name_of(image)]
+        grid = image_grid(images, self._channels.axis(image), self._plan)
         return {name_of(image): grid} if grid else {}
 
     def grids(self, with_nodes: Collection[Region]) -> dict[str, Grid]:
@@ -206,6 +217,6 @@ class _Search:
         for region, problem, scale in zip(self._regions, problems, scales, strict=True):
             own = factors[problem.variables].astype(np.float32)
             offsets = (-problem.costs.zeros * scale).astype(np.float32)
-            grid = folding.RegionGrid(scale, problem.costs.numbers, own, offsets)
+            grid = folding.RegionGrid(scale, problem.costs.numbers, own, offsets, self._format)
             grids |= {name_of(value): grid.at(self._channels.of(value)) for value in region.readers}
         return grids

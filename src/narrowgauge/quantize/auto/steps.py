@@ -11,7 +11,7 @@ import numpy as np
 
 from narrowgauge.quantize.auto.costs import RUNGS, RUNGS_PER_OCTAVE, Costs
 from narrowgauge.quantize.auto.linear import Linear
-from narrowgauge.quantize.scheme import HIGHEST
+from narrowgauge.quantize.number_formats import NumberFormat
 
 # Factors stay within 1/4 and 512, which leaves FP16 room for the rescaled constants.
 _MOVES = np.arange(-9 * RUNGS_PER_OCTAVE, 2 * RUNGS_PER_OCTAVE + 1)
@@ -25,7 +25,12 @@ class WeightCost:
     """A layer's error from rounding its weights, which uneven steps of its input make worse."""
 
     def __init__(
-        self, linear: Linear, places: np.ndarray, variance: np.ndarray, gains: np.ndarray
+        self,
+        linear: Linear,
+        places: np.ndarray,
+        variance: np.ndarray,
+        gains: np.ndarray,
+        number_format: NumberFormat,
     ) -> None:
         """`places` says where each of its input channels is among the region's."""
         self.places = places
@@ -35,7 +40,7 @@ class WeightCost:
         largest = np.maximum(peaks.max(axis=2, keepdims=True), 1e-30)
         self._powers = (peaks / largest) ** _NORM
         gains = gains.reshape(linear.groups, -1, 1)[:, ::stride] * stride
-        self._rows = gains * (largest / HIGHEST) ** 2 * linear.taps / 12
+        self._rows = gains * (largest / number_format.highest) ** 2 * linear.taps / 12
         self._variance = variance.reshape(linear.groups, 1, -1)
 
     def terms(self, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,10 +8,12 @@ import numba
 import numpy as np
 
 from narrowgauge.backends.session import Session, in_parallel
+from narrowgauge.common.feeds import (
+    Feeds,
+)
 from narrowgauge.common.graphs import name_of
 from narrowgauge.common.progress import progress
 from narrowgauge.quantize.auto.float_outputs import FloatOutputs
-from narrowgauge.quantize.fidelity import Samples
 from narrowgauge.quantize.plan import Plan
 from narrowgauge.quantize.statistics import Statistics, TensorStatistics
 from narrowgauge.quantize.unusual import sample_weights
@@ -104,7 +106,7 @@ class Channels:
 def survey(
     plan: Plan,
     statistics: Statistics,
-    samples: Samples,
+    samples: Feeds,
     rows: Sequence[int],
     float_outputs: FloatOutputs,
 ) -> dict[str, Channels]:
@@ -124,7 +126,7 @@ def survey(
     )
 
     def count(place: int) -> None:
-        tensors = session.run_once(samples[rows[place]][None])
+        tensors = session.run_once(samples.batch([rows[place]]))
         float_outputs.keep(rows[place], tensors)
         for name, channels in found.items():
             channels.add(place, tensors[name])

@@ -10,7 +10,7 @@ from narrowgauge.quantize.auto import reconstruction, rounding
 from narrowgauge.quantize.auto.linear import Linear
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.auto.reconstruction import Observed
-from narrowgauge.quantize.scheme import HIGHEST, LOWEST, Grid, Weights
+from narrowgauge.quantize.scheme import Grid, Weights
 
 PATCHES_PER_COLUMN = 4
 # Patches and outputs are read at as many places as make this many values, within these limits.
@@ -71,7 +71,7 @@ def fit_weights(
     zeros = np.float32(0) if grid.offsets is None else -linear.per_column(grid.offsets) / scale
     patches *= per_step
     patches += zeros
-    np.clip(np.rint(patches, out=patches), LOWEST, HIGHEST, out=patches)
+    grid.number_format.saturate(patches)
     patches -= zeros
     mean = patches.mean(axis=1, keepdims=True)
     matrix = linear.matrix / per_step
@@ -86,9 +86,11 @@ def fit_weights(
     if method.rounding:
         if wanted_mean is not None:  # the bias takes care of the mean
             patches -= mean
-        integers, scales = rounding.compensated(matrix / scale, patches, linear.taps)
+        integers, scales = rounding.compensated(
+            matrix / scale, patches, linear.taps, grid.number_format
+        )
     else:
-        integers, scales = rounding.nearest(matrix / scale)
+        integers, scales = rounding.nearest(matrix / scale, grid.number_format)
 
     # The layer reads the levels themselves, so its bias must take their zeros off.
     quantized = integers * (scales * scale)
@@ -111,4 +113,5 @@ def fit_weights(
         None if correction is None else correction.reshape(-1).astype(np.float32),
         None if change is None else linear.as_weights(change * per_step),
         None if bias is None else bias.reshape(-1),
+        number_format=grid.number_format,
     )

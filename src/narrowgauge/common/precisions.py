@@ -1,0 +1,20 @@
+"""The precisions that a project can build and evaluate."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Precision:
+    bits: int
+    first_project_format: int = 1  # an older project's dvc.yaml has no stage for its graph
+
+
+PRECISIONS = {"fp32": Precision(32), "fp16": Precision(16), "int8": Precision(8)}
+# The precision that all the others are measured against.
+REFERENCE = "fp32"
+
+
+def lowest_precision(names: Iterable[str]) -> str:
+    """The one with the fewest bits."""
+    return min(names, key=lambda name: PRECISIONS[name].bits)

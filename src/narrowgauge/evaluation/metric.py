@@ -1,0 +1,32 @@
+"""The description of a metric, from which the gate, the ranking and the tables treat it."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str  # its key in metrics/summary.json
+    title: str  # how a sentence names it
+    unit: str = "%"
+    style: str = ".2f"  # how its value is printed
+    higher_is_better: bool = True
+    needs_labels: bool = True  # if not, it is a distance from FP32
+    # How two runs are compared on the same samples: by which samples are right in each ("flips"),
+    # or by the figure on the same resamples of the set ("resampled").
+    pairing: Literal["flips", "resampled"] | None = None
+    drop_name: str = "drop"  # the key of its drop from FP32, if it has one
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} {self.unit}".rstrip()
+
+    @property
+    def has_drop(self) -> bool:
+        return self.needs_labels and self.pairing is not None
+
+
+def judged_metric(metrics: Iterable[Metric], paired: Collection[str]) -> Metric | None:
+    """The metric that a run is judged by: the first of its task's that it has paired outcomes of."""
+    return next((metric for metric in metrics if metric.name in paired), None)

@@ -1,0 +1,34 @@
+"""One run's figures, as the gate and a sweep's ranking read them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.evaluation.metric import Metric, judged_metric
+from narrowgauge.evaluation.outcomes import Outcomes
+
+
+@dataclass(frozen=True)
+class Results:
+    """The mappings are by precision."""
+
+    name: str
+    data_hash: str
+    metrics: tuple[Metric, ...]  # those of its task
+    summary: Mapping[str, Mapping[str, Any]]
+    engines: Mapping[str, Mapping[str, Any]]
+    outcomes: Mapping[str, Outcomes]
+
+    @property
+    def metric(self) -> Metric | None:
+        """What the run is judged by, sample for sample."""
+        return judged_metric(self.metrics, self.outcomes[REFERENCE].arrays)
+
+    @property
+    def samples(self) -> int:
+        return self.outcomes[REFERENCE].samples
+
+    def figures(self, precision: str) -> dict[str, Any]:
+        """A precision's row of the summary, with its engine's size and timings."""
+        return {**self.engines.get(precision, {}), **self.summary.get(precision, {})}

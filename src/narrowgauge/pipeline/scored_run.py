@@ -1,0 +1,98 @@
+"""A project's predictions, scored, with what else its stages found out about each precision."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.configuration import paths
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.engines import Receipts, int8_share
+from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.results import Results
+from narrowgauge.evaluation.scoring import Scorer
+from narrowgauge.evaluation.set_checks import overlap_warnings, shared_samples, skip_warnings
+from narrowgauge.evaluation.task import Scored, Task, Truth
+from narrowgauge.pipeline.cost_estimate import CostEstimate
+from narrowgauge.pipeline.receipts import read_receipt
+from narrowgauge.quantize.scheme import Scheme
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredRun:
+    task: Task
+    truth: Truth
+    runs: Mapping[str, Scored]  # by precision
+    results: Results
+    warnings: Sequence[str]
+    estimate: CostEstimate
+    scheme: Scheme
+    receipts: Receipts  # of the builds, by precision
+    layer_costs: Mapping[str, int]  # in multiply-accumulates
+    calibration_samples: int
+
+
+def score_run(
+    task: Task, precisions: Sequence[str], label_offset: int, estimate: CostEstimate
+) -> ScoredRun:
+    calibration = Manifest.load(paths.BATCHES / "calibration")
+    evaluation = Manifest.load(paths.BATCHES / "evaluation")
+    predictions = {name: Predictions.load(paths.predictions(name)) for name in precisions}
+    receipts = {name: read_receipt(paths.ENGINES / name) for name in precisions}
+    layer_costs = read_receipt(paths.IMPORTED)["multiply_accumulates"]
+    scheme = Scheme.load(paths.SCHEME)
+
+    truth = Truth(evaluation, label_offset)
+    scorer = Scorer(task, predictions[REFERENCE], truth)
+    shared = shared_samples(calibration, evaluation)
+    warnings = [
+        *overlap_warnings(shared),
+        *skip_warnings(calibration, evaluation),
+        *scheme.warnings,
+        *scorer.warnings(),
+        *estimate.warnings,
+    ]
+    runs = {name: scorer.score(found) for name, found in predictions.items()}
+    summary: dict[str, dict[str, Any]] = {}
+    engines = {}
+    for precision, scored in runs.items():
+        summary[precision] = {
+            **scored.summary,
+            "skipped": len(evaluation.skipped),
+            "calibration_skipped": len(calibration.skipped),
+            "calibration_overlap": len(shared),
+            "graph_bytes": paths.graph(precision).stat().st_size,
+            "runtime": scored.predictions.runtime,
+            **estimate.figures.get(precision, {}),
+        }
+        receipt = receipts[precision]
+        warnings += [f"{precision} engine: {warning}" for warning in receipt["warnings"]]
+        if receipt["engine"]:
+            summary[precision]["int8_share"] = int8_share(receipt["precisions"], layer_costs)
+            summary[precision]["builder"] = receipt["builder"]
+            engines[precision] = {
+                **scored.predictions.measured,
+                "engine_bytes": receipt["engine_bytes"],
+                "runtime": receipt["builder"],
+            }
+    data_hash, _ = truth.identity
+    results = Results(
+        name="this run",
+        data_hash=data_hash,
+        metrics=scorer.task.metrics,
+        summary=summary,
+        engines=engines,
+        outcomes={precision: scorer.outcomes(scored) for precision, scored in runs.items()},
+    )
+    return ScoredRun(
+        task=scorer.task,
+        truth=truth,
+        runs=runs,
+        results=results,
+        warnings=warnings,
+        estimate=estimate,
+        scheme=scheme,
+        receipts=receipts,
+        layer_costs=layer_costs,
+        calibration_samples=len(calibration.names),
+    )

@@ -1,0 +1,148 @@
+"""The table of stages. `dvc.yaml` is written from it, and all other code reads it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from narrowgauge.common.precisions import PRECISIONS, REFERENCE
+from narrowgauge.common.setting_types import SPLITS
+from narrowgauge.configuration import paths
+
+# In a stage that runs once for each split or precision, DVC puts that in place of this.
+ITEM = "${item}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """A step of the pipeline. Its code is `stages/<name>.py` in this package."""
+
+    name: str
+    items: tuple[str, ...] = ()  # it runs once for each
+    items_key: str | None = None  # the key of params.yaml that chooses among the items
+    has_settings_by_item: bool = False
+    is_costly: bool = False  # whether a sweep's jobs wait for each other rather than repeat it
+    reads: tuple[Path, ...] = ()  # beside its file of settings
+    writes: tuple[Path, ...] = ()  # those in metrics/ are kept in git, and the others by DVC
+    metrics: tuple[Path, ...] = ()  # further outputs, which `dvc metrics` shows
+
+    @property
+    def module(self) -> str:
+        return f"narrowgauge.pipeline.stages.{self.name}"
+
+    def settings_name(self, item: str | None = None) -> str:
+        """The name of the file of settings that `configure` writes for it."""
+        return f"{self.name}_{item}" if self.has_settings_by_item else self.name
+
+    def settings_path(self, item: str | None = None) -> Path:
+        return paths.CONFIG / f"{self.settings_name(item)}.json"
+
+    def settings_items(self) -> tuple[str | None, ...]:
+        """An item for each of its files of settings."""
+        return self.items if self.has_settings_by_item else (None,)
+
+    def address(self, item: str | None = None) -> str:
+        """How DVC names it."""
+        return f"{self.name}@{item}" if item else self.name
+
+
+_FP32 = paths.graph(REFERENCE)
+_CALIBRATION_BATCHES = paths.BATCHES / "calibration"
+_EVALUATION_BATCHES = paths.BATCHES / "evaluation"
+
+CONFIGURE = Stage(name="configure", writes=(paths.CONFIG,))
+_AFTER_CONFIGURE = (
+    Stage(name="fetch_dataset", writes=(paths.DATASET,)),
+    Stage(name="fetch_model", writes=(paths.MODEL,)),
+    Stage(name="import_model", reads=(paths.MODEL,), writes=(_FP32, paths.IMPORTED)),
+    Stage(
+        name="decode",
+        items=SPLITS,
+        has_settings_by_item=True,
+        is_costly=True,
+        reads=(paths.DATASET / ITEM, paths.MODEL_INPUT),
+        writes=(paths.BATCHES / ITEM,),
+    ),
+    Stage(
+        name="calibrate",
+        is_costly=True,
+        reads=(_FP32, _CALIBRATION_BATCHES),
+        writes=(paths.STATISTICS,),
+    ),
+    Stage(
+        name="quantize",
+        is_costly=True,
+        reads=(_FP32, paths.IMPORTED, paths.STATISTICS, _CALIBRATION_BATCHES),
+        writes=(paths.graph("int8"), paths.SCHEME, paths.CALIBRATION_CACHE),
+    ),
+    Stage(
+        name="rank_layers",
+        reads=(_FP32, paths.IMPORTED, paths.SCHEME, _CALIBRATION_BATCHES),
+        writes=(paths.LAYERS,),
+    ),
+    Stage(name="convert", reads=(_FP32, paths.STATISTICS), writes=(paths.graph("fp16"),)),
+    Stage(
+        name="build",
+        items=tuple(PRECISIONS),
+        items_key="precisions",
+        reads=(paths.graph(ITEM),),
+        writes=(paths.ENGINES / ITEM,),
+    ),
+    Stage(
+        name="evaluate",
+        items=tuple(PRECISIONS),
+        items_key="precisions",
+        is_costly=True,
+        reads=(
+            paths.graph(ITEM),
+            paths.ENGINES / ITEM / paths.TO_RUN / "receipt.json",
+            _EVALUATION_BATCHES,
+        ),
+        writes=(paths.predictions(ITEM),),
+    ),
+    Stage(
+        name="report",
+        reads=(
+            _CALIBRATION_BATCHES / "manifest.json",
+            _EVALUATION_BATCHES,
+            paths.IMPORTED,
+            paths.STATISTICS,
+            paths.SCHEME,
+            paths.GRAPHS,
+            paths.ENGINES,
+            paths.PREDICTIONS,
+            paths.LAYERS,
+        ),
+        writes=(paths.REPORT, paths.RECORD, paths.TABLE, paths.CLASSES, paths.LAYER_PRECISIONS),
+        metrics=(paths.ENGINE_METRICS, paths.SUMMARY),
+    ),
+)
+STAGES = {stage.name: stage for stage in (CONFIGURE, *_AFTER_CONFIGURE)}
+
+
+def settings_files() -> Iterator[tuple[Stage, str | None]]:
+    """The stage and the item of each file that `configure` writes."""
+    for stage in _AFTER_CONFIGURE:
+        for item in stage.settings_items():
+            yield stage, item
+
+
+def _for_item(path: Path, item: str | None) -> Path:
+    return Path(path.as_posix().replace(ITEM, item or ""))
+
+
+def _writers(read: Path) -> Iterator[tuple[Stage, str | None]]:
+    for stage in _AFTER_CONFIGURE:
+        for item in stage.items or (None,):
+            written = [_for_item(path, item) for path in stage.writes]
+            if any(path.is_relative_to(read) or read.is_relative_to(path) for path in written):
+                yield stage, item
+
+
+def settings_behind(stage: Stage, item: str | None) -> set[str]:
+    """The names of the files of settings that decide a stage's outputs: its own, and upstream's."""
+    names = {stage.settings_name(item)}
+    # Most models share their kind of input, so a change of model seldom reaches through this file.
+    for read in (path for path in stage.reads if path != paths.MODEL_INPUT):
+        for writer, writer_item in _writers(_for_item(read, item)):
+            names |= settings_behind(writer, writer_item)
+    return names
