@@ -115,16 +115,21 @@ def reduced_on_large_images(samples: Sequence[Sample], scratch: Path) -> None:
 
 def reduced_accuracy(samples: Sequence[Sample], model: Path, scratch: Path) -> None:
     from narrowgauge.common.graphs import load_graph
-    from narrowgauge.evaluation.collect import Task
+    from narrowgauge.data.manifest import Manifest
+    from narrowgauge.evaluation.collect import Decoding
     from narrowgauge.evaluation.runs import run_graph
-    from narrowgauge.tasks.scores import classification_metrics
+    from narrowgauge.evaluation.scoring import Scorer
+    from narrowgauge.evaluation.task import Truth
+    from narrowgauge.tasks.classification import Classification
 
-    exact, reduced = (
-        run_graph(load_graph(model), ours(samples, recipe, scratch), Task(), "scoring").scores
-        for recipe in (IMAGENET, REDUCED)
-    )
-    labels = np.array([sample.label for sample in samples])
-    print("reduced_jpeg against exact decoding:", classification_metrics(exact, reduced, labels))
+    task = Classification()
+    found = []
+    for recipe in (IMAGENET, REDUCED):
+        folder = ours(samples, recipe, scratch)
+        found.append(run_graph(load_graph(model), folder, Decoding(task), "scoring"))
+    exact, reduced = found
+    scorer = Scorer(task, exact, Truth(Manifest.load(folder)))
+    print("reduced_jpeg against exact decoding:", scorer.score(reduced).summary)
 
 
 def grow(samples: Sequence[Sample], count: int) -> None:

@@ -80,7 +80,7 @@ def time_graph(backend: Backend, path: Path, scratch: Path) -> Row:
         built = backend.build(path, Path(folder), scratch)
         assert built is not None  # a backend that runs engines builds them
         with backend.load(built.engine) as engine:
-            timings = engine.latency(samples)
+            timings = engine.latency({engine.inputs[0].name: samples})
     quantized = quantized_layers(graph)
     in_int8 = sum(built.precisions.get(name) == "int8" for name in quantized)
     return {**timings, "quantised_layers": len(quantized), "int8_layers": in_int8}

@@ -23,20 +23,23 @@ import onnx_ir as ir
 import psutil
 from int8_models import MODELS, Model
 from int8_tables import write_tables
-from narrowgauge.quantize.fidelity import outputs_of
 from rtx_plan import plan_cost
 
 from narrowgauge import BatchStream, NarrowgaugeError
-from narrowgauge.backends.session import RUNTIME
+from narrowgauge.backends.session import RUNTIME, outputs_of
+from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.data.batch_stream import StoredSamples
 from narrowgauge.data.dataset import SampleSet
 from narrowgauge.data.decode import decode
+from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.scoring import Scorer
+from narrowgauge.evaluation.task import Truth
 from narrowgauge.lint.verdict import lint
 from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.fp16 import to_fp16
 from narrowgauge.quantize.observe import observe
-from narrowgauge.tasks.scores import classification_metrics
+from narrowgauge.tasks.classification import Classification
 
 HERE = Path(__file__).parent
 MOST_MEMORY_PERCENT = 85
@@ -109,22 +112,27 @@ class Bench:
         decode(SampleSet(drawn), model.recipe, target, folder / "calibration")
         tensors = next(iter(BatchStream(folder / "calibration", len(drawn)))).tensors
         np.save(folder / "samples.npy", tensors)
-        statistics = observe(graph, tensors, [each.name for each in drawn[:OVERFLOW_SAMPLES]])
+        names = [each.name for each in drawn[:OVERFLOW_SAMPLES]]
+        statistics = observe(graph, image_feeds(graph, tensors), names)
         save_graph(to_fp16(graph, statistics), folder / "fp16.onnx")
-        self.labels = decode(SampleSet(listed), model.recipe, target, folder / "evaluation").labels
+        manifest = decode(SampleSet(listed), model.recipe, target, folder / "evaluation")
+        self.truth = Truth(manifest, model.label_offset)
         self.counts = {"calibration": len(drawn), "evaluation": len(listed)}
         self.reference = self.outputs(folder / "fp32.onnx")
 
     def outputs(self, graph: Path) -> np.ndarray:
         """All of each sample's outputs, as one row."""
-        samples = StoredSamples(self.folder / "evaluation")
-        found = outputs_of(load_graph(graph), samples, range(len(samples))).values()
+        model = load_graph(graph)
+        samples = image_feeds(model, StoredSamples(self.folder / "evaluation"))
+        found = outputs_of(model, samples, range(len(samples))).values()
         return np.concatenate([each.reshape(len(each), -1) for each in found], axis=1)
 
     def errors(self, found: np.ndarray) -> dict:
         if self.model.group == "classifier":
-            targets = np.array(self.labels) + self.model.label_offset
-            return classification_metrics(self.reference, found, targets)
+            task = Classification()
+            before = Predictions(RUNTIME, task.name, {"scores": self.reference})
+            after = Predictions(RUNTIME, task.name, {"scores": found})
+            return Scorer(task, before, self.truth).score(after).summary
         squares = (
             np.square(each, dtype=float).sum() for each in (found - self.reference, self.reference)
         )

@@ -133,11 +133,17 @@ def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
     -technique, `rtx` (tuned for it), `extra_nodes`, `stored` (statistics) and `x10` (samples).
     """
     from narrowgauge import targets
+    from narrowgauge.common.feeds import image_feeds
     from narrowgauge.common.graphs import load_graph, save_graph
+    from narrowgauge.data.manifest import Manifest
+    from narrowgauge.evaluation.collect import Decoding
+    from narrowgauge.evaluation.task import Truth
+    from narrowgauge.placement.choices import PLACEMENTS
     from narrowgauge.quantize.int8 import quantize
     from narrowgauge.quantize.observe import observe
     from narrowgauge.quantize.options import Int8Options
     from narrowgauge.quantize.statistics import Statistics
+    from narrowgauge.tasks.auto import AutoTask
 
     name, *flags = options.split(",")
     if name == "auto":  # imported on first use otherwise, which would be timed
@@ -149,11 +155,21 @@ def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
     tuned_for = "tensorrt_rtx" if "rtx" in flags else "tensorrt"
 
     def work() -> None:
+        graph = load_graph(model)
+        feeds = image_feeds(graph, samples)
+        names = list(map(str, range(len(samples))))
         if "stored" not in flags:
-            names = list(map(str, range(len(samples))))
-            observe(load_graph(model), samples, names, with_numba=name == "auto").save(stored)
-        graph, statistics = load_graph(model), Statistics.load(stored)
-        quantized = quantize(graph, statistics, samples, method, settings, tuned_for=tuned_for)
+            observe(graph, feeds, names, with_numba=name == "auto").save(stored)
+        quantized = quantize(
+            graph,
+            Statistics.load(stored),
+            feeds,
+            method,
+            options=settings,
+            placement=PLACEMENTS[tuned_for],
+            decoding=Decoding(AutoTask()),
+            truth=Truth(Manifest(names=names)),
+        )
         save_graph(quantized.model, out)
 
     return work

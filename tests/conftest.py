@@ -1,6 +1,7 @@
 import gc
 import http.server
 import os
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import doubles
 import pytest
 from hypothesis import HealthCheck, settings
+from projects import commit, new_project, repro
 
 settings.register_profile(
     "seeded",
@@ -94,3 +96,25 @@ def pretend(monkeypatch):
     yield install
     gc.collect()
     assert [leak for gpu in gpus for leak in gpu.leaks()] == []
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    project = new_project(tmp_path_factory.mktemp("finished"))
+    assert len(repro(project)) == 16
+    commit(project)
+    return project
+
+
+@pytest.fixture
+def project(finished, tmp_path, monkeypatch):
+    """A copy, so every test also shows that new paths and file times rerun nothing."""
+    copy = shutil.copytree(finished.parent, tmp_path / "copy") / "project"
+    monkeypatch.chdir(copy)
+    return copy
+
+
+@pytest.fixture(autouse=True)
+def _own_import_path(monkeypatch):
+    """Commands add the project's folder to it, and the next test has another project."""
+    monkeypatch.setattr(sys, "path", list(sys.path))

@@ -16,9 +16,18 @@ import pytest
 from PIL import Image
 
 from narrowgauge import NarrowgaugeError
+from narrowgauge.backends.session import Session
+from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.model_input import InputRequest
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.normalise import normalise
+from narrowgauge.placement.choices import PLACEMENTS
+from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.observe import observe
+from narrowgauge.quantize.options import Int8Options
+from narrowgauge.tasks.auto import AutoTask
 
 ROOT = Path(__file__).parents[1]
 needs_rtx = pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs the rtx extra")
@@ -91,8 +100,33 @@ def imported(text, opset=17, **weights):
     return normalise(ir.from_proto(onnx_proto(text, opset, **weights)), InputRequest())[0]
 
 
+def sample_names(samples):
+    return [f"sample{row}" for row in range(len(samples))]
+
+
 def observed(model, samples):
-    return observe(model, samples, [f"sample{row}" for row in range(len(samples))])
+    return observe(model, image_feeds(model, samples), sample_names(samples))
+
+
+def outputs_for(model, samples):
+    session = Session(model)
+    return session.run({session.inputs[0].name: samples})
+
+
+def quantize_arrays(
+    model, statistics, samples, method, options=None, labels=None, tuned_for="tensorrt"
+):
+    names = sample_names(samples)
+    return quantize(
+        model,
+        statistics,
+        image_feeds(model, samples),
+        method,
+        options=options or Int8Options(),
+        placement=PLACEMENTS[tuned_for],
+        decoding=Decoding(AutoTask()),
+        truth=Truth(Manifest(names=names, sources=names, labels=labels)),
+    )
 
 
 RESIDUAL = """residual (float[N,3,8,8] x) => (float[N,6] y) {
@@ -230,16 +264,6 @@ def run(*command, cwd=None, status=0):
 
 def shell(script, **options):
     return run("bash", "-e", "-o", "pipefail", "-c", script, **options)
-
-
-def code_blocks(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
-
-
-def documented(page, start):
-    """The manual's block of code that starts so."""
-    (block,) = (code for _, code in code_blocks(page) if code.startswith(start))
-    return block
 
 
 def stages_run(output):

@@ -1,14 +1,21 @@
 """A small project of a user's own, for the tests that go through real DVC."""
 
+import io
 import json
 import os
+import shlex
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import dvc.stage.run
 import onnx
+import pytest
+from dvc.repo import Repo
 from helpers import RESIDUAL, onnx_proto, pixels, residual_weights, run, save_image, stages_run
 from omegaconf import OmegaConf
 from typer.testing import CliRunner
 
+from narrowgauge import run_stage
 from narrowgauge.cli import app
 
 SETTINGS = [
@@ -43,7 +50,9 @@ def save_inputs(folder):
 def new_project(folder):
     """The data and the model lie beside the project, outside its repository."""
     save_inputs(folder)
-    run("narrowgauge", "init", "project", *SETTINGS, cwd=folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        narrowgauge("init", "project", *SETTINGS)
     return folder / "project"
 
 
@@ -61,8 +70,42 @@ def give_stages_a_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "Double")
 
 
-def repro(project):
+def repro_in_processes(project):
+    """The stages that a real `dvc repro` ran, for what a new interpreter alone can show."""
     return stages_run(run("dvc", "repro", cwd=project))
+
+
+@contextmanager
+def _stages_in_this_process(project):
+    run_in_shell = dvc.stage.run._run
+
+    def run_here(executable, command, **options):
+        words = shlex.split(command)
+        if words[0] == "python" and words[1].startswith("stages/"):
+            run_stage(Path(words[1]).stem, *words[2:])
+        else:
+            run_in_shell(executable, command, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(project)
+        patch.setattr(dvc.stage.run, "_run", run_here)
+        with Repo() as repository:
+            yield repository
+
+
+def repro(project, *targets):
+    """The stages that DVC ran or restored. It decides as ever, but no stage starts a Python."""
+    with _stages_in_this_process(project) as repository:
+        stages = repository.reproduce(targets or ["dvc.yaml"])
+    return {stage.name for stage in stages} - {"configure"}
+
+
+def failed_repro(project):
+    """What a run that must fail says."""
+    said = io.StringIO()
+    with redirect_stdout(said), redirect_stderr(said), pytest.raises(SystemExit):
+        repro(project)
+    return said.getvalue()
 
 
 def change(project, **settings):
@@ -82,5 +125,5 @@ def commit(project):
 def narrowgauge(*arguments, status=0):
     """The command, in this process."""
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    assert status in (None, result.exit_code), result.output
     return result.output

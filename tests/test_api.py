@@ -2,7 +2,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import RESIDUAL, documented, noise, onnx_proto, refused, residual_weights
+from helpers import RESIDUAL, noise, onnx_proto, refused, residual_weights
+from manual import documented
 
 from narrowgauge import evaluate_model, quantize_model
 

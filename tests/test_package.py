@@ -1,5 +1,6 @@
 import inspect
 import re
+from collections import Counter
 from pathlib import Path
 
 import narrowgauge
@@ -39,14 +40,42 @@ def test_the_public_signatures():
     assert parameters(narrowgauge.run_stage) == "(stage, *items)"
 
 
+PACKAGES = ["common", "data", "backends", "placement", "models", "lint", "evaluation", "tasks"]
+PACKAGES += ["quantize", "report", "configuration", "pipeline", "commands"]
+MODULES = {path.relative_to(SOURCE): path.read_text() for path in SOURCE.rglob("*.py")}
+
+
+def modules_with(pattern):
+    return {path.as_posix() for path, text in MODULES.items() if re.search(pattern, text)}
+
+
+def test_the_top_level_has_only_the_entry_points():
+    assert {path.stem for path in SOURCE.glob("*.py")} == {"__init__", "api", "cli", "targets"}
+
+
 def test_imports_point_one_way():
-    layers = ["data", "backends", "placement", "models", "lint", "evaluation", "quantize"]
-    layers += ["report", "project"]
-    for path in set(SOURCE.rglob("*.py")) - {
-        SOURCE / n for n in ("__init__.py", "api.py", "cli.py")
-    }:
-        package = path.relative_to(SOURCE).parts[0]
-        later = layers[layers.index(package) + 1 :] if package in layers else layers
-        banned = [f"narrowgauge.{name}" for name in (*later, "api", "cli")]
-        banned += ["hydra", "omegaconf", "dvc"] * (package != "project")
-        assert not re.search(rf"(from|import) ({'|'.join(banned)})\b", path.read_text()), path
+    for path, text in MODULES.items():
+        if len(path.parts) > 1:
+            place = PACKAGES.index(path.parts[0])
+            banned = [f"narrowgauge.{name}" for name in (*PACKAGES[place + 1 :], "api", "cli")]
+            if place < PACKAGES.index("configuration"):
+                banned += ["hydra", "omegaconf", "dvc"]
+            assert not re.search(rf"(from|import) ({'|'.join(banned)})\b", text), path
+
+
+def test_only_a_task_knows_its_kind_of_model():
+    signs = r'is_detector|is_classifier|is_score_row|"(top1|map|kl|scores|detections)"'
+    outside = {name for name in modules_with(signs) if not name.startswith("tasks/")}
+    assert outside == {"evaluation/predictions.py", "pipeline/record.py"}  # to migrate version 1
+
+
+def test_only_a_number_format_spells_out_its_grid():
+    found = modules_with(r"\b127\b|-128\b|np\.int8|DataType\.INT8")
+    assert {name for name in found if name.startswith(("quantize/", "placement/"))} == {
+        "quantize/number_formats.py"
+    }
+
+
+def test_a_class_has_its_name_to_itself():
+    names = Counter(re.findall(r"^class ([A-Z]\w*)", "".join(MODULES.values()), re.MULTILINE))
+    assert [name for name in names if names[name] > 1] == []

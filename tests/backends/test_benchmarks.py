@@ -5,14 +5,13 @@ import runpy
 import sys
 
 import pytest
-from helpers import ROOT, needs_rtx, noise, observed, run, sample_graph
+from helpers import ROOT, needs_rtx, noise, observed, quantize_arrays, run, sample_graph
 
 from narrowgauge.backends.log_layers import EngineLayer, Tensor
 from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.common.model_input import InputRequest
 from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.fp16 import to_fp16
-from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.ranges import Max
 
 GPU, RTX_PLAN = (
@@ -24,7 +23,10 @@ GPU, RTX_PLAN = (
 def work(tmp_path):
     model, samples = sample_graph("residual", 4)
     statistics = observed(model, samples)
-    fp16, int8 = to_fp16(model, statistics), quantize(model, statistics, samples, Max()).model
+    fp16, int8 = (
+        to_fp16(model, statistics),
+        quantize_arrays(model, statistics, samples, Max()).model,
+    )
     for name in ("fp16", "modelopt_entropy", "ours_auto", "ours_auto_rtx"):
         save_graph(fp16 if name == "fp16" else int8, tmp_path / f"Net-B16/{name}.onnx")
     (tmp_path / "peers").mkdir()

@@ -11,6 +11,7 @@ from helpers import (
     noise,
     observed,
     onnx_proto,
+    quantize_arrays,
     refused,
     sample_graph,
 )
@@ -21,7 +22,6 @@ from narrowgauge.common.graphs import MULTIPLYING, save_graph
 from narrowgauge.placement.layers import weighted_layers
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.fp16 import to_fp16
-from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Max
 
@@ -34,7 +34,7 @@ def build(model, folder, **settings):
 def in_int8(name, method, tuned_for="tensorrt", **options):
     model, samples = sample_graph(name)
     statistics, options = observed(model, samples), Int8Options(**options)
-    return quantize(model, statistics, samples, method, options, tuned_for=tuned_for).model
+    return quantize_arrays(model, statistics, samples, method, options, tuned_for=tuned_for).model
 
 
 @needs_rtx

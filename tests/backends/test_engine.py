@@ -2,15 +2,24 @@
 
 import doubles
 import numpy as np
+import onnx_ir as ir
 import pytest
-from helpers import RESIDUAL, imported, noise, observed, refused, residual_weights
+from helpers import (
+    RESIDUAL,
+    imported,
+    noise,
+    observed,
+    onnx_proto,
+    outputs_for,
+    quantize_arrays,
+    refused,
+    residual_weights,
+)
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.backends.session import Session
 from narrowgauge.backends.tensorrt import TensorRT
 from narrowgauge.common.graphs import save_graph
 from narrowgauge.quantize.fp16 import to_fp16
-from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.ranges import Max
 
 SAMPLES = noise(11, 3, 8, 8)
@@ -43,7 +52,7 @@ def outputs(backend, model, folder, samples=SAMPLES):
     with backend.load(built(backend, model, folder).engine) as engine:
         starts = range(0, len(samples), engine.batch_size)
         passes = list(
-            engine.run_all(samples[start : start + engine.batch_size] for start in starts)
+            engine.run_all({"x": samples[start : start + engine.batch_size]} for start in starts)
         )
     return {name: np.concatenate([each[name] for each in passes]) for name in passes[0]}
 
@@ -58,10 +67,10 @@ def test_an_engine_follows_its_graph_to_the_last_short_batch(
     if precision == "fp16":
         model = to_fp16(model, observed(model, SAMPLES))
     if precision == "int8":
-        model = quantize(model, observed(model, SAMPLES), SAMPLES, Max()).model
+        model = quantize_arrays(model, observed(model, SAMPLES), SAMPLES, Max()).model
     backend = TensorRT(opt_batch=4, library=library)
     found = outputs(backend, model, tmp_path)["y"]
-    np.testing.assert_allclose(found, Session(model).run(SAMPLES)["y"], atol=tolerance)
+    np.testing.assert_allclose(found, outputs_for(model, SAMPLES)["y"], atol=tolerance)
     assert built(backend, model, tmp_path).precisions["body"] == precision
 
 
@@ -72,6 +81,15 @@ def test_outputs_are_matched_by_name_and_a_batch_below_the_least_is_filled(libra
     found = outputs(TensorRT(3, 4, library=library), imported(text), tmp_path, samples)
     assert np.array_equal(found["a"], samples)
     assert np.array_equal(found["b"], -samples)
+
+
+def test_inputs_are_matched_by_name(library, tmp_path):
+    text = "g (float[4,2] a, float[4,2] b) => (float[4,2] y) { y = Sub(a, b) }"
+    backend = TensorRT(library=library)
+    feed = {"b": noise(3, 2), "a": noise(3, 2, seed=1)}
+    with backend.load(built(backend, ir.from_proto(onnx_proto(text)), tmp_path).engine) as engine:
+        (found,) = engine.run_all([feed])
+    assert np.array_equal(found["y"], feed["a"] - feed["b"])
 
 
 def test_an_engine_with_a_fixed_batch(library, tmp_path):
@@ -85,7 +103,7 @@ def test_latency_and_memory_are_reported(library, tmp_path):
     backend = TensorRT(library=library)
     path = built(backend, imported(RESIDUAL, **residual_weights()), tmp_path).engine
     with backend.load(path) as engine:
-        measured = engine.latency(SAMPLES[:3])
+        measured = engine.latency({"x": SAMPLES[:3]})
         assert engine.device_memory() > 0
     assert measured["batch"] == 8
     assert 0 < measured["latency_median_ms"] <= measured["latency_p99_ms"]
@@ -95,8 +113,8 @@ def test_latency_and_memory_are_reported(library, tmp_path):
 def test_a_foreign_engine_and_a_wrong_shape_are_refused(library, tmp_path):
     backend = TensorRT(library=library)
     path = built(backend, imported(RESIDUAL, **residual_weights()), tmp_path).engine
-    with refused("8x3x9x9", "-1x3x8x8"), backend.load(path) as engine:
-        list(engine.run_all([noise(1, 3, 9, 9)]))
+    with refused("8x3x9x9", "?x3x8x8"), backend.load(path) as engine:
+        list(engine.run_all([{"x": noise(1, 3, 9, 9)}]))
     (tmp_path / "other.engine").write_bytes(b"from another machine" * 99)
     with refused("could not load", "Build it again"), backend.load(tmp_path / "other.engine"):
         pass

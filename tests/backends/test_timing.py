@@ -32,7 +32,7 @@ def machine(pretend, tmp_path):
 
 def timed(load):
     with load() as engine:
-        measured = engine.latency(BATCH)
+        measured = engine.latency({"x": BATCH})
     return measured["timed_with"], measured["latency_median_ms"]
 
 
@@ -40,7 +40,7 @@ def timed(load):
 def test_the_time_leaves_out_the_warm_up_the_launches_and_fallback_kernels(machine, version):
     gpu, load = machine(version)
     with load() as engine:
-        measured = engine.latency(BATCH[:3])
+        measured = engine.latency({"x": BATCH[:3]})
     assert measured == {
         "batch": 8,
         "latency_median_ms": RUN_MS,
@@ -97,10 +97,10 @@ def test_other_failures_are_reported_and_leak_nothing(machine, version, call, af
 def test_an_engine_runs_and_is_timed_again_after_another_shape(machine):
     _, load = machine("1.7.1")
     with load() as engine:
-        (before,) = engine.run_all([BATCH[:3]])
-        first = engine.latency(BATCH)
-        (after,) = engine.run_all([BATCH[:3]])
-        assert engine.latency(BATCH) == first
+        (before,) = engine.run_all([{"x": BATCH[:3]}])
+        first = engine.latency({"x": BATCH})
+        (after,) = engine.run_all([{"x": BATCH[:3]}])
+        assert engine.latency({"x": BATCH}) == first
     assert np.array_equal(before["y"], after["y"])
 
 

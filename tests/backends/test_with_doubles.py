@@ -29,7 +29,9 @@ def build(tmp_path):
 
 def scores(path):
     with CLASSIC.load(path) as engine:
-        return np.concatenate([outputs["y"] for outputs in engine.run_all(BATCHES)])
+        return np.concatenate(
+            [outputs["y"] for outputs in engine.run_all({"x": each} for each in BATCHES)]
+        )
 
 
 def test_the_next_copy_is_queued_before_the_current_run_is_waited_for(pretend, build):
@@ -78,7 +80,7 @@ def test_the_double_catches_misuse(pretend, build, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(device, "wait_for", lambda *_: None)
         with CLASSIC.load(path) as engine:
-            assert np.isnan(next(engine.run_all(BATCHES[:1]))["y"]).all()
+            assert np.isnan(next(engine.run_all([{"x": BATCHES[0]}]))["y"]).all()
     host, address, stream = gpu.allocate_pinned(8), gpu.allocate(4), gpu.new_stream()
     with pytest.raises(doubles.Misuse, match="too small"):
         gpu.upload(address, host, 8, stream)

@@ -175,7 +175,7 @@ def _running(gpu, version, enums, severity):
             self._config = config and weakref.ref(config)
             strategy = config and config.dynamic_shapes_kernel_specialization_strategy
             is_eager = is_rtx and strategy is enums[STRATEGY].EAGER
-            is_dynamic = -1 in engine.get_tensor_shape(engine._input)
+            is_dynamic = -1 in engine.get_tensor_shape(engine._inputs[0])
             self._run_ms = FALLBACK_MS if is_rtx and is_dynamic and not is_eager else RUN_MS
             gpu.tensorrt_objects.add(self)
 
@@ -215,13 +215,13 @@ def _running(gpu, version, enums, severity):
                 dtype = self._engine.get_tensor_dtype(name)
                 raw = gpu.device_bytes(self._addresses.get(name), math.prod(shape) * dtype.itemsize)
                 arrays[name] = raw.view(dtype).reshape(shape)
-            session, queued, image = self._engine._session, self._queued, self._engine._input
-            outputs = [name for name in arrays if name != image]
+            session, queued, inputs = self._engine._session, self._queued, self._engine._inputs
+            outputs = [name for name in arrays if name not in inputs]
             context, shapes = weakref.ref(self), self._shapes
             run_ms = self._run_ms + (0 if is_captured else gpu.launch_ms)
 
             def work():
-                results = session.run(outputs, {image: arrays[image]})
+                results = session.run(outputs, {name: arrays[name] for name in inputs})
                 for name, result in zip(outputs, results, strict=True):
                     arrays[name][:] = result
                 if is_captured:
@@ -261,7 +261,7 @@ def _running(gpu, version, enums, severity):
             options.intra_op_num_threads = 1
             options.add_session_config_entry("session.disable_quant_qdq", "1")
             self._session = onnxruntime.InferenceSession(content, options)
-            self._input = self._graph.input[0].name
+            self._inputs = [value.name for value in self._graph.input]
             # In another order than the graph's, as TensorRT may have them.
             self._values = {v.name: v for v in reversed([*self._graph.input, *self._graph.output])}
             self.num_io_tensors = len(self._values)
@@ -271,7 +271,7 @@ def _running(gpu, version, enums, severity):
             return list(self._values)[index]
 
         def get_tensor_mode(self, name):
-            return enums["TensorIOMode"]["INPUT" if name == self._input else "OUTPUT"]
+            return enums["TensorIOMode"]["INPUT" if name in self._inputs else "OUTPUT"]
 
         def get_tensor_dtype(self, name):
             kind = self._values[name].type.tensor_type.elem_type

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from narrowgauge.evaluation.gate import Judgement, Limits, Results
+from narrowgauge.evaluation.gate import Judgement, Limits
 from narrowgauge.evaluation.outcomes import Outcomes
+from narrowgauge.evaluation.results import Results
+from narrowgauge.tasks.classification import Classification
 
 
 def results(lost, samples=10_000, *, name="now", data="a", runtime="cpu", latency=None, **figures):
@@ -16,7 +18,14 @@ def results(lost, samples=10_000, *, name="now", data="a", runtime="cpu", latenc
         summary[precision] |= {"runtime": runtime, "samples": samples, "graph_bytes": 10**6}
     summary["int8"] |= figures
     timed = {"latency_median_ms": latency, "batch": 8, "runtime": runtime}
-    return Results(name, data, summary, dict.fromkeys(summary, timed) if latency else {}, outcomes)
+    return Results(
+        name,
+        data,
+        Classification.metrics,
+        summary,
+        dict.fromkeys(summary, timed) if latency else {},
+        outcomes,
+    )
 
 
 def judged(run, baseline=None, **limits):

@@ -8,6 +8,7 @@ from narrowgauge.evaluation.outcomes import Outcomes
 from narrowgauge.evaluation.ranking import Entry, pareto_front, rank
 from narrowgauge.report.ranking_text import ranking_text
 from narrowgauge.report.text import as_json, as_markdown, as_terminal
+from narrowgauge.tasks.auto import AutoTask
 
 
 @pytest.mark.parametrize(
@@ -91,7 +92,7 @@ def test_another_runtime_is_compared_on_request():
 def test_outcomes_survive_json(samples):
     arrays = {"top1": np.arange(samples) % 3 == 0, "map": np.float32([1.5, np.nan])}
     stored = json.loads(json.dumps(Outcomes(samples, "hash", arrays).to_json()))
-    np.testing.assert_equal(Outcomes.from_json(stored).arrays, arrays)
+    np.testing.assert_equal(Outcomes.from_json(stored, AutoTask.metrics).arrays, arrays)
 
 
 def test_a_users_text_stays_text_in_markdown():
@@ -115,7 +116,7 @@ def test_a_ranking_pairs_each_point_with_the_first():
     ranking = rank([Entry(name, {"k": name}, run, "a.log") for name, run in runs.items()], None)
     table = ranking.table.set_index("name")
     assert list(table.index) == ["good", "slow", "fast", "broken"]
-    assert (ranking.criterion, ranking.cost) == ("top1", "latency_median_ms")
+    assert (ranking.criterion.name, ranking.cost) == ("top1", "latency_median_ms")
     assert table["behind"].tolist()[:3] == [0, 0.01, 0.8]
     assert table["pareto"].tolist()[:3] == [True, False, True]
     assert table.loc["broken"].dropna().to_dict() == {

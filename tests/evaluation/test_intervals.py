@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from narrowgauge.data.dataset import Box
-from narrowgauge.evaluation.intervals import Flips, Resampled, Share
+from narrowgauge.evaluation.intervals import Flips, Resampled, Share, resampling_weights
 from narrowgauge.tasks.average_precision import Matching
-from narrowgauge.tasks.resampled_precision import image_weights
 
 
 def flips(lost, gained, samples):
@@ -52,16 +51,16 @@ def detectors(images, missed, random):
 def test_a_resample_scores_as_pycocotools_scores_the_images_drawn():
     truth, found, _ = detectors(20, 0, np.random.default_rng(0))
     truth[3] = [Box(0, 0, 0, 1, 1, True)]
-    weights = image_weights(np.arange(20))[:4]
+    weights = resampling_weights(np.arange(20))[:4]
     ours = Matching(truth, found).resampled(weights)
     for row, counts in enumerate(weights):
         drawn = np.repeat(np.arange(20), counts)
         rows = [
             [new, *each[1:]] for new, old in enumerate(drawn) for each in found[found[:, 0] == old]
         ]
-        theirs = Matching([truth[image] for image in drawn], np.array(rows)).by_class().mean()
+        theirs = Matching([truth[image] for image in drawn], np.array(rows)).by_class()
         assert (ours["map"][row], ours["map50"][row]) == pytest.approx(
-            tuple(theirs[["map", "map50"]])
+            (theirs["map"].mean(), theirs["map50"].mean())
         )
 
 
@@ -71,7 +70,7 @@ def test_the_map_interval_covers(missed):
     random, population, size = np.random.default_rng(1), 1500, 60
     truth, *finds = detectors(population, missed, random)
     before, after = (Matching(truth, each).by_class()["map"].mean() for each in finds)
-    weights, covered, widths = image_weights(np.arange(size))[:201], [], []
+    weights, covered, widths = resampling_weights(np.arange(size))[:201], [], []
     for _ in range(100):
         drawn = random.choice(population, size, replace=False)
         places = np.full(population, -1)

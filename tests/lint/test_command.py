@@ -6,7 +6,8 @@ from typing import get_args
 import numpy as np
 import onnx
 import pytest
-from helpers import ROOT, documented, onnx_proto, run, shell
+from helpers import ROOT, onnx_proto, run, shell
+from manual import documented
 from typer.testing import CliRunner
 
 from narrowgauge.cli import Runtime, app

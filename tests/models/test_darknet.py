@@ -4,12 +4,11 @@ from contextlib import suppress
 import cv2
 import numpy as np
 import pytest
-from helpers import noise, refused
+from helpers import noise, outputs_for, refused
 from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge import NarrowgaugeError, write_wts
-from narrowgauge.backends.session import Session
 from narrowgauge.common.graphs import graph_bytes
 from narrowgauge.models.darknet.network import read_network
 from narrowgauge.models.darknet.source import Darknet
@@ -26,7 +25,7 @@ def write(folder, layers, floats=(), shape=(1, 1, 1), version=(0, 2, 5), name="m
 
 
 def result(source, x):
-    (output,) = Session(source.load(None)).run(np.asarray(x, np.float32)).values()
+    (output,) = outputs_for(source.load(None), np.asarray(x, np.float32)).values()
     return output
 
 

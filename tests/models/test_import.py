@@ -3,9 +3,17 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import pytest
-from helpers import RESIDUAL, imported, noise, onnx_proto, refused, residual_weights, sha256
+from helpers import (
+    RESIDUAL,
+    imported,
+    noise,
+    onnx_proto,
+    outputs_for,
+    refused,
+    residual_weights,
+    sha256,
+)
 
-from narrowgauge.backends.session import Session
 from narrowgauge.common.graphs import dimensions, graph_bytes
 from narrowgauge.common.model_input import InputRequest, ModelInput
 from narrowgauge.models import normalise as module
@@ -34,7 +42,7 @@ def test_old_opsets_and_a_fixed_batch_become_one_dynamic_graph(opset, shape):
     assert dimensions(model.graph.inputs[0]) == [None, 1, 4, 4]
     assert "BatchNormalization" not in {node.op_type for node in model.graph}
     expected = one_by_one(onnx_proto(text, opset, **weights), samples)
-    np.testing.assert_allclose(Session(model).run(samples)["y"], expected, rtol=1e-5)
+    np.testing.assert_allclose(outputs_for(model, samples)["y"], expected, rtol=1e-5)
 
 
 def test_a_graph_tied_to_its_batch_keeps_it_and_still_takes_any_count(caplog):
@@ -42,7 +50,7 @@ def test_a_graph_tied_to_its_batch_keeps_it_and_still_takes_any_count(caplog):
     model, samples = imported(text, zeros=np.ones((4, 4), np.float32)), noise(6, 1, 2, 2)
     assert dimensions(model.graph.inputs[0])[0] == 4
     assert "batch of 4" in caplog.text
-    assert np.array_equal(Session(model).run(samples)["y"], samples.reshape(6, 4) + 1)
+    assert np.array_equal(outputs_for(model, samples)["y"], samples.reshape(6, 4) + 1)
 
 
 def test_a_graph_that_would_mix_samples_is_not_made_dynamic():

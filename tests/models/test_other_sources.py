@@ -6,12 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
-from helpers import RESIDUAL, noise, onnx_proto, refused, residual_weights, run
+from helpers import RESIDUAL, noise, onnx_proto, outputs_for, refused, residual_weights, run
 from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge import NarrowgaugeError, read_wts, write_wts
-from narrowgauge.backends.session import Session
 from narrowgauge.common.graphs import constant
 from narrowgauge.models.onnx_file import OnnxFile
 from narrowgauge.models.timm_model import Timm, recipe_from
@@ -97,7 +96,7 @@ def test_the_real_lenet_gives_its_known_output(real_data, tmp_path):
     model = OnnxFile(str(tmp_path / "m.onnx"), weights=str(real_data / "wts/lenet5.wts")).load(
         tmp_path
     )
-    found = Session(model).run(np.ones((1, 1, 32, 32), np.float32))["y"][0]
+    found = outputs_for(model, np.ones((1, 1, 32, 32), np.float32))["y"][0]
     np.testing.assert_allclose(found[:4], [0.09496, 0.09985, 0.11007, 0.09750], atol=1e-5)
 
 

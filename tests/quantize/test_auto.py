@@ -1,18 +1,29 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import GRAPHS, RESIDUAL, imported, noise, observed, residual_weights, sample_graph
+from helpers import (
+    GRAPHS,
+    RESIDUAL,
+    imported,
+    noise,
+    observed,
+    outputs_for,
+    quantize_arrays,
+    residual_weights,
+    sample_graph,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
-from narrowgauge.backends.session import Session
+from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.graphs import graph_bytes
+from narrowgauge.placement import choices
 from narrowgauge.placement.layers import weighted_layers
 from narrowgauge.quantize.auto import fit as fitting
 from narrowgauge.quantize.auto import rounding
 from narrowgauge.quantize.auto.linear import Linear, outputs_at, spread_places
 from narrowgauge.quantize.auto.method import Auto
-from narrowgauge.quantize.int8 import quantize
+from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.plain import plain_scheme
 from narrowgauge.quantize.plan import make_plan
@@ -30,7 +41,7 @@ def only(*switches):
 
 
 def result(model, samples):
-    return Session(model).run(samples)["y"]
+    return outputs_for(model, samples)["y"]
 
 
 def fitted(model, samples, method, placement="tensorrt"):
@@ -38,11 +49,12 @@ def fitted(model, samples, method, placement="tensorrt"):
     statistics = observed(model, samples)
     options = Int8Options(float_type="fp32", extra_nodes=placement == "extra_nodes")
     tuned_for = "tensorrt" if options.extra_nodes else placement
-    plan = make_plan(model, options, tuned_for, statistics.tensors)
+    plan = make_plan(model, options, choices.PLACEMENTS[tuned_for], statistics.tensors)
     plain = plain_scheme(plan, statistics, Mse())
     if method is None:
         return plan, plain
-    return plan, fitting.fit(plan, statistics, plain, samples, range(len(samples)), method)
+    feeds = image_feeds(model, samples)
+    return plan, fitting.fit(plan, statistics, plain, feeds, range(len(samples)), method)
 
 
 def squared_error(plan, scheme, samples):
@@ -218,7 +230,7 @@ def test_rounding_matches_the_published_algorithm_and_beats_the_nearest(columns)
     patches = noise(1, 900, 10, seed=1) @ noise(10, columns, seed=2) + noise(
         1, 900, columns, seed=3
     )
-    integers, scales = rounding.compensated(matrix, patches, taps=1)
+    integers, scales = rounding.compensated(matrix, patches, taps=1, number_format=INT8)
     covariance = patches[0].T.astype(float) @ patches[0]
     covariance += 0.01 * np.diag(covariance).mean() * np.eye(columns)
     assert np.mean(integers[0] == slow_gptq(matrix[0], covariance, scales[0, :, 0])) > 0.97
@@ -226,14 +238,16 @@ def test_rounding_matches_the_published_algorithm_and_beats_the_nearest(columns)
     def loss(integers, scales):
         return np.square((matrix - integers * scales)[0] @ patches[0].T).sum()
 
-    assert loss(integers, scales) < loss(*rounding.nearest(matrix)) / 2
+    assert loss(integers, scales) < loss(*rounding.nearest(matrix, INT8)) / 2
 
 
 @pytest.mark.parametrize("columns", [9, 2500])
 def test_rounding_leaves_weights_that_are_on_the_grid(columns):
     exact = np.random.default_rng(0).integers(-127, 128, (2, 3, columns)).astype(np.float32)
     exact[:, :, 0] = 127
-    integers, scales = rounding.compensated(exact / 4, noise(2, 50, columns), taps=1)
+    integers, scales = rounding.compensated(
+        exact / 4, noise(2, 50, columns), taps=1, number_format=INT8
+    )
     assert np.array_equal(integers * scales, exact / 4)
 
 
@@ -274,17 +288,19 @@ def test_auto_is_checked_on_samples_that_it_did_not_fit_and_is_never_the_worse(m
         scheme.layers["head"].correction[0] += 5
         return scheme
 
-    first, second = (quantize(model, statistics, samples, Auto()) for _ in range(2))
+    first, second = (quantize_arrays(model, statistics, samples, Auto()) for _ in range(2))
     assert graph_bytes(first.model) == graph_bytes(second.model)
     assert not first.scheme.warnings
     monkeypatch.setattr(fitting, "fit", spoilt)
-    fallen_back = quantize(model, statistics, samples, Auto())
+    fallen_back = quantize_arrays(model, statistics, samples, Auto())
     assert rows_fitted == list(range(30))
     assert "10 samples that the fit had not seen" in fallen_back.scheme.warnings[0]
     assert graph_bytes(fallen_back.model) == graph_bytes(
-        quantize(model, statistics, [], Mse()).model
+        quantize_arrays(model, statistics, [], Mse()).model
     )
-    assert "at least 8" in quantize(model, statistics, samples[:7], Auto()).scheme.warnings[0]
+    assert (
+        "at least 8" in quantize_arrays(model, statistics, samples[:7], Auto()).scheme.warnings[0]
+    )
 
 
 @pytest.mark.filterwarnings("error")

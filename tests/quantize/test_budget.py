@@ -5,19 +5,29 @@ import onnx
 import onnx_ir as ir
 import pandas as pd
 import pytest
-from helpers import RESIDUAL, imported, noise, observed, refused, residual_weights, sample_graph
+from helpers import (
+    RESIDUAL,
+    imported,
+    noise,
+    observed,
+    outputs_for,
+    quantize_arrays,
+    refused,
+    residual_weights,
+    sample_graph,
+)
 
 from narrowgauge.backends.session import Session
+from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.graphs import graph_bytes
 from narrowgauge.evaluation.layer_table import layers_csv
 from narrowgauge.models.cost import multiply_accumulates
-from narrowgauge.quantize import fidelity
 from narrowgauge.quantize.auto.method import Auto
-from narrowgauge.quantize.budget import Truth, cheapest_set
-from narrowgauge.quantize.int8 import quantize
+from narrowgauge.quantize.budget import cheapest_set
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Entropy, Max
 from narrowgauge.quantize.sensitivity import sensitivities
+from narrowgauge.tasks.auto import AutoTask
 
 
 def with_one_fragile_layer():
@@ -31,20 +41,26 @@ def with_one_fragile_layer():
     return model, noise(200, 1, 1, 8, seed=3)
 
 
-def quantized(model, samples, method=None, truth=None, **options):
-    statistics, truth = observed(model, samples), truth or Truth()
-    made = quantize(model, statistics, samples, method or Max(), Int8Options(**options), truth)
+def quantized(model, samples, method=None, labels=None, **options):
+    statistics = observed(model, samples)
+    made = quantize_arrays(
+        model, statistics, samples, method or Max(), Int8Options(**options), labels
+    )
     onnx.checker.check_model(graph_bytes(made.model), full_check=True)
     return made
 
 
+def ranked(model, scheme, samples, rows):
+    return sensitivities(model, scheme, image_feeds(model, samples), rows, AutoTask())
+
+
 def classes(model, samples):
-    return Session(model).run(samples)["y"].argmax(axis=1)
+    return outputs_for(model, samples)["y"].argmax(axis=1)
 
 
 def test_the_ranking_finds_the_layer_that_causes_the_error():
     model, samples = with_one_fragile_layer()
-    found = sensitivities(model, quantized(model, samples).scheme, samples, range(32))
+    found = ranked(model, quantized(model, samples).scheme, samples, range(32))
     assert found["fragile"].error > 100 * max(found["first"].error, found["last"].error)
     assert found["fragile"].snr_db < 10 < 30 < found["last"].snr_db
     assert found["last"].clipped_percent == 0
@@ -54,7 +70,7 @@ def test_a_layer_is_not_blamed_for_making_up_for_another():
     model, samples = with_one_fragile_layer()
     scheme = quantized(model, samples, Auto(rescaling=False)).scheme
     assert np.abs(scheme.layers["last"].weight_makeup).max() > 0.01
-    found = sensitivities(model, scheme, samples, range(32))
+    found = ranked(model, scheme, samples, range(32))
     assert found["fragile"].error > 30 * found["last"].error
 
 
@@ -62,7 +78,7 @@ def test_clipping_and_snr_worked_out_by_hand():
     text = "g (float[N,1,1,4] x) => (float[N,4] y) { f = Flatten(x)  [only] y = MatMul(f, w) }"
     model = imported(text, w=np.eye(4, dtype=np.float32))
     scheme = quantized(model, np.float32([[[[127, 0, 0, 0]]]])).scheme
-    (found,) = sensitivities(model, scheme, np.float32([[[[137, 0, 0, 0]]]]), [0]).values()
+    (found,) = ranked(model, scheme, np.float32([[[[137, 0, 0, 0]]]]), [0]).values()
     assert found.clipped_percent == 25
     assert found.snr_db == pytest.approx(20 * np.log10(137 / 10), abs=1e-3)
 
@@ -70,11 +86,9 @@ def test_clipping_and_snr_worked_out_by_hand():
 def test_multiply_accumulates_worked_out_by_hand():
     model = imported(RESIDUAL, **residual_weights())
     expected = {"stem": 64 * 8 * 27, "body": 64 * 8 * 72, "head": 48}
-    assert multiply_accumulates(model, (3, 8, 8)) == expected
-    assert multiply_accumulates(sample_graph("transposed")[0], (16, 8, 8))["up"] == 1024 * 32 * 4
-    assert (
-        multiply_accumulates(sample_graph("transformer")[0], (16, 8, 8))["attend"] == 16 * 16 * 32
-    )
+    assert multiply_accumulates(model) == expected
+    assert multiply_accumulates(sample_graph("transposed")[0])["up"] == 1024 * 32 * 4
+    assert multiply_accumulates(sample_graph("transformer")[0])["attend"] == 16 * 16 * 32
 
 
 @pytest.mark.parametrize("budget", [{"least_agreement": 95}, {"largest_drop": 5}])
@@ -82,7 +96,7 @@ def test_a_budget_keeps_the_one_layer_that_it_must_in_fp16(budget):
     model, samples = with_one_fragile_layer()
     labels = classes(model, samples)
     assert np.mean(classes(quantized(model, samples).model, samples) == labels) < 0.8
-    made = quantized(model, samples, truth=Truth(None, labels), **budget)
+    made = quantized(model, samples, labels=labels.tolist(), **budget)
     assert made.scheme.kept_in_fp16 == ("fragile",)
     assert made.model.graph.node("fragile").inputs[1].dtype == ir.DataType.FLOAT16
     assert np.mean(classes(made.model, samples) == labels) >= 0.95
@@ -106,6 +120,8 @@ def test_a_budget_that_cannot_be_met_or_measured_says_so():
         quantized(model, samples, least_agreement=50)
     with refused("needs labelled calibration samples"):
         quantized(model, samples, largest_drop=1)
+    with refused("task is outputs", "model.output"):
+        quantized(*sample_graph("residual"), least_agreement=50)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +158,7 @@ def test_the_remaining_layers_can_be_fp16():
     made = quantized(model, samples, Auto(), float_type="fp16", exclude=("down",))
     types = {node.name: node.outputs[0].dtype for node in made.model.graph}
     assert types["attend"] == types["down"] == ir.DataType.FLOAT16
-    expected, found = (Session(each).run(samples)["y"] for each in (model, made.model))
+    expected, found = (outputs_for(each, samples)["y"] for each in (model, made.model))
     assert found.dtype == np.float32
     assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
 
@@ -150,8 +166,8 @@ def test_the_remaining_layers_can_be_fp16():
 def test_a_plain_method_runs_no_forward_pass(monkeypatch):
     model, samples = imported(RESIDUAL, **residual_weights()), noise(16, 3, 8, 8)
     statistics = observed(model, samples)
-    monkeypatch.delattr(fidelity.Session, "__init__")
-    scheme = quantize(model, statistics, samples, Entropy()).scheme
+    monkeypatch.delattr(Session, "__init__")
+    scheme = quantize_arrays(model, statistics, samples, Entropy()).scheme
     assert {layer.techniques for layer in scheme.layers.values()} == {("entropy",)}
 
 

@@ -2,7 +2,7 @@ import struct
 from contextlib import suppress
 
 import pytest
-from helpers import RESIDUAL, imported, noise, observed, refused, residual_weights
+from helpers import RESIDUAL, imported, noise, observed, quantize_arrays, refused, residual_weights
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,7 +10,6 @@ from narrowgauge import NarrowgaugeError
 from narrowgauge.common.graphs import graph_bytes
 from narrowgauge.quantize.cache import read_cache
 from narrowgauge.quantize.cached_scales import Cache
-from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.plain import plain_cache
 from narrowgauge.quantize.ranges import Max
 
@@ -41,8 +40,10 @@ def test_our_cache_has_every_activation_and_gives_the_same_graph_with_no_images(
     header, first, *others = (tmp_path / "c").read_text().splitlines()
     assert (header, first) == ("TRT-8600-EntropyCalibration2", "x: 3f800000")
     assert [line.split(":")[0] for line in others] == ["a", "block_input", *"cdefgy"]
-    from_cache = quantize(model, observed(model, []), [], Cache(str(tmp_path / "c"))).model
-    assert graph_bytes(from_cache) == graph_bytes(quantize(model, statistics, [], Max()).model)
+    from_cache = quantize_arrays(model, observed(model, []), [], Cache(str(tmp_path / "c"))).model
+    assert graph_bytes(from_cache) == graph_bytes(
+        quantize_arrays(model, statistics, [], Max()).model
+    )
 
 
 def test_missing_tensors_and_bad_scales_are_all_listed(tmp_path):

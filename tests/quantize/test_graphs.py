@@ -2,12 +2,19 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from helpers import RESIDUAL, imported, noise, observed, refused, residual_weights
+from helpers import (
+    RESIDUAL,
+    imported,
+    noise,
+    observed,
+    outputs_for,
+    quantize_arrays,
+    refused,
+    residual_weights,
+)
 
-from narrowgauge.backends.session import Session
 from narrowgauge.common.graphs import constant, graph_bytes
 from narrowgauge.quantize.fp16 import to_fp16
-from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Max
 
@@ -17,7 +24,7 @@ CONV = "g (float[N,1,2,2] x) => (float[N,2,2,2] y) { y = Conv(x, w, b) }"
 
 def int8(model, samples, **options):
     statistics = observed(model, samples)
-    quantized = quantize(model, statistics, samples, Max(), Int8Options(**options)).model
+    quantized = quantize_arrays(model, statistics, samples, Max(), Int8Options(**options)).model
     onnx.checker.check_model(graph_bytes(quantized), full_check=True)
     return quantized
 
@@ -57,7 +64,7 @@ def test_the_int8_graph_keeps_tensorrts_rules(float_type, dtype):
 def test_int8_matches_integer_arithmetic():
     weights, samples = noise(16, 5), noise(20, 1, 1, 16, seed=1)
     model = int8(imported(LINEAR.format(16, 5), w=weights), samples, float_type="fp32")
-    found = Session(model).run(samples)["y"]
+    found = outputs_for(model, samples)["y"]
     step, steps = np.abs(samples).max() / 127, np.abs(weights).max(axis=0) / 127
     expected = np.rint(samples[:, 0, 0] / step) @ np.rint(weights / steps) * step * steps
     np.testing.assert_allclose(found, expected, atol=1e-5)
@@ -68,7 +75,7 @@ def test_int8_does_not_saturate_at_full_scale():
         f = Flatten(x)  h = MatMul(f, w)  y = MatMul(h, v) }"""
     model = imported(text, w=np.ones((64, 64), np.float32), v=np.ones((64, 4), np.float32))
     samples = np.ones((2, 1, 1, 64), np.float32)
-    np.testing.assert_allclose(Session(int8(model, samples)).run(samples)["y"], 4096, rtol=1e-5)
+    np.testing.assert_allclose(outputs_for(int8(model, samples), samples)["y"], 4096, rtol=1e-5)
 
 
 def test_a_transposed_convolution_has_a_scale_for_each_output_channel():
@@ -84,7 +91,7 @@ def test_a_transposed_convolution_has_a_scale_for_each_output_channel():
 def test_tiny_weights_leave_the_bias(weight):
     model = imported(CONV, w=np.full((2, 1, 1, 1), weight, np.float32), b=np.float32([5, -4.5]))
     samples = noise(2, 1, 2, 2)
-    found = Session(int8(model, samples)).run(samples)["y"]
+    found = outputs_for(int8(model, samples), samples)["y"]
     np.testing.assert_allclose(found[0, :, 0, 0], [5, -4.5], atol=1e-5)
 
 
@@ -102,7 +109,7 @@ def test_values_beyond_fp16_keep_their_accuracy_in_the_int8_graph(size):
         a = Conv(x, w)  r = Relu(a)  y = Conv(r, v) }"""
     weights = {"w": noise(16, 16, 1, 1) * size, "v": noise(16, 16, 1, 1, seed=1) / size}
     model, samples = imported(text, **weights), noise(8, 16, 2, 2)
-    expected, found = (Session(each).run(samples)["y"] for each in (model, int8(model, samples)))
+    expected, found = (outputs_for(each, samples)["y"] for each in (model, int8(model, samples)))
     assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
 
 
@@ -116,7 +123,7 @@ def test_fp16_rounds_between_layers():
     text = "g (float[N,1,1,1] x) => (float[N,1,1,1] y) { s = Add(x, big)  y = Sub(s, big) }"
     samples = np.float32([0.3, 1.3, 3.3]).reshape(3, 1, 1, 1)
     model = fp16(imported(text, big=np.float32([2048])), samples)
-    assert Session(model).run(samples)["y"].ravel().tolist() == [0, 2, 4]
+    assert outputs_for(model, samples)["y"].ravel().tolist() == [0, 2, 4]
 
 
 def test_fp16_stores_half_weights_and_stays_close():
@@ -124,7 +131,7 @@ def test_fp16_stores_half_weights_and_stays_close():
     converted = fp16(model, samples)
     stored = {constant(value).dtype.name for value in converted.graph.initializers.values()}
     assert stored - {"int64"} == {"float16"}
-    error = np.abs(Session(converted).run(samples)["y"] - Session(model).run(samples)["y"]).max()
+    error = np.abs(outputs_for(converted, samples)["y"] - outputs_for(model, samples)["y"]).max()
     assert 0 < error < 0.01
 
 
@@ -133,7 +140,7 @@ def test_fp16_keeps_in_fp32_what_would_overflow():
         [square] s = Mul(x, x)  [root] r = Sqrt(s)  [negate] y = Neg(r) }"""
     samples = np.full((1, 1, 1, 1), 1000, np.float32)
     model = fp16(imported(text), samples)
-    assert Session(model).run(samples)["y"].item() == -1000
+    assert outputs_for(model, samples)["y"].item() == -1000
     assert model.graph.node("negate").outputs[0].dtype == ir.DataType.FLOAT16
 
 
@@ -142,7 +149,7 @@ def test_fp16_guards_a_tensor_that_only_a_relu_reads_at_both_ends_of_its_range(w
     text = "g (float[N,1,1,1] x) => (float[N,1,1,1] y) { a = Conv(x, w)  y = Relu(a) }"
     samples = np.full((1, 1, 1, 1), weight, np.float32)
     model = fp16(imported(text, w=samples), samples)
-    assert Session(model).run(samples)["y"].item() == pytest.approx(weight**2, rel=2e-3)
+    assert outputs_for(model, samples)["y"].item() == pytest.approx(weight**2, rel=2e-3)
 
 
 def test_fp16_with_float_only_inputs_casts_branches_and_several_outputs():
@@ -154,5 +161,5 @@ def test_fp16_with_float_only_inputs_casts_branches_and_several_outputs():
                      else_branch = b () => (float[N,1,4,4] q) { q = Abs(large) }> }"""
     model = imported(text, scales=np.float32([1, 1, 2, 2]), limit=np.float32(1))
     samples = np.arange(4, dtype=np.float32).reshape(1, 1, 2, 2)
-    expected, found = Session(model).run(samples), Session(fp16(model, samples)).run(samples)
+    expected, found = outputs_for(model, samples), outputs_for(fp16(model, samples), samples)
     assert all(np.array_equal(found[name], expected[name]) for name in ("large", "y", "best"))

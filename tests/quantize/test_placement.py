@@ -6,12 +6,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from helpers import GRAPHS, imported, noise, observed, sample_graph
+from helpers import GRAPHS, imported, noise, observed, quantize_arrays, sample_graph
 
 from narrowgauge.common.graphs import constant, graph_bytes
 from narrowgauge.lint.verdict import lint
 from narrowgauge.quantize.auto.method import Auto
-from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Mse
 
@@ -20,7 +19,9 @@ METHODS = pytest.mark.parametrize("method", [Mse(), Auto()], ids=["mse", "auto"]
 
 def quantized(model, samples, method, tuned_for="tensorrt", **options):
     statistics = observed(model, samples)
-    made = quantize(model, statistics, samples, method, Int8Options(**options), tuned_for=tuned_for)
+    made = quantize_arrays(
+        model, statistics, samples, method, Int8Options(**options), tuned_for=tuned_for
+    )
     onnx.checker.check_model(graph_bytes(made.model), full_check=True)
     return made
 

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge.common.array_files import save_arrays
+from narrowgauge.common.stored_format import StoredFormat
 from narrowgauge.quantize.observe import Observer
 from narrowgauge.quantize.ranges import Entropy, Max, Mse, Percentile, least_divergent_length
 from narrowgauge.quantize.statistics import Statistics
@@ -114,7 +115,7 @@ def test_statistics_count_each_sample_once_in_any_order_and_survive_storage(tmp_
 
 
 def test_statistics_of_a_later_version_or_cut_short_are_refused(tmp_path):
-    save_arrays(tmp_path / "s.npz", 99, {}, {})
+    save_arrays(tmp_path / "s.npz", StoredFormat([print] * 98), {}, {})
     with refused("format version 99", "Upgrade"):
         Statistics.load(tmp_path / "s.npz")
     (tmp_path / "s.npz").write_bytes((tmp_path / "s.npz").read_bytes()[:50])

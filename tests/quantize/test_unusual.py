@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-from helpers import observed, sample_graph
+from helpers import observed, outputs_for, quantize_arrays, sample_graph
 
-from narrowgauge.backends.session import Session
 from narrowgauge.quantize.auto.method import Auto
-from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.ranges import Entropy, Max, Mse, Percentile
 from narrowgauge.quantize.unusual import sample_weights
 
@@ -18,7 +16,7 @@ def with_outliers():
 
 
 def quantized(model, samples, method):
-    return quantize(model, observed(model, samples), samples, method)
+    return quantize_arrays(model, observed(model, samples), samples, method)
 
 
 def test_weights_worked_out_by_hand():
@@ -29,9 +27,9 @@ def test_weights_worked_out_by_hand():
 @pytest.mark.parametrize("method", [Auto(), Mse(), Entropy(), Percentile()])
 def test_a_few_huge_samples_cost_the_others_little(method):
     model, clean, spoilt, unseen = with_outliers()
-    expected = Session(model).run(unseen)["y"]
+    expected = outputs_for(model, unseen)["y"]
     with_clean, with_spoilt = (
-        np.linalg.norm(Session(quantized(model, each, method).model).run(unseen)["y"] - expected)
+        np.linalg.norm(outputs_for(quantized(model, each, method).model, unseen)["y"] - expected)
         for each in (clean, spoilt)
     )
     assert with_spoilt < 1.5 * with_clean

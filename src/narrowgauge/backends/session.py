@@ -98,7 +98,7 @@ def _with_outputs(model: ir.Model, names: Sequence[str] | None) -> ir.Model:
 
 
 class Session:
-    """Runs feeds of any number of samples. `outputs` may name any tensors in place of the graph's."""
+    """Runs feeds of any size. `outputs` may name any tensors in place of the graph's."""
 
     def __init__(self, model: ir.Model, outputs: Sequence[str] | None = None) -> None:
         model = _with_outputs(model, outputs)

@@ -18,6 +18,7 @@ def reporting() -> Iterator[None]:
     """Show the log, and end on a fault that the user can mend with one message and status 1."""
     logger, handler = logging.getLogger("narrowgauge"), logging.StreamHandler()
     handler.setFormatter(_Formatter())
+    level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -32,3 +33,4 @@ def reporting() -> Iterator[None]:
         raise SystemExit(130) from None
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)

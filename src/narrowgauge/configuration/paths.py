@@ -58,4 +58,6 @@ def user_root() -> Path:
 
 def allow_own_classes() -> None:
     """Let the user's modules be imported, also those that git left out of an experiment's copy."""
-    sys.path.extend(dict.fromkeys(str(root.absolute()) for root in (Path(), user_root())))
+    for root in (Path(), user_root()):
+        if str(root.absolute()) not in sys.path:
+            sys.path.append(str(root.absolute()))

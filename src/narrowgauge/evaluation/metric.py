@@ -28,5 +28,5 @@ class Metric:
 
 
 def judged_metric(metrics: Iterable[Metric], paired: Collection[str]) -> Metric | None:
-    """The metric that a run is judged by: the first of its task's that it has paired outcomes of."""
+    """The metric that a run is judged by: its task's first that it has paired outcomes of."""
     return next((metric for metric in metrics if metric.name in paired), None)

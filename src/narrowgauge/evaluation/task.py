@@ -136,7 +136,7 @@ class Task:
         return self
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
-        """The arrays to keep of one batch. The batches' arrays are joined along their first axis."""
+        """The arrays to keep of one batch. All batches' are joined along the first axis."""
         return {}
 
     def mark(self, found: Predictions, reference: Predictions, truth: Truth) -> Marks:

@@ -1,4 +1,4 @@
-"""The text of `dvc.yaml`. After a change to the table, `tools/write_pipeline.py` writes it again."""
+"""The text of `dvc.yaml`. After a change to the table, run `tools/write_pipeline.py`."""
 
 from pathlib import Path
 from textwrap import indent

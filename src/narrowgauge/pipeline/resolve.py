@@ -169,7 +169,7 @@ def stage_files(
 
 
 def resolve_project(memo: Memo) -> dict[str, Settings]:
-    """The stage files of the project in the current folder. `memo` records all that they rest on."""
+    """The stage files of the project in the current folder. `memo` records what they rest on."""
     memo.watch([paths.PARAMS, paths.CONF, *paths.CONF.rglob("*"), *yaml_files(packaged_conf())])
     code_fingerprint(CONFIGURE.module, [], memo)
     params = read_params(paths.PARAMS)

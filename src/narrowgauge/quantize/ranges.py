@@ -115,7 +115,7 @@ class Mse(RangeMethod):
 
 @dataclass(frozen=True)
 class Entropy(RangeMethod):
-    """TensorRT's method: the least KL divergence of INT8's positive levels from a 2,048-bin histogram.
+    """TensorRT's method: the least KL divergence of INT8's levels from a 2,048-bin histogram.
 
     Exact zeros are left out. Every scale represents them, and after a ReLU their spike would
     otherwise decide the result.

@@ -182,7 +182,7 @@ class _Search:
         return allowed and allowed & self._improved(self._errors(()), self._errors(allowed))
 
     def exact_image_grids(self, samples: Feeds) -> dict[str, Grid]:
-        """The grid of each input that was made from bytes, and may have nodes to go back to them."""
+        """The grid of each input that was made from bytes, and may have nodes to undo that."""
         grids: dict[str, Grid] = {}
         for value in self._plan.model.graph.inputs:
             grids |= self._exact_image_grid(value, samples)

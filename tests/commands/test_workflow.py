@@ -4,14 +4,18 @@ import json
 import os
 import shutil
 import sys
+from importlib import metadata
 
 import pytest
 import yaml
 from hatchling.builders.wheel import WheelBuilder
-from helpers import ROOT, documented, run, shell
+from helpers import ROOT, run, shell
+from manual import documented
+from packaging.requirements import Requirement
 from projects import SETTINGS, commit, narrowgauge, save_inputs
 
-from narrowgauge.commands.workflow import WORKFLOW, requirement
+from narrowgauge.commands.workflow import requirement
+from narrowgauge.configuration.paths import WORKFLOW
 
 
 def shell_steps(project):
@@ -23,6 +27,26 @@ def shell_steps(project):
 def test_actionlint_passes_the_workflow(tmp_path):
     narrowgauge("init", tmp_path / "project")
     assert run("actionlint", WORKFLOW, cwd=tmp_path / "project") == ""
+
+
+def test_a_pull_that_fails_still_ends_in_a_verdict(tmp_path, monkeypatch):
+    steps = yaml.safe_load((ROOT / WORKFLOW).read_text())["jobs"]["compare"]["steps"]
+    (pulling,) = (step for step in steps if "dvc pull" in step.get("run", ""))
+    (saying,) = (s for s in steps if f"steps.{pulling['id']}.outcome" in s.get("if", ""))
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
+    shell(saying["run"], cwd=tmp_path)
+    assert (tmp_path / "summary.md").read_text().startswith("### No verdict")
+    assert "fork gets no secrets" in (tmp_path / "verdict.md").read_text()
+
+
+def allowed_dvc():
+    requirements = map(Requirement, metadata.requires("narrowgauge"))
+    return next(each for each in requirements if each.name == "dvc")
+
+
+def test_the_tests_run_the_lowest_dvc_that_is_allowed():
+    (lowest,) = (each.version for each in allowed_dvc().specifier if each.operator == ">=")
+    assert f"dvc=={lowest}" in (ROOT / "constraints.txt").read_text().splitlines()
 
 
 def test_gitlab_gets_the_same_steps():
@@ -92,8 +116,27 @@ def test_the_wheel_in_a_clean_environment_and_then_in_ci(tmp_path, monkeypatch):
     monkeypatch.setenv("DVC_CONFIG_LOCAL", (project / ".dvc/config.local").read_text())
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
     monkeypatch.setenv("BASELINE", run("git", "rev-parse", "HEAD~").strip())
-    *steps, posting = shell_steps(runner)
+    *steps, _, posting = shell_steps(runner)
     assert "Running stage 'evaluate@int8'" in "".join(shell(step, cwd=runner) for step in steps)
     assert "--body-file verdict.md" in posting
     assert '| calibration | "mse" | "max" |' in (runner / "verdict.md").read_text()
     assert (tmp_path / "summary.md").read_text() == (runner / "verdict.md").read_text()
+
+    # Sweeps lean on DVC's private layout, so they also meet the highest version that is allowed.
+    run("python", "-m", "pip", "install", "--no-compile", "--upgrade", allowed_dvc())
+    assert run("dvc", "--version").strip() != metadata.version("dvc")
+    run("narrowgauge", "sweep", "calibration=entropy", "--executor=local")
+    output = run("narrowgauge", "sweep", "calibration=percentile")
+    shell(output.partition("To apply the first: ")[2].splitlines()[0])
+    assert "percentile" in run("narrowgauge", "compare")
+
+
+@pytest.mark.install
+def test_the_readme_without_make(tmp_path):
+    for name in run("git", "ls-files", cwd=ROOT).splitlines():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(ROOT / name, tmp_path / name)
+    run("git", "init", cwd=tmp_path)
+    output = shell(documented("README.md", "python3 -m venv"), cwd=tmp_path)
+    assert "Running stage 'evaluate@int8'" in output
+    assert "int8.top1" in output

@@ -4,7 +4,8 @@ import shutil
 
 import onnx
 import pytest
-from helpers import RESIDUAL, documented, onnx_proto, residual_weights, run, shell
+from helpers import RESIDUAL, onnx_proto, residual_weights, run, shell
+from manual import documented
 from projects import save_inputs, summary
 
 

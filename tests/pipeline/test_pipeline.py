@@ -12,13 +12,24 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from helpers import (
-    documented,
+    ROOT,
     run,
     save_image,
     stages_run,
 )
-from projects import change, give_stages_a_gpu, new_project, repro, save_model, summary
+from manual import documented
+from projects import (
+    change,
+    failed_repro,
+    give_stages_a_gpu,
+    new_project,
+    repro,
+    repro_in_processes,
+    save_model,
+    summary,
+)
 
 import narrowgauge
 
@@ -58,7 +69,7 @@ def test_an_idle_run_runs_nothing_and_opens_no_image_or_model(project, tmp_path,
     before = image.stat()
     image.write_text(image.read_text().replace(",0\n", ",1\n"))
     os.utime(image, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert "decode@evaluation" in repro(project)
+    assert "decode@evaluation" in repro_in_processes(project)
 
 
 def test_new_weights_in_external_data_decode_nothing(project):
@@ -93,8 +104,10 @@ def test_another_method_decodes_and_observes_nothing(project):
     assert repro(project) == {"quantize"} | AFTER_INT8
 
 
+@pytest.mark.slow
 def test_our_own_code(project, tmp_path, monkeypatch):
     package = shutil.copytree(Path(narrowgauge.__file__).parent, tmp_path / "site/narrowgauge")
+    shutil.copytree(ROOT / "conf", package / "template/conf")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     users = {
         "quantize/auto/fit.py": {"quantize"},
@@ -103,15 +116,18 @@ def test_our_own_code(project, tmp_path, monkeypatch):
     }
     for module, stages in users.items():
         (package / module).write_text((package / module).read_text() + "EDITED = True\n")
-        assert repro(project) == stages
+        assert repro_in_processes(project) == stages
+    (package / "common/files.py").write_text((package / "common/files.py").read_text() + "# Hm.\n")
+    assert repro_in_processes(project) == set()
 
 
+@pytest.mark.slow
 def test_the_runtimes_version(project, tmp_path, monkeypatch):
     (tmp_path / "site/onnxruntime-99.dist-info").mkdir(parents=True)
     (tmp_path / "site/onnxruntime-99.dist-info/METADATA").write_text("Version: 99\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     assert (
-        repro(project)
+        repro_in_processes(project)
         == {"import_model", "calibrate", "quantize", "rank_layers", "report"} | EVALUATE
     )
 
@@ -124,11 +140,12 @@ def test_a_users_own_class_plugs_in_and_is_watched(project):
     errors = []
     for text in (source, source.replace("self.share", "0.2 * self.share")):
         (project / "mine.py").write_text(text)
-        assert repro(project) == {"quantize"} | AFTER_INT8
+        assert repro_in_processes(project) == {"quantize"} | AFTER_INT8
         errors.append(summary(project)["int8"]["kl"])
     assert errors[0] < errors[1]
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_nothing_trusted_and_ends_like_a_clean_one(finished, tmp_path):
     project = new_project(tmp_path)
     script = project / "stages/decode.py"
@@ -145,7 +162,7 @@ def test_a_killed_run_leaves_nothing_trusted_and_ends_like_a_clean_one(finished,
     assert list(project.glob("artifacts/batches/.calibration.partial/batch0.batch"))
     assert not (project / "artifacts/batches/calibration").exists()
     script.write_text(original)
-    assert repro(project) >= DECODE
+    assert repro_in_processes(project) >= DECODE
     assert results(project) == results(finished)
     assert not list(project.glob("artifacts/**/*.partial"))
 
@@ -160,7 +177,7 @@ def test_unlabelled_and_unreadable_images(project):
     (project.parent / "data/evaluation.txt").write_text(
         "evaluation0.png\ngone.png\nevaluation1.png"
     )
-    assert "line 2: gone.png" in run("dvc", "repro", cwd=project, status=255)
+    assert "line 2: gone.png" in failed_repro(project)
     change(project, dataset={"skip_unreadable": True}, precisions=["fp32", "int8"])
     repro(project)
     metrics = summary(project)
@@ -244,12 +261,12 @@ def test_a_cache_replaces_the_calibration_images_and_is_watched(project):
     before, cache = (project / "artifacts/onnx/int8.onnx").read_bytes(), project / "old.cache"
     shutil.copyfile(project / "artifacts/calibration.cache", cache)
     change(project, dataset={"calibration": None})
-    assert "dataset.calibration is not set" in run("dvc", "repro", cwd=project, status=255)
+    assert "dataset.calibration is not set" in failed_repro(project)
     change(project, use={"calibration": "cache"}, calibration={"path": "old.cache"})
     repro(project)
     assert (project / "artifacts/onnx/int8.onnx").read_bytes() == before
     cache.write_text(cache.read_text().replace("\nx: ", "\nrenamed: "))
-    assert "lacks these tensors: x" in run("dvc", "repro", cwd=project, status=255)
+    assert "lacks these tensors: x" in failed_repro(project)
 
 
 def test_export_writes_what_the_settings_say_now(project):
@@ -266,11 +283,12 @@ def test_export_writes_what_the_settings_say_now(project):
     assert "not empty" in run("narrowgauge", "export", "../out", cwd=project, status=1)
 
 
+@pytest.mark.slow
 def test_after_a_pull_to_a_gpu_machine_only_build_and_evaluate_rerun(
     project, tmp_path, monkeypatch
 ):
     change(project, use={"backend": "auto"}, precisions=["fp32", "int8"])
-    repro(project)
+    repro_in_processes(project)
     on_the_cpu = summary(project)["int8"]
     run("dvc", "remote", "add", "--default", "store", tmp_path / "store", cwd=project)
     run("git", "commit", "--all", "--message", "Share", cwd=project)
@@ -282,7 +300,7 @@ def test_after_a_pull_to_a_gpu_machine_only_build_and_evaluate_rerun(
     on_the_host = {"build@fp32", "build@int8", "evaluate@fp32", "evaluate@int8", "report"}
     for name in ("First", "Second"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", name)
-        assert repro(target) == on_the_host
+        assert repro_in_processes(target) == on_the_host
     metrics = summary(target)["int8"]
     assert metrics["runtime"].startswith("tensorrt 10.16.1")
     assert "on Second" in metrics["runtime"]

@@ -5,11 +5,24 @@ import pytest
 from helpers import noise, refused
 
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.collect import Task, collect
-from narrowgauge.evaluation.output_errors import distance
+from narrowgauge.evaluation.collect import Decoding, collect
+from narrowgauge.evaluation.output_errors import output_errors
 from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.scoring import Scorer
+from narrowgauge.evaluation.task import Truth
+from narrowgauge.tasks.auto import AutoTask
 from narrowgauge.tasks.label_checks import label_warnings, require_settled_labels
-from narrowgauge.tasks.scores import classification_metrics, kl_divergence
+from narrowgauge.tasks.scores import kl_divergence
+
+
+def classification_metrics(reference, scores, targets):
+    names = list(map(str, range(len(scores))))
+    labels = None if targets is None else targets.tolist()
+    truth = Truth(Manifest(names=names, sources=names, labels=labels))
+    before, after = (
+        Predictions("test", "classification", {"scores": s}) for s in (reference, scores)
+    )
+    return Scorer(AutoTask(), before, truth).score(after).summary
 
 
 def test_metrics_worked_out_by_hand():
@@ -29,7 +42,11 @@ def test_ties_are_not_counted_as_right():
 
 
 def test_without_labels_there_is_no_accuracy():
-    assert set(classification_metrics(noise(3, 4), noise(3, 4), None)) == {"agreement", "kl"}
+    assert set(classification_metrics(noise(3, 4), noise(3, 4), None)) == {
+        "agreement",
+        "kl",
+        "samples",
+    }
 
 
 def test_kl_is_the_same_from_logits_and_from_probabilities():
@@ -41,8 +58,13 @@ def test_kl_is_the_same_from_logits_and_from_probabilities():
 
 
 def collected(model, batches, names, labels=None, output=None):
-    manifest = Manifest([], "chw", None, list(names), [], labels, [], False, [])
-    return collect(lambda each: map(model, each), batches, manifest, "test", Task(output))
+    manifest = Manifest(names=list(names), labels=labels)
+
+    def run_all(feeds):
+        return (model(feed["x"]) for feed in feeds)
+
+    feeds = [{"x": batch} for batch in batches]
+    return collect(run_all, feeds, manifest, "test", Decoding(AutoTask(), output))
 
 
 def test_outputs_are_chosen_by_name_and_never_guessed():
@@ -51,7 +73,7 @@ def test_outputs_are_chosen_by_name_and_never_guessed():
 
     batches = [noise(2, 4), noise(1, 4, seed=1)]
     assert np.array_equal(
-        collected(model, batches, "abc", output="scores").scores, np.concatenate(batches)
+        collected(model, batches, "abc", output="scores").decoded["scores"], np.concatenate(batches)
     )
     with refused("model.output", "features, scores"):
         collected(model, batches, "abc", labels=[0, 1, 2])
@@ -67,7 +89,7 @@ def test_a_model_of_an_unknown_task_gets_each_outputs_error(tmp_path):
     batches = [np.full((2, 3, 100, 100), 4, np.float32)]
     reference = collected(lambda x: {"mask": x, "depth": x[:, 0]}, batches, "ab")
     collected(lambda x: {"depth": x[:, 0], "mask": x + 1}, batches, "ab").save(tmp_path / "p")
-    found = distance(reference, Predictions.load(tmp_path / "p"))
+    found = output_errors(reference, Predictions.load(tmp_path / "p"))
     assert found["output_error"] == 0.25
     assert found["outputs"]["mask"] == {"relative_error": 0.25, "largest_error": 1, "infinite": 0}
     assert found["outputs"]["depth"]["largest_error"] == 0
@@ -94,7 +116,7 @@ def test_warnings_name_the_likely_cause(predicted, labels, outputs, expected):
 
 
 def test_folder_order_is_trusted_only_when_every_class_has_a_folder():
-    manifest = Manifest([], "chw", None, [], [], [], ["ant", "cat"], True, [])
+    manifest = Manifest(names=[], classes=["ant", "cat"], classes_guessed=True)
     require_settled_labels(manifest, outputs=3, offset=1)
     with refused("2 class folders", "3 outputs", "dataset.classes"):
         require_settled_labels(manifest, outputs=3, offset=0)

@@ -7,19 +7,28 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import documented, imported, noise, observed, pixels, refused, save_image, shell
+from helpers import (
+    imported,
+    noise,
+    observed,
+    outputs_for,
+    pixels,
+    quantize_arrays,
+    refused,
+    save_image,
+    shell,
+)
 from hypothesis import given
 from hypothesis import strategies as st
+from manual import documented
 from PIL import Image
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.backends.session import Session
 from narrowgauge.common.model_input import ModelInput
 from narrowgauge.data.boxes import read_yolo_labels
 from narrowgauge.data.dataset import Box
 from narrowgauge.data.detection_dataset import Detection
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.ranges import Max
 from narrowgauge.tasks.average_precision import Matching
 from narrowgauge.tasks.yolo_outputs import DetectionSettings, detect, suppress
@@ -130,7 +139,7 @@ def test_average_precision_worked_out_by_hand():
         [2, 0, 0.9, 0, 0, 0.5, 0.5],  # on the background image
         [0, 0, 0.8, 0, 0, 0.5, 0.36],  # an IoU of 0.72, which passes 5 thresholds of 10
     ]
-    table = Matching(truth, np.array(detections)).by_class()
+    table = pd.DataFrame(Matching(truth, np.array(detections)).by_class()).set_index("class")
     np.testing.assert_allclose(table.loc[0], [25, 50, 100])
     np.testing.assert_allclose(table.loc[4], 0)
     assert Matching(truth, np.array(detections)).found_boxes().tolist() == [True, False, False]
@@ -144,9 +153,9 @@ def test_the_decoding_tail_stays_float():
     steps = np.linspace(0, 640, 16, dtype=np.float32).reshape(1, 16, 1, 1)
     model = imported(text, w=noise(16, 4, 1, 1), v=noise(1, 4, 1, 1), steps=steps)
     samples = noise(8, 4, 6, 6)
-    made = quantize(model, observed(model, samples), samples, Max())
+    made = quantize_arrays(model, observed(model, samples), samples, Max())
     assert "distances" not in made.scheme.layers
-    expected, found = (Session(each).run(samples)["y"][:, 1] for each in (model, made.model))
+    expected, found = (outputs_for(each, samples)["y"][:, 1] for each in (model, made.model))
     assert np.abs(found - expected).max() < 0.02
 
 
@@ -160,6 +169,7 @@ def follow_the_yolo_guide(real_data, folder, settings=""):
     return json.loads((folder / "yolo/metrics/summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_yolo_guide_with_quick_settings(real_data, tmp_path):
     quick = "calibration=mse 'precisions=[fp32,int8]' backend=onnxruntime report.ranking_samples=0"
     summary = follow_the_yolo_guide(real_data, tmp_path, quick)

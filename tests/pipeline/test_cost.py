@@ -9,13 +9,22 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pandas as pd
-from helpers import noise, onnx_proto, pixels, run, save_image, stages_run
-from projects import change, commit, give_stages_a_gpu, narrowgauge, repro, summary
+import pytest
+from helpers import noise, onnx_proto, pixels, run, save_image
+from projects import (
+    change,
+    commit,
+    give_stages_a_gpu,
+    narrowgauge,
+    repro,
+    repro_in_processes,
+    summary,
+)
 
-from narrowgauge import NarrowgaugeError
+from narrowgauge import NarrowgaugeError, run_stage
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.lint.verdict import lint
-from narrowgauge.pipeline.stages import report
+from narrowgauge.pipeline import cost_estimate
 
 SEPARABLE = """separable (float[N,3,8,8] x) => (float[N,6] y) {
     [stem] a = Conv<pads=[1,1,1,1]>(x, w1)
@@ -37,7 +46,7 @@ def terminal_and_page():
 
 def report_again():
     """The stage alone and in this process, so that lint can be replaced."""
-    report.run(json.loads(Path("artifacts/config/report.json").read_text()))
+    run_stage("report")
 
 
 def float_layers():
@@ -64,7 +73,7 @@ def test_tuned_for_reshapes_the_graph_and_reruns_nothing_before(project):
     assert "| the workspace | tensorrt_rtx | 8 |" in compared
 
     change(project, calibration={"float_type": "fp32"})
-    run("dvc", "repro", "rank_layers")
+    repro(project, "rank_layers")
     assert float_layers() == {"depthwise": "fp32", "thin": "fp32"}
 
 
@@ -84,10 +93,10 @@ def test_the_estimate_is_lints_and_is_marked(project):
 
 def test_a_fixed_batch_is_the_one_estimated(project):
     model = load_graph(Path("artifacts/onnx/int8.onnx"))
-    small, large = (estimate.estimate(model, "tensorrt", n).figures["int8"] for n in (2, 16))
+    small, large = (cost_estimate.estimate(model, "tensorrt", n).figures["int8"] for n in (2, 16))
     assert small["estimated_bytes_moved"] < large["estimated_bytes_moved"]
     model.graph.inputs[0].shape = ir.Shape([2, 3, 8, 8])
-    assert estimate.estimate(model, "tensorrt", 16).figures["int8"] == small
+    assert cost_estimate.estimate(model, "tensorrt", 16).figures["int8"] == small
 
 
 def test_a_slow_graph_is_warned_of_with_lints_findings_as_text(project, monkeypatch):
@@ -103,7 +112,7 @@ def test_a_slow_graph_is_warned_of_with_lints_findings_as_text(project, monkeypa
     assert "first: calibration.extra_nodes=true, calibration.float_type=fp32." in page
 
     many = [replace(verdict.findings[0], node=f"<b>node {number}.") for number in range(20)]
-    monkeypatch.setattr(estimate, "lint", lambda *_, **__: replace(verdict, findings=many))
+    monkeypatch.setattr(cost_estimate, "lint", lambda *_, **__: replace(verdict, findings=many))
     report_again()
     assert Path("report/index.html").read_text().count("&lt;b&gt;node") == 20
 
@@ -113,7 +122,7 @@ def test_the_report_goes_on_when_lint_cannot_judge(project, monkeypatch):
         raise NarrowgaugeError("A shape is unknown.")
 
     before = summary(project)["int8"]
-    monkeypatch.setattr(estimate, "lint", refusing)
+    monkeypatch.setattr(cost_estimate, "lint", refusing)
     report_again()
     assert summary(project)["int8"]["kl"] == before["kl"]
     assert not [key for each in summary(project).values() for key in each if "estimated" in key]
@@ -122,11 +131,12 @@ def test_the_report_goes_on_when_lint_cannot_judge(project, monkeypatch):
         assert "est. bytes" not in text
 
 
+@pytest.mark.slow
 def test_timed_engines_from_another_builder(project, tmp_path, monkeypatch):
     """The doubles' engines all take the same time."""
     give_stages_a_gpu(tmp_path, monkeypatch)
     change(project, use={"backend": "tensorrt"}, backend={"opt_batch": 4}, tuned_for="tensorrt_rtx")
-    repro(project)
+    repro_in_processes(project)
     assert summary(project)["int8"]["estimated_at_batch"] == 4
     for text in (*terminal_and_page(), run("narrowgauge", "compare", "--no-baseline")):
         assert "INT8 does not beat FP16 on this GPU: 2.000 ms a batch against 2.000" in text
@@ -138,6 +148,6 @@ def test_an_unusual_calibration_image_is_named(project):
     for row in set(range(10)) - {3}:
         grey = pixels(9, 9, 3, seed=row) // 32 + np.uint8(124)
         save_image(project.parent / f"data/calibration{row}.png", grey)
-    assert "report" in stages_run(run("dvc", "repro"))
+    assert "report" in repro(project)
     for text in terminal_and_page():
         assert "far larger activations than usual: calibration3.png (" in text

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import documented, refused, run, shell
+from helpers import refused, run, shell
+from manual import documented
 from PIL import Image
 from projects import change, narrowgauge, new_project, summary
 
@@ -55,6 +56,7 @@ def test_hydras_syntax(project):
         (["calibration.seed=range(0)"], "no values"),
         (["calibration.seed=interval(0,1)"], "range(start,stop,step)"),
         (["calibration=max", "calibration=mse"], "twice"),
+        (["calibration=max", "--rank-by=KL"], "Did you mean --rank-by kl?"),
         (["calibration=max", "--executor=local"], "dvc remote add"),
     ],
 )
@@ -99,6 +101,7 @@ def test_a_name_changes_with_the_data(project):
     assert checked_points(["calibration=max"], on_this_host=True)[0].name != before[0].name
 
 
+@pytest.mark.slow
 def test_four_methods_share_their_stages_across_an_interruption(tmp_path):
     project = new_project(tmp_path)
     change(project, precisions=["fp32", "int8"])  # not committed

@@ -2,7 +2,8 @@ import json
 import shutil
 
 import pytest
-from helpers import documented, run, shell
+from helpers import run, shell
+from manual import documented
 from projects import change, commit, narrowgauge, repro, save_model
 
 from narrowgauge.configuration.provenance import without_secrets
@@ -48,7 +49,7 @@ def test_a_missing_or_stale_baseline_is_named(project, monkeypatch):
 def test_stale_metrics_are_named(project):
     save_model(project.parent, seed=1)
     assert "stale for the current inputs, at: fetch_model" in problems()
-    run("dvc", "repro", "fetch_model")
+    repro(project, "fetch_model")
     assert "stale for the current inputs, at: import_model" in problems()
 
 

@@ -94,8 +94,8 @@ def test_precisions_are_checked(tmp_path, value, part):
 def test_a_project_of_a_later_format_is_refused(tmp_path):
     conf = shutil.copytree(ROOT / "conf", tmp_path / "conf")
     text = (conf / "config.yaml").read_text()
-    (conf / "config.yaml").write_text(text.replace("format_version: 1", "format_version: 2"))
-    with refused("format version 2", "Upgrade"):
+    (conf / "config.yaml").write_text(text.replace("format_version: 2", "format_version: 3"))
+    with refused("format version 3", "Upgrade"):
         configured(tmp_path, PRECISIONS, conf)
 
 

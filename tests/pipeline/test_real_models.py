@@ -15,6 +15,7 @@ from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.setting_types import EXAMPLE_FOLDER
 from narrowgauge.lint.verdict import lint
 
+pytestmark = pytest.mark.slow
 MNIST = "dataset=mnist dataset.root={}/mnist"
 CIFAR = "dataset=cifar10 dataset.root={}/cifar10"
 IMAGENET = (
@@ -44,7 +45,6 @@ MODELS = {
     "resnet18": (f"{IMAGENET} preprocess=imagenet", 79.6, 1000, 1, 0.005),
     "efficientnet_lite0": (f"{IMAGENET} preprocess=imagenet", 82.9, 1000, 1, 0.003),
 }
-SLOW = {"resnet20_cifar10", "resnet8_cifar10", "resnet18", "efficientnet_lite0"}
 
 
 def reproduce(project, settings, samples, largest_drop, largest_kl):
@@ -72,15 +72,12 @@ def reproduce(project, settings, samples, largest_drop, largest_kl):
     return summary["fp32"]["top1"]
 
 
-@pytest.mark.slow  # `make` runs it too
 def test_the_example(tmp_path):
     assert reproduce(tmp_path / "project", [], 10_000, largest_drop=0.3, largest_kl=0.0004) >= 91
     assert (EXAMPLE_FOLDER / "fashion_cnn.onnx").stat().st_size < 10**6
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MODELS]
-)
+@pytest.mark.parametrize("name", MODELS)
 def test_a_published_model(tmp_path, real_data, name):
     text, top1, samples, *limits = MODELS[name]
     words = f"model=onnx model.path={{}}/onnx/{name}.onnx {text}".split()

@@ -1,0 +1,104 @@
+"""What each release stored still opens, whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, read_as_tensorrt_does, refused, run
+from projects import change, commit, narrowgauge, repro, summary
+
+from narrowgauge import BatchStream
+from narrowgauge.common.array_files import save_arrays
+from narrowgauge.common.stored_format import StoredFormat
+from narrowgauge.configuration.conf_folder import project_format
+from narrowgauge.configuration.template import released_text, template_files
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.pipeline.record import Record
+from narrowgauge.quantize.number_formats import INT8
+from narrowgauge.quantize.scheme import Scheme
+from narrowgauge.quantize.statistics import Statistics
+
+STORED = sorted((ROOT / "tests/stored").glob("*.zip"))
+
+
+def test_the_first_release_is_kept():
+    assert "0.1.0.zip" in [path.name for path in STORED]
+
+
+@pytest.mark.parametrize("archive", STORED, ids=lambda path: path.stem)
+def test_a_stored_project(archive, tmp_path, monkeypatch):
+    shutil.unpack_archive(archive, tmp_path)
+    monkeypatch.chdir(project := tmp_path / "project")
+    artifacts, stored = project / "artifacts", summary(project)
+
+    batches = artifacts / "batches/evaluation"
+    tensors, labels = next(iter(BatchStream(batches, 100)))
+    remainder = np.fromfile(batches / "remainder.batch", "<f4", count=2 * 3 * 8 * 8, offset=16)
+    assert np.array_equal(tensors.ravel(), np.append(read_as_tensorrt_does(batches)[0], remainder))
+    assert labels.tolist() == Manifest.load(batches).labels == [0, 1, 2, 3, 4, 5, 0, 1, 2, 3]
+    assert Statistics.load(artifacts / "statistics.npz").tensors["x"].counts.sum() == 10 * 3 * 8 * 8
+    assert set(Scheme.load(artifacts / "scheme.npz").layers) == {"stem", "body", "head"}
+    assert Scheme.load(artifacts / "scheme.npz").layers["stem"].number_format == INT8
+    predictions = Predictions.load(artifacts / "predictions/int8.npz")
+    results = Record.load("it", Path.read_bytes, "").results
+    assert (predictions.task, results.metric.name) == ("classification", "top1")
+    assert predictions.content_hash() == results.outcomes["int8"].predictions
+    scores = predictions.decoded["scores"]
+    assert 100 * np.mean(scores.argmax(axis=1) == labels) == stored["int8"]["top1"]
+
+    # `upgrade` tells a user's edits from ours by what it knows of this release's files.
+    for name in template_files():
+        given = name.read_text() if name.exists() else None
+        assert released_text(name, project_format(Path("conf"))) == given, name
+
+    run("git", "init")
+    commit(project)
+    change(project, compare={"allow_other_runtime": True})
+    repro(project)
+    assert summary(project)["int8"].keys() >= stored["int8"].keys()
+    checks = json.loads(narrowgauge("compare", "--format=json"))["checks"]
+    assert [each["value"] for each in checks if each["against"] == "HEAD"] == [0, 0, 0]
+    assert summary(project)["int8"]["tuned_for"] == "tensorrt"
+
+    commit(project)
+    change(project, tuned_for="tensorrt_rtx")
+    assert "stale for the current inputs, at: quantize, report" in narrowgauge("compare", status=2)
+    assert repro(project) >= {"quantize", "report"}
+    assert summary(project)["int8"]["tuned_for"] == "tensorrt_rtx"
+    compared = json.loads(narrowgauge("compare", "HEAD~", "--format=json"))
+    assert compared["changed_settings"]["tuned_for"]["now"] == "tensorrt_rtx"
+    assert compared["estimated_costs"][-1]["tuned_for"] == "tensorrt_rtx"
+
+
+@pytest.mark.parametrize(
+    ("arrays", "task"), [({"detections": np.ones((2, 7))}, "detection"), ({}, "outputs")]
+)
+def test_the_other_tasks_predictions_of_version_1(tmp_path, arrays, task):
+    header = {"runtime": "cpu", "measured": {}, "outputs": ["y"]}
+    save_arrays(tmp_path / "p", StoredFormat(), header, {**arrays, "output0": np.ones((2, 3))})
+    found = Predictions.load(tmp_path / "p")
+    assert (found.task, list(found.decoded), list(found.outputs)) == (task, list(arrays), ["y"])
+
+
+@pytest.mark.parametrize(("outcome", "judged"), [({"map": "AACAPw=="}, "map"), ({}, None)])
+def test_the_other_tasks_metrics_of_version_1(outcome, judged):
+    outcomes = {"fp32": {"samples": 2, "predictions": "", "arrays": outcome}}
+    rest = {"provenance": {}, "settings": {}, "params_hash": "", "data_hash": ""}
+    record = json.dumps({"format_version": 1, "outcomes": outcomes, **rest})
+    results = Record.load("it", lambda path: record if path.stem == "run" else "{}", "").results
+    assert getattr(results.metric, "name", None) == judged
+    assert "output_error" in [metric.name for metric in results.metrics]
+
+
+@pytest.mark.parametrize(
+    ("version", "part"), [(4, "Upgrade"), (0, "damaged"), (None, "damaged"), ("1", "damaged")]
+)
+def test_only_a_newer_or_damaged_version_is_refused(version, part):
+    kind = StoredFormat([lambda content: content.update(a=1), lambda content: content.update(b=2)])
+    migrated = [kind.migrated(Path("f"), {"format_version": each}) for each in (1, 2, 3)]
+    assert migrated == [{"a": 1, "b": 2}, {"b": 2}, {}]
+    with refused(part):
+        kind.migrated(Path("f"), {"format_version": version})

@@ -1,0 +1,85 @@
+"""The table of stages, and what is made from it."""
+
+import gc
+import logging
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+from narrowgauge import run_stage
+from narrowgauge.pipeline.dvc_file import dvc_text
+from narrowgauge.pipeline.fingerprints import code_fingerprint
+from narrowgauge.pipeline.memo import Memo
+from narrowgauge.pipeline.table import STAGES, settings_behind
+
+
+def test_the_repositorys_pipeline_is_the_tables():
+    assert (ROOT / "dvc.yaml").read_text() == dvc_text(), "run tools/write_pipeline.py"
+    assert {path.stem for path in ROOT.glob("stages/*.py")} == STAGES.keys()
+
+
+def test_what_lies_behind_a_stage_worked_out_by_hand():
+    assert settings_behind(STAGES["decode"], "evaluation") == {"fetch_dataset", "decode_evaluation"}
+    before = {"fetch_model", "import_model", "fetch_dataset", "decode_calibration", "calibrate"}
+    assert settings_behind(STAGES["build"], "fp16") == {*before, "convert", "build"}
+
+
+def test_each_stage_opens_only_what_the_table_says_it_reads(project):
+    opened = []
+    watching = [True]
+    sys.addaudithook(lambda event, given: watching and event == "open" and opened.append(given[0]))
+    try:
+        for stage in list(STAGES.values())[1:]:
+            items = stage.items[-1:]
+            opened.clear()
+            run_stage(stage.name, *items)
+            named = (*stage.reads, *stage.writes, *stage.metrics, stage.settings_path(*items))
+            allowed = [str(path).replace("${item}", "".join(items)) for path in named]
+            ours = [str(name) for name in opened if str(name).startswith(("artifacts", "metrics"))]
+            assert ours
+            stray = [n for n in ours if not n.startswith(tuple(allowed)) and ".partial" not in n]
+            assert stray == [], stage.name
+    finally:
+        watching.clear()  # a hook cannot be removed
+
+
+def test_a_stage_leaves_its_callers_process_as_it_was(project):
+    logger = logging.getLogger("narrowgauge")
+    before = (gc.get_freeze_count(), logger.level, list(logger.handlers))
+    gc.disable()
+    try:
+        run_stage("convert")
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
+    assert (gc.get_freeze_count(), logger.level, logger.handlers) == before
+
+
+def test_settings_from_another_release_are_refused(project, capsys):
+    Path("artifacts/config/quantize.json").write_text('{"calibration": {}}')
+    with pytest.raises(SystemExit):
+        run_stage("quantize")
+    assert "from another release. Run `dvc repro`" in capsys.readouterr().err
+
+
+def test_a_fingerprint_sees_code_and_not_comments(tmp_path, monkeypatch):
+    (tmp_path / "owned").mkdir()
+    (tmp_path / "owned/__init__.py").write_text("")
+    source = tmp_path / "owned/method.py"
+    source.write_text("class Method:\n    share = 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    method = import_module("owned.method").Method
+
+    def fingerprint():
+        return code_fingerprint("narrowgauge.common.errors", [method], Memo(tmp_path / "memo"))
+
+    first = fingerprint()
+    source.write_text('"""Mine."""\n\nclass Method:\n    """It is."""\n    share = 1  # all\n')
+    assert fingerprint() == first
+    source.write_text("class Method:\n    share = 2\n")
+    second = fingerprint()
+    (tmp_path / "owned/__init__.py").write_text("SHARE = 3\n")
+    assert first != second != fingerprint()
