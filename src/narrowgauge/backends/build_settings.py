@@ -50,7 +50,8 @@ class BuildSettings:
             )
 
     def configured(self, library: Library, builder: Any, image: Any) -> Any:
-        trt, config = library.trt, builder.create_builder_config()
+        trt = library.trt
+        config = builder.create_builder_config()
         # Only at this level do the log and the inspector say which precision each layer got.
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         config.clear_flag(trt.BuilderFlag.TF32)

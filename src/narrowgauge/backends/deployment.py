@@ -52,7 +52,8 @@ def nvinfer_obstacles(recipe: Recipe, target: ModelInput) -> list[str]:
 
 def nvinfer_settings(recipe: Recipe, target: ModelInput, batch: int) -> str:
     offsets = np.broadcast_to(recipe.mean, target.channels) * recipe.scale
-    is_bgr, is_boxed = recipe.channels == "bgr", recipe.resize == "letterbox"
+    is_bgr = recipe.channels == "bgr"
+    is_boxed = recipe.resize == "letterbox"
     settings = {
         "gie-unique-id": 1,
         "model-engine-file": "int8.engine",

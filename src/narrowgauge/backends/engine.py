@@ -31,7 +31,8 @@ class Engine:
     """TensorRT's objects are held here alone, so that `close` frees them in the order it needs."""
 
     def __init__(self, library: Library, device: Device) -> None:
-        self._library, self._device = library, device
+        self._library = library
+        self._device = device
         self._runtime: Any = None
         self._engine: Any = None
         self._runtime_config: Any = None
@@ -41,7 +42,8 @@ class Engine:
         self._slots: list[_Slot] = []
 
     def open(self, path: Path, *, host_code_allowed: bool) -> None:
-        library, trt = self._library, self._library.trt
+        library = self._library
+        trt = self._library.trt
         library.lines.clear()
         self._runtime = trt.Runtime(library.logger)
         # A version-compatible engine carries code that runs on the host.
@@ -142,7 +144,8 @@ class Engine:
                 "make an execution context", "Free GPU memory, or lower backend.max_batch."
             )
         self._shapes = self._set_shapes(repeated_to(feed, self.batch_size))
-        self._copying, self._computing = device.stream(), device.stream()
+        self._copying = device.stream()
+        self._computing = device.stream()
         for _ in range(2):
             buffers = {name: device.buffer(self._size(name, self._shapes)) for name in self._dtypes}
             self._slots.append(_Slot(buffers, device.event(), device.event()))

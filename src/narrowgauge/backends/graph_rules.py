@@ -71,16 +71,19 @@ def parameter_faults(node: ir.Node, is_activation: bool) -> Iterator[str]:
 
 def axis_fault(layer: ir.Node, dequantizer: ir.Node) -> str | None:
     """What is wrong with the axis of the DQ that gives a layer its constant weights."""
-    scale, weights = constant(dequantizer.inputs[1]), layer.inputs[1]
+    scale = constant(dequantizer.inputs[1])
+    weights = layer.inputs[1]
     rank = len(weights.shape or ()) if weights else 0
-    axis, wanted = dequantizer.attributes.get_int("axis", 1), channel_axis(layer, rank)
+    axis = dequantizer.attributes.get_int("axis", 1)
+    wanted = channel_axis(layer, rank)
     if scale is None or scale.size == 1 or not rank or axis % rank == wanted:
         return None
     return f"its weights' scales are on axis {axis} and not {wanted}, so it would run in float"
 
 
 def rule_faults(graph: ir.Graph) -> list[str]:
-    data, faults = set(activations(graph)), []
+    data = set(activations(graph))
+    faults = []
     for node in graph:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             found = parameter_faults(node, node.inputs[0] in data)

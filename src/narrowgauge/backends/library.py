@@ -21,7 +21,9 @@ class Library:
             def log(self, severity: Any, message: str) -> None:
                 lines.append(f"[{severity.name}] {message}")
 
-        self.trt, self.lines, self.logger = module, lines, Logger()
+        self.trt = module
+        self.lines = lines
+        self.logger = Logger()
         self.name = f"{module.__name__} {module.__version__}"
         # TensorRT-RTX's version numbers start again from 1, so features tell the two apart.
         self.is_rtx = hasattr(module, "ComputeCapability")

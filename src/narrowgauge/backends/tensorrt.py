@@ -32,7 +32,8 @@ class TensorRT(BuildSettings, Backend):
 
     def _gpu(self) -> Gpu | str:
         """The GPU that the engines run on, or why there is none."""
-        gpu, is_rtx = find_gpu(), load_library(self.library).is_rtx
+        gpu = find_gpu()
+        is_rtx = load_library(self.library).is_rtx
         if isinstance(gpu, str) and not is_rtx:
             raise NarrowgaugeError(
                 f"backend={self.library} needs a GPU to build, and {gpu}. Choose "
@@ -49,7 +50,8 @@ class TensorRT(BuildSettings, Backend):
         return isinstance(self._gpu(), Gpu)
 
     def describe(self) -> str:
-        library, gpu = load_library(self.library), self._gpu()
+        library = load_library(self.library)
+        gpu = self._gpu()
         self.check(library)
         host = f"{platform.system()} {platform.machine()}"
         return f"{library.name} ({host})" + (f" on {gpu}" if isinstance(gpu, Gpu) else "")
@@ -86,7 +88,8 @@ class TensorRT(BuildSettings, Backend):
         return Built(engine, precisions_from_log(log), "build log", warnings)
 
     def _serialise(self, library: Library, graph: Path, timings: Path) -> Any:
-        trt, logger = library.trt, library.logger
+        trt = library.trt
+        logger = library.logger
         try:
             builder = trt.Builder(logger)
         except TypeError:  # how the bindings report that no builder could be made

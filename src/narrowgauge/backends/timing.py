@@ -6,11 +6,14 @@ import numpy as np
 
 from narrowgauge.backends.gpu.device import Device, Stream
 
-WARM_UP_RUNS, TIMED_RUNS = 50, 300
+WARM_UP_RUNS = 50
+TIMED_RUNS = 300
 
 
 def _milliseconds(device: Device, stream: Stream, launch: Callable[[], None]) -> np.ndarray:
-    start, end, times = device.event(), device.event(), []
+    start = device.event()
+    end = device.event()
+    times = []
     for _ in range(WARM_UP_RUNS + TIMED_RUNS):
         device.record(start, stream)
         launch()

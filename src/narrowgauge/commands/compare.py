@@ -42,7 +42,8 @@ def _read(path: Path) -> bytes | None:
 
 def compare(revision: str | None) -> tuple[Judgement, ChangedSettings]:
     """What stands in the way is among the judgement's problems; the rest is still judged."""
-    judgement, changes = Judgement(Limits()), {}
+    judgement = Judgement(Limits())
+    changes = {}
 
     @contextmanager
     def noting_problems() -> Iterator[None]:
@@ -58,7 +59,8 @@ def compare(revision: str | None) -> tuple[Judgement, ChangedSettings]:
         if revision is not None:
             with noting_problems():
                 baseline = _baseline(revision)
-                before, now = baseline.settings, flat_settings(current)
+                before = baseline.settings
+                now = flat_settings(current)
                 # A baseline from before there was this setting had its task chosen for it.
                 before = {"task": "auto", **before} if "task" in now else before
                 pairs = {key: (before.get(key), now.get(key)) for key in {**now, **before}}

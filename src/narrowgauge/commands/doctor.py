@@ -42,10 +42,8 @@ def _tiny_engine_error(backend: Backend) -> float:
     weights = ir.tensor(random.standard_normal((8, 4, 3, 3), np.float32), name="w")
     text = """<ir_version: 8, opset_import: ["": 17]>
         tiny (float[N,4,8,8] x) => (float[N,8,6,6] y) { y = Conv(x, w) }"""
-    model, batch = (
-        ir.from_onnx_text(text, [weights]),
-        random.standard_normal((3, 4, 8, 8), np.float32),
-    )
+    model = ir.from_onnx_text(text, [weights])
+    batch = random.standard_normal((3, 4, 8, 8), np.float32)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         save_graph(model, folder / "tiny.onnx")

@@ -37,7 +37,8 @@ def _labels_text(labels: np.ndarray | None) -> str:
 
 def _batch(path: Path) -> _Description:
     file = BatchFile.open(path)
-    tensors, labels = file.tensors(), file.labels()
+    tensors = file.tensors()
+    labels = file.labels()
     if labels is not None and (labels == NO_LABEL).all():
         labels = None
     manifest = Manifest.beside(path.parent)
@@ -162,7 +163,8 @@ def inspect_file(path: Path, save: Path | None, count: int, kind: str, cfg: Path
     description = _reader(existing(path, "FILE"), cfg)(path)
     facts = dict(description.facts)
     if save is not None:
-        picture, labels = description.picture, description.labels
+        picture = description.picture
+        labels = description.labels
         if picture is None:
             raise NarrowgaugeError(f"{path} holds no pictures. Leave out --save.")
         pictures = (

@@ -9,7 +9,9 @@ from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.lint import text
 from narrowgauge.lint.verdict import lint
 
-CLEAN, HAS_FINDINGS, NOT_JUDGED = 0, 1, 2
+CLEAN = 0
+HAS_FINDINGS = 1
+NOT_JUDGED = 2
 
 
 def lint_file(path: Path, tuned_for: TunedFor, batch: int, size: int, as_json: bool) -> int:

@@ -16,7 +16,8 @@ class _Formatter(logging.Formatter):
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show the log, and end on a fault that the user can mend with one message and status 1."""
-    logger, handler = logging.getLogger("narrowgauge"), logging.StreamHandler()
+    logger = logging.getLogger("narrowgauge")
+    handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     level = logger.level
     logger.addHandler(handler)

@@ -160,7 +160,8 @@ class Editor:
         self._taken.update(node.name or "" for node in self.graph)
 
     def fresh(self, name: str) -> str:
-        candidate, count = name, 1
+        candidate = name
+        count = 1
         while candidate in self._taken:
             count += 1
             candidate = f"{name}_{count}"
@@ -215,7 +216,8 @@ class Editor:
 
     def replace_output(self, old: ir.Value, new: ir.Value) -> None:
         """Make `new` the graph's output in place of `old`, under the same name."""
-        name, old.name = old.name, self.fresh(f"{old.name}_inner")
+        name = old.name
+        old.name = self.fresh(f"{old.name}_inner")
         new.name = name
         for index, output in enumerate(self.graph.outputs):
             if output is old:

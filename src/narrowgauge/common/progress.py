@@ -26,7 +26,8 @@ def progress(task: str, total: int, *, quiet: bool = False) -> Iterator[Callable
             yield lambda count: bar.advance(row, count)
         return
 
-    done, last_line = 0, time.monotonic()
+    done = 0
+    last_line = time.monotonic()
 
     def advance(count: int) -> None:
         nonlocal done, last_line

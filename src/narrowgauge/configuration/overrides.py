@@ -46,7 +46,8 @@ def split_override(override: str) -> tuple[str, str]:
 
 
 def apply_overrides(conf: Path, params: Settings, overrides: Sequence[str]) -> Settings:
-    params, typed = copy.deepcopy(params), {}
+    params = copy.deepcopy(params)
+    typed = {}
     for group in GROUPS:
         if isinstance(params.get(group), str):  # which would win over `use`
             _assign(params, f"use.{group}", params.pop(group))

@@ -96,7 +96,8 @@ class BatchWriter:
         name = f"batch{len(self.names)}.batch" if numbered else REMAINDER_NAME
         (self._folder / REMAINDER_NAME).rename(self._folder / name)
         self.names.append(name)
-        self._file, self._labels = None, []
+        self._file = None
+        self._labels = []
 
     def __enter__(self) -> "BatchWriter":
         return self

@@ -118,10 +118,12 @@ class BatchStream:
             yield self._read(start, min(start + self.batch_size, self.samples))
 
     def _read(self, start: int, stop: int) -> Batch:
-        tensors, labels = [], []
+        tensors = []
+        labels = []
         while start < stop:
             index = bisect_right(self._starts, start) - 1
-            file, first = self._files[index], self._starts[index]
+            file = self._files[index]
+            first = self._starts[index]
             rows = slice(start - first, min(stop - first, file.count))
             tensors.append(np.asarray(file.tensors()[rows]))
             stored = file.labels()

@@ -49,14 +49,16 @@ def read_yolo_labels(path: Path) -> tuple[Box, ...]:
 
 def _image_folder(path: Path) -> Path:
     """As COCO lays them out: `annotations/instances_val2017.json` beside `val2017/`."""
-    split, above = path.stem.rpartition("_")[2], path.absolute().parent.parent
+    split = path.stem.rpartition("_")[2]
+    above = path.absolute().parent.parent
     usual = (above / split, above / "images" / split, path.parent / "images")
     return next(filter(Path.is_dir, usual), path.parent)
 
 
 def read_coco(path: Path, images: Path | None) -> SampleSet:
     """Categories become labels in the order of their ids."""
-    folder, place = images or _image_folder(path), "its top level"
+    folder = images or _image_folder(path)
+    place = "its top level"
     try:
         content = json.loads(read_text(path))
         categories = sorted(content["categories"], key=lambda each: each["id"])
@@ -64,7 +66,8 @@ def read_coco(path: Path, images: Path | None) -> SampleSet:
         listed = {image["id"]: image for image in content["images"]}
         boxes: dict[object, list[Box]] = {key: [] for key in listed}
         for index, entry in enumerate(content.get("annotations", [])):
-            place, image = f"annotation {index}", listed[entry["image_id"]]
+            place = f"annotation {index}"
+            image = listed[entry["image_id"]]
             sides = (image["width"], image["height"]) * 2
             x, y, width, height = (a / b for a, b in zip(entry["bbox"], sides, strict=True))
             if not math.isfinite(x + y + width + height) or min(width, height) < 0:

@@ -19,14 +19,16 @@ from narrowgauge.data.folders import walk
 
 PIXEL_BYTES = 3 * 32 * 32
 # The number of classes in each label byte of a record.
-CIFAR10_LABELS, CIFAR100_LABELS = (10,), (20, 100)
+CIFAR10_LABELS = (10,)
+CIFAR100_LABELS = (20, 100)
 
 
 class CifarFile:
     """Random access to the records of one file."""
 
     def __init__(self, path: Path, label_counts: tuple[int, ...]) -> None:
-        record, size = len(label_counts) + PIXEL_BYTES, path.stat().st_size
+        record = len(label_counts) + PIXEL_BYTES
+        size = path.stat().st_size
         remedy = f"Use the binary version of CIFAR-{label_counts[-1]}, not the Python one."
         if size == 0 or size % record:
             raise NarrowgaugeError(

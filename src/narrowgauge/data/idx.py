@@ -11,7 +11,8 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import shape_text
 
-IMAGES_MAGIC, LABELS_MAGIC = 2051, 2049
+IMAGES_MAGIC = 2051
+LABELS_MAGIC = 2049
 MAX_BYTES = 2**31
 _RANKS = {IMAGES_MAGIC: 3, LABELS_MAGIC: 1}
 _CHUNK = 2**20

@@ -65,7 +65,8 @@ class Images(Dataset):
                 check_download(*remote)
 
     def _remote(self, split: Split) -> tuple[list[str], str | None, str] | None:
-        location, key = getattr(self, split), f"{split}_checksum"
+        location = getattr(self, split)
+        key = f"{split}_checksum"
         if location is None or not is_url(location):
             return None
         return [location, *getattr(self, f"{split}_mirrors")], getattr(self, key), f"dataset.{key}"

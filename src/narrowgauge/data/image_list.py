@@ -104,7 +104,8 @@ def read_image_list(path: Path, classes: Sequence[str] = ()) -> list[Sample]:
     samples: list[Sample] = []
     split: _Splitter = _split
     for number, raw in enumerate(read_text(path).split("\n"), 1):
-        line, place = raw.strip(_SEPARATORS), f"{path}, line {number}"
+        line = raw.strip(_SEPARATORS)
+        place = f"{path}, line {number}"
         if len(raw) > MAX_LINE or "\0" in line:
             raise NarrowgaugeError(
                 f"{place} holds binary data or over {MAX_LINE:,} characters. A list is UTF-8 text "

@@ -45,7 +45,8 @@ def class_folders(root: Path) -> list[str]:
 
 def read_image_tree(root: Path, classes: Sequence[str]) -> list[Sample]:
     """Class folders are named from `classes`, or by their label."""
-    names, by_name = class_folders(root), label_lookup(classes)
+    names = class_folders(root)
+    by_name = label_lookup(classes)
     exact = {name: label for label, name in enumerate(classes)}
     labels: dict[str, int] = {}
     for name in names:

@@ -78,8 +78,10 @@ class Mnist(Dataset):
     def read(self, split: Split, fetched: Path) -> SampleSet:
         folder = self._local_folder() or fetched
         images_name, labels_name = _FILES[split].values()
-        images_path, labels_path = _find(folder, images_name), _find(folder, labels_name)
-        images, labels = read_idx(images_path), read_idx(labels_path)
+        images_path = _find(folder, images_name)
+        labels_path = _find(folder, labels_name)
+        images = read_idx(images_path)
+        labels = read_idx(labels_path)
         if images.ndim != 3 or labels.shape != images.shape[:1]:
             raise NarrowgaugeError(
                 f"{images_path} holds an array of shape {images.shape} and {labels_path} one of "

@@ -76,7 +76,8 @@ class Recipe:
             return np.atleast_3d(np.asarray(image))
         left, top, width, height = self.frame(image.size, target)
         check_size(width, height, what="the image would be resized to")
-        right, bottom = min(width, target.width - left), min(height, target.height - top)
+        right = min(width, target.width - left)
+        bottom = min(height, target.height - top)
         visible = (max(-left, 0), max(-top, 0), right, bottom)
         pixels = np.atleast_3d(resize(image, (width, height), self.interpolation, visible))
         if self.resize != "letterbox":
@@ -101,7 +102,8 @@ class Recipe:
         else:
             width = height * size[0] // size[1]
         to_whole = round if self.crop_rounding == "nearest" else math.floor
-        left, top = to_whole((width - target.width) / 2), to_whole((height - target.height) / 2)
+        left = to_whole((width - target.width) / 2)
+        top = to_whole((height - target.height) / 2)
         return -left, -top, width, height
 
     def _per_channel(self, channels: int) -> tuple[np.ndarray, np.ndarray]:

@@ -160,21 +160,22 @@ class Judgement:
             if limits.least_agreement is not None:
                 remedy = "compare.least_agreement needs a task with an agreement."
                 if (value := self._figure(run, precision, "agreement", remedy)) is not None:
-                    subject, share = (precision, REFERENCE, "agreement"), Share(value, samples)
+                    subject = (precision, REFERENCE, "agreement")
+                    share = Share(value, samples)
                     self._check(subject, share, "at least", limits.least_agreement, runtime)
             if limits.largest_output_error is not None:
                 remedy = "compare.largest_output_error needs a task with an output error."
                 if (value := self._figure(run, precision, OUTPUT_ERROR.name, remedy)) is not None:
-                    subject, error = (
-                        (precision, REFERENCE, "output error"),
-                        Estimate(value, samples),
-                    )
+                    subject = (precision, REFERENCE, "output error")
+                    error = Estimate(value, samples)
                     self._check(subject, error, "at most", limits.largest_output_error, runtime)
         if limits.least_int8_share is not None:
             remedy = "compare.least_int8_share needs an INT8 engine; see `narrowgauge doctor`."
             if (value := self._figure(run, "int8", "int8_share", remedy)) is not None:
-                subject, builder = ("int8", "all layers", "INT8 share"), run.summary["int8"]
-                limit, built = limits.least_int8_share, Estimate(value, samples)
+                subject = ("int8", "all layers", "INT8 share")
+                builder = run.summary["int8"]
+                limit = limits.least_int8_share
+                built = Estimate(value, samples)
                 self._check(subject, built, "at least", limit, builder["builder"])
 
     def note_speed(self, run: Results, baseline: Results | None = None) -> None:

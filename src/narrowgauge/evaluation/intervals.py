@@ -74,7 +74,8 @@ class Share(Estimate):
     """A percentage of the samples, with Wilson's score interval."""
 
     def interval_at(self, samples: int) -> tuple[float, float]:
-        share, weight = self.value / 100, _Z**2 / samples
+        share = self.value / 100
+        weight = _Z**2 / samples
         centre = share + weight / 2
         reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
         return percent((centre - reach) / (1 + weight)), percent((centre + reach) / (1 + weight))
@@ -89,12 +90,14 @@ class Flips(Estimate):
 
     @classmethod
     def between(cls, was_right: np.ndarray, right: np.ndarray) -> "Flips":
-        lost, gained = int((was_right & ~right).sum()), int((right & ~was_right).sum())
+        lost = int((was_right & ~right).sum())
+        gained = int((right & ~was_right).sum())
         return cls(percent((lost - gained) / len(right)), len(right), lost, gained)
 
     def interval_at(self, samples: int) -> tuple[float, float]:
         lost, gained = (count * samples / self.samples for count in (self.lost, self.gained))
-        low, high = -_upper_limit(gained, lost, samples), _upper_limit(lost, gained, samples)
+        low = -_upper_limit(gained, lost, samples)
+        high = _upper_limit(lost, gained, samples)
         return percent(low), percent(high)
 
 

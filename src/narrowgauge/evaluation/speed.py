@@ -55,7 +55,8 @@ def builder_notes(summary: ByPrecision) -> list[str]:
 
 
 def speed_warnings(summary: ByPrecision, engines: ByPrecision) -> list[str]:
-    int8, warnings = summary.get("int8", {}), []
+    int8 = summary.get("int8", {})
+    warnings = []
     ours, theirs = (engines.get(name, {}).get("latency_median_ms") for name in ("int8", "fp16"))
     if isinstance(ours, int | float) and isinstance(theirs, int | float):
         if ours >= theirs:

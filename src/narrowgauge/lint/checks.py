@@ -92,7 +92,8 @@ def extra_kernels(
     """The kernels that FP16 does without, other than those at the edges of the INT8 part."""
     fp16_roles = {node.name: kernel.role for kernel in fp16_kernels for node in kernel.nodes}
     for kernel in kernels:
-        node, size = kernel.node, kernel.bytes_moved
+        node = kernel.node
+        size = kernel.bytes_moved
         reads_int8 = any(tensor.is_int8 for tensor in kernel.reads)
         stays_int8 = reads_int8 and all(tensor.is_int8 for tensor in kernel.writes)
         if node.op_type == "Pad" and name_of(node) in foldable_pads:
@@ -124,7 +125,8 @@ def fp32_remainder(graph: ir.Graph, kernels: list[Kernel]) -> Iterator[Finding]:
         return weights + sum(tensor.bytes for tensor in inner if tensor.is_float)
 
     shares = {kernel: in_fp32(kernel) for kernel in kernels if kernel.role is not Role.CONCAT}
-    size, total = sum(shares.values()), bytes_moved(kernels)
+    size = sum(shares.values())
+    total = bytes_moved(kernels)
     if size > _LEAST_FP32_SHARE * total:
         message = (
             f"What is not INT8 runs in FP32, and makes {size / total:.0%} of the bytes moved. "

@@ -17,7 +17,8 @@ def sorted_floats(
     """`writes_several_types` is for a runtime whose kernels read and write any mix of types."""
     needs = _float_needs(kernels)
     avoidable: set[Tensor] = set()
-    findings, expected = [], []
+    findings = []
+    expected = []
     for kernel in kernels:
         for tensor in (each for each in kernel.writes if each.is_float):
             if tensor not in needs and _could_write_int8(kernel, avoidable):

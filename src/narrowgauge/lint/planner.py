@@ -50,7 +50,8 @@ class Planner:
     def _run(self, group: Group) -> None:
         node = group.nodes[0]
         role = role_of(node, self.data)
-        source, output = node.inputs[0] if node.inputs else None, group.nodes[-1].outputs[0]
+        source = node.inputs[0] if node.inputs else None
+        output = group.nodes[-1].outputs[0]
         held = self._held.get(source) if source else None
         if role is Role.LAYER:
             self._run_layer(group)
@@ -103,13 +104,15 @@ class Planner:
 
     def _as_declared(self, value: ir.Value) -> Tensor:
         """The value in the type that the graph gives it, for a reader that takes in no DQ."""
-        tensor, maker = self._held[value], value.producer()
+        tensor = self._held[value]
+        maker = value.producer()
         if maker is None or value.dtype is None or not value.dtype.is_floating_point():
             return tensor
         return self._reformat(tensor, None, maker, value)
 
     def _run_concat(self, group: Group) -> None:
-        node, values = group.nodes[0], self._inputs(group)
+        node = group.nodes[0]
+        values = self._inputs(group)
         scales = {self._held[value].scale for value in values}
         shared = scales.pop() if len(scales) == 1 else None
         scale = shared or self._wanted.get(node.outputs[0])
@@ -160,7 +163,8 @@ class Planner:
 
 
 def _stem_pool(nodes: list[ir.Node]) -> ir.Node | None:
-    layer, pool = nodes[0], sole_reader(nodes[-1].outputs[0])
+    layer = nodes[0]
+    pool = sole_reader(nodes[-1].outputs[0])
     if layer.op_type != "Conv" or layer.inputs[0] is None or nodes[-1].op_type != "Relu":
         return None
     is_stem = (dimensions(layer.inputs[0])[1] or 0) <= _STEM_CHANNELS

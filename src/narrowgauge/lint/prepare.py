@@ -10,7 +10,8 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import MULTIPLYING, activations, fed_inputs, operand
 from narrowgauge.models.shapes import input_shapes, with_shapes
 
-Q, DQ = "QuantizeLinear", "DequantizeLinear"
+Q = "QuantizeLinear"
+DQ = "DequantizeLinear"
 _INTEGER_OPERATORS = ("QLinear", "QGemm", "ConvInteger", "MatMulInteger", "DynamicQuantize")
 _EIGHT_BITS = (ir.DataType.INT8, ir.DataType.UINT8)
 # Before this version of the format, every initialiser had to be an input too.
@@ -115,7 +116,8 @@ def _compute_parameters(model: ir.Model) -> None:
     """PyTorch exports scales and zero points as small calculations, which TensorRT folds."""
     data = set(activations(model.graph))
     for node in model.graph:
-        source, result = operand(node, 0), node.outputs[0]
+        source = operand(node, 0)
+        result = node.outputs[0]
         if node.op_type == "Identity" and source is not None:
             result.const_value = ir.tensor(source, name=result.name)
     computed = {

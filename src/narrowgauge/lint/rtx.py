@@ -39,7 +39,8 @@ class RtxPlanner(Planner):
 
 def _joins_writer(reformat: Kernel) -> bool:
     """Move a Q into the kernel before it, which can write a tensor in several types."""
-    (source,), (result,) = reformat.reads, reformat.writes
+    (source,) = reformat.reads
+    (result,) = reformat.writes
     writer = source.writer
     if source.is_int8 or writer is None or writer.role not in _GENERATED:
         return False

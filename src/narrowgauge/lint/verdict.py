@@ -20,7 +20,8 @@ from narrowgauge.models.shapes import input_shapes
 from narrowgauge.placement.choices import PLACEMENTS
 
 # Rules of thumb. NVIDIA's ResNet-18 with float skips is beyond both, and is no faster than FP16.
-MOST_RELATIVE_BYTES, MOST_RELATIVE_KERNELS = 0.85, 1.25
+MOST_RELATIVE_BYTES = 0.85
+MOST_RELATIVE_KERNELS = 1.25
 _PLANNERS: dict[TunedFor, type[Planner]] = {
     "tensorrt": Planner,
     "tensorrt_rtx": RtxPlanner,
@@ -72,11 +73,13 @@ class LintVerdict:
 def lint(model: ir.Model, tuned_for: TunedFor, batch: int = 8, size: int = 224) -> LintVerdict:
     """Judge a graph, and leave it as it is. `batch` and `size` only fill dynamic dimensions."""
     model = prepared(model, batch, size)
-    graph, fp16_graph = model.graph, in_fp16(model).graph
+    graph = model.graph
+    fp16_graph = in_fp16(model).graph
     fold_pads(graph)
     foldable_pads = fold_pads(fp16_graph)
     planner = _PLANNERS[tuned_for]
-    kernels, fp16_kernels = planner(graph).kernels(), planner(fp16_graph).kernels()
+    kernels = planner(graph).kernels()
+    fp16_kernels = planner(fp16_graph).kernels()
     if not bytes_moved(fp16_kernels):
         raise NarrowgaugeError("The graph computes nothing from its inputs, so it has no cost.")
 

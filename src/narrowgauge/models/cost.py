@@ -39,7 +39,9 @@ def multiply_accumulates(model: ir.Model) -> dict[str, int]:
 
     costs = {}
     for node in nodes:
-        first, second, output = shape(node.inputs[0]), shape(node.inputs[1]), shape(node.outputs[0])
+        first = shape(node.inputs[0])
+        second = shape(node.inputs[1])
+        output = shape(node.outputs[0])
         count = node_cost(node, first, second, output)
         costs[name_of(node)] = count // (session.fixed_batch or 1)
     return costs

@@ -30,10 +30,12 @@ def _dequantized(
 
 
 def _float_form(editor: Editor, node: ir.Node) -> ir.Value:
-    source, scale = node.inputs[0], constant(node.inputs[1])
+    source = node.inputs[0]
+    scale = constant(node.inputs[1])
     zero = constant(node.inputs[2]) if len(node.inputs) > 2 else None
     assert source is not None
-    integers, quantizer = constant(source), source.producer()
+    integers = constant(source)
+    quantizer = source.producer()
     if scale is not None and scale.ndim <= 1 and integers is not None:
         values = _dequantized(node, integers, scale, np.zeros(()) if zero is None else zero)
         return editor.constant(f"{source.name}_float", values)

@@ -16,7 +16,8 @@ from narrowgauge.common.model_input import InputRequest, ModelInput
 from narrowgauge.models.inputs import image_input, settle_input
 
 log = logging.getLogger(__name__)
-LEAST_OPSET, LEAST_IR_VERSION = 17, 8
+LEAST_OPSET = 17
+LEAST_IR_VERSION = 8
 # The largest difference from the original's output, as a share of that output's largest value.
 TOLERANCE = 1e-3
 

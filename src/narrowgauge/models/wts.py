@@ -37,10 +37,13 @@ def read_wts(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
         )
     entries = {}
     for number, line in lines[1:]:
-        place, match = f"{path}, line {number}", _ENTRY.match(line)
+        place = f"{path}, line {number}"
+        match = _ENTRY.match(line)
         if not match or match[1] in entries:
             raise NarrowgaugeError(f"{place} must start with a new name and a count. Correct it.")
-        name, count, words = match[1], int(match[2]), line[match.end() :].split()
+        name = match[1]
+        count = int(match[2])
+        words = line[match.end() :].split()
         if len(words) != count:
             raise NarrowgaugeError(
                 f"{place}: the entry {name} promises {count:,} values and has {len(words):,}. "
@@ -74,7 +77,8 @@ def weight_entries(entries: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def replace_weights(model: ir.Model, path: Path) -> None:
-    stored, entries = model.graph.initializers, read_wts(path)
+    stored = model.graph.initializers
+    entries = read_wts(path)
     if unknown := [name for name in weight_entries(entries) if name not in stored]:
         raise NarrowgaugeError(
             f"{path}: the model has no weights named {', '.join(unknown)}. Export it with its "

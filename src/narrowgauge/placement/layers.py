@@ -93,7 +93,8 @@ def weighted_layers(graph: ir.Graph) -> list[Layer]:
     layers = []
     data = set(activations(graph))
     for node in (node for node in graph if len(node.inputs) >= 2):
-        activation, weights = node.inputs[0], constant(node.inputs[1])
+        activation = node.inputs[0]
+        weights = constant(node.inputs[1])
         if activation is None or activation not in data or weights is None:
             continue
         axis = channel_axis(node, weights.ndim)

@@ -190,11 +190,9 @@ class _Tracer:
 
     def _passes(self, node: ir.Node, value: ir.Value) -> bool:
         """Whether a node with one activation gives its channels' factors to its output."""
-        numbers, before, after = (
-            self._numbers[value],
-            self._shapes[value],
-            self._shapes[node.outputs[0]],
-        )
+        numbers = self._numbers[value]
+        before = self._shapes[value]
+        after = self._shapes[node.outputs[0]]
         axis = _only_axis(numbers)
         if axis is None or len(before) != len(after) or before[axis] != after[axis]:
             return False
@@ -214,7 +212,8 @@ class _Tracer:
 
     def _follow_scaling(self, node: ir.Node, value: ir.Value) -> bool:
         """A node with a constant scale for each channel can start a factor, as a layer can."""
-        output, axis = node.outputs[0], _only_axis(self._numbers[value])
+        output = node.outputs[0]
+        axis = _only_axis(self._numbers[value])
         if self._shapes[output] != self._shapes[value]:
             return False
         is_constant = operand(node, 1) is not None and bias_of(node) is not None
@@ -233,7 +232,8 @@ class _Tracer:
 
     def _follow_two(self, node: ir.Node, first: ir.Value, second: ir.Value) -> bool:
         output = node.outputs[0]
-        ours, theirs = self._numbers[first], self._numbers[second]
+        ours = self._numbers[first]
+        theirs = self._numbers[second]
         if node.op_type in ("Add", "Sub") and ours.shape == theirs.shape:
             self._ties.append((ours.ravel(), theirs.ravel()))
             self._numbers[output] = ours

@@ -34,7 +34,8 @@ def _sliced(node: ir.Node, numbers: np.ndarray) -> np.ndarray | None:
 
 
 def _moved(node: ir.Node, inputs: list[np.ndarray], shapes: list[Shape]) -> list[np.ndarray] | None:
-    first, axis = inputs[0], node.attributes.get_int("axis", 0)
+    first = inputs[0]
+    axis = node.attributes.get_int("axis", 0)
     match node.op_type:
         case "Concat":
             return [np.concatenate(inputs, axis)]

@@ -34,7 +34,8 @@ class RegionGrid:
         factors = np.ones(len(numbers), np.float32)
         offsets = np.zeros(len(numbers), np.float32)
         for value in region.readers:
-            grid, places = grids[name_of(value)], np.searchsorted(numbers, channels.of(value))
+            grid = grids[name_of(value)]
+            places = np.searchsorted(numbers, channels.of(value))
             if grid.factors is not None:
                 factors[places] = grid.factors
             if grid.offsets is not None:
@@ -45,7 +46,8 @@ class RegionGrid:
     def at(self, numbers: np.ndarray) -> Grid:
         """The grid of the tensor with these channel numbers."""
         places = np.searchsorted(self.numbers, _without_leading_ones(numbers))
-        factors, offsets = self.factors[places], self.offsets[places]
+        factors = self.factors[places]
+        offsets = self.offsets[places]
         return Grid(
             self.scale,
             factors if (factors != 1).any() else None,
@@ -124,7 +126,8 @@ def foldable_factors(
 def _keeps_ceilings(region: Region, grid: RegionGrid, channels: ChannelMap) -> bool:
     """A factor passes a Clip only as a ReLU, so the range must not go beyond the Clip's."""
     for source in region.sources:
-        own, bounds = grid.at(channels.of(source)), clamp_before(source)
+        own = grid.at(channels.of(source))
+        bounds = clamp_before(source)
         if bounds and own.factors is not None and not saturates_by(own, -np.inf, bounds[1]):
             return False
     return True

@@ -122,7 +122,8 @@ def to_fp16(
 ) -> ir.Model:
     """Convert all nodes, or `only` those of these names."""
     model = model.clone()
-    graph, editor = model.graph, Editor(model)
+    graph = model.graph
+    editor = Editor(model)
     half_nodes = _half_nodes(graph, statistics, only)
     narrowed: set[ir.Value] = set()
     copies: dict[ir.Value, ir.Value] = {}

@@ -30,8 +30,10 @@ from narrowgauge.quantize.unusual import unusual_samples, unusual_warnings, usua
 
 log = logging.getLogger(__name__)
 # A few doubtful samples make most of a KL divergence, so more are checked where they are small.
-LEAST_CHECKED, CHECKED_VALUES = 24, 2**20
-LEAST_FOR_AUTO, MOST_FOR_AUTO = 8, 128
+LEAST_CHECKED = 24
+CHECKED_VALUES = 2**20
+LEAST_FOR_AUTO = 8
+MOST_FOR_AUTO = 128
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,8 @@ class Observer:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._counts = np.zeros(BINS, np.int64)
-        self._least, self._greatest = _INFINITY_BITS, ~_INFINITY_BITS
+        self._least = _INFINITY_BITS
+        self._greatest = ~_INFINITY_BITS
 
     def add(self, values: np.ndarray, compiled: bool = False) -> float:
         """Count the values. Return their largest magnitude, which is NaN if any is not finite."""
@@ -62,7 +63,8 @@ class Observer:
             return 0.0
         with self._lock:
             least, greatest = _count(bits, self._counts, compiled)
-            self._least, self._greatest = min(self._least, least), max(self._greatest, greatest)
+            self._least = min(self._least, least)
+            self._greatest = max(self._greatest, greatest)
         if least <= ~_INFINITY_BITS or greatest >= _INFINITY_BITS:
             return math.nan
         return max(abs(_value(least)), abs(_value(greatest)))

@@ -25,7 +25,8 @@ class _Writer:
     """Reads the plan's graph, and edits a copy in which everything has the same name."""
 
     def __init__(self, plan: Plan, scheme: Scheme) -> None:
-        self._plan, self._scheme = plan, scheme
+        self._plan = plan
+        self._scheme = scheme
         self._editor = Editor(plan.model.clone())
         graph = self._editor.graph
         self._nodes = dict(zip(plan.model.graph, graph, strict=True))
@@ -51,7 +52,8 @@ class _Writer:
 
     def _settle_grids(self) -> None:
         """Give each tensor of a region its grid, and fold the factors that can be."""
-        plan, stored = self._plan, self._scheme.grids
+        plan = self._plan
+        stored = self._scheme.grids
         if all(grid.factors is None and grid.offsets is None for grid in stored.values()):
             for region in plan.regions:
                 self._grids.update(dict.fromkeys(region.values, stored[region.names[0]]))
@@ -108,7 +110,8 @@ class _Writer:
 
     def _onto_grid(self, region: Region, source: ir.Value) -> ir.Value:
         """The tensor that a region's Q reads for one of its sources."""
-        grid, value = self._grids[source], self._values[name_of(source)]
+        grid = self._grids[source]
+        value = self._values[name_of(source)]
         needs_mul = grid.factors is not None and (
             region in self._unfolded or source.name in self._plan.channels.starts
         )
@@ -149,7 +152,8 @@ class _Writer:
         factors = self._output_factors.get(layer.name, np.ones(1, np.float32))
         if layer.name in self._output_factors:
             folding.scale_bias(self._editor, layer.node, factors)
-        integers, scales = weights.integers, layer.per_output_channel(weights.scales * factors)
+        integers = weights.integers
+        scales = layer.per_output_channel(weights.scales * factors)
         if self._plan.is_half:
             integers, stored = half_weights(integers, scales, weights.number_format)
         else:

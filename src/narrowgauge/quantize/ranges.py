@@ -96,7 +96,8 @@ class Mse(RangeMethod):
         lower, upper = tensor.edges()
         # Smaller values round to zero under every candidate, so they cannot affect the choice.
         relevant = upper > tensor.peak / 2**16
-        centres, counts = ((lower + upper) / 2)[relevant], tensor.counts[relevant]
+        centres = ((lower + upper) / 2)[relevant]
+        counts = tensor.counts[relevant]
         candidates = tensor.peak * np.geomspace(1, 2**-8, 321)
         # With running sums, each candidate costs one sum for each level, not for each bin.
         weight, first, second = (
@@ -152,13 +153,16 @@ def least_divergent_length(histogram: np.ndarray, levels: int) -> int:
     def x_log_y(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.asarray(x * np.log(np.where(x > 0, y, 1)))
 
-    mass, occupied = running(histogram), running(histogram > 0)
+    mass = running(histogram)
+    occupied = running(histogram > 0)
     lengths, ends, spans, last_start = _levels_of_each_length(len(histogram), levels)
-    kept, last = mass[lengths], histogram[lengths - 1]
+    kept = mass[lengths]
+    last = histogram[lengths - 1]
     clipped = mass[-1] - kept
     with np.errstate(divide="ignore", invalid="ignore"):
         # A level's term depends only on its start and width, so it is worked out once.
-        span_mass, span_spread = mass[ends] - mass, occupied[ends] - occupied
+        span_mass = mass[ends] - mass
+        span_spread = occupied[ends] - occupied
         p_log_q = x_log_y(span_mass, span_mass / span_spread).take(spans).sum(axis=1)
         last_mass = kept - mass[last_start]
         spread = occupied[lengths] - occupied[last_start] + ((last == 0) & (clipped > 0))

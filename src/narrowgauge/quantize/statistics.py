@@ -83,7 +83,8 @@ class Statistics:
     def load(cls, path: Path) -> "Statistics":
         header, arrays = load_arrays(path, FORMAT)
         ends = np.cumsum(arrays["lengths"])[:-1]
-        bins, counts = np.split(arrays["bins"], ends), np.split(arrays["counts"], ends)
+        bins = np.split(arrays["bins"], ends)
+        counts = np.split(arrays["counts"], ends)
         tensors = {
             name: TensorStatistics(
                 low,

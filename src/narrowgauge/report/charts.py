@@ -18,7 +18,8 @@ def drops(judgement: Judgement) -> list[dict[str, Any]]:
     """Each drop, its interval and its limit, on one axis."""
     checks = [check for check in judgement.checks if check.measure.endswith("drop")]
     ends = [0, *(end for check in checks for end in (check.low, check.high, check.limit))]
-    start, span = min(ends), max(ends) - min(ends) or 1
+    start = min(ends)
+    span = max(ends) - min(ends) or 1
     return [
         {"check": check}
         | {

@@ -19,10 +19,12 @@ def save_plot(ranking: Ranking, path: Path) -> None:
     figure = Figure(figsize=(9, 5), layout="constrained")
     axes = figure.subplots()
     for place, row in enumerate(done.to_dict("records")):
-        colour, label = "0.7", None
+        colour = "0.7"
+        label = None
         if place < POINTS_NAMED:
             values = ", ".join(str(row[key])[-30:] for key in ranking.varied)
-            colour, label = f"C{place}", f"{row['rank']}. {values}".replace("$", r"\$")
+            colour = f"C{place}"
+            label = f"{row['rank']}. {values}".replace("$", r"\$")
         x, y = row[cost], row[criterion]
         axes.plot(x, y, "o", color=colour, label=label, zorder=len(done) + 3 - place)
         if has_bars:

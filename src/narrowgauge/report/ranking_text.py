@@ -30,8 +30,10 @@ def _shown(ranking: Ranking, done: pd.DataFrame) -> pd.DataFrame:
 
 
 def ranking_text(ranking: Ranking, *, markdown: bool) -> str:
-    table, plain = ranking.table, escaped if markdown else str
-    done, parts = table[table["status"] == "done"], []
+    table = ranking.table
+    plain = escaped if markdown else str
+    done = table[table["status"] == "done"]
+    parts = []
     if not done.empty:
         shown = _shown(ranking, done)
         samples = " or ".join(f"{count:,}" for count in done["samples"].unique())

@@ -54,11 +54,13 @@ class Matching:
             evaluation = COCOeval(
                 *(_coco(len(truth), self._labels, each) for each in (labelled, found)), "bbox"
             )
-            evaluation.params.areaRng, evaluation.params.areaRngLbl = [[0, np.inf]], ["all"]
+            evaluation.params.areaRng = [[0, np.inf]]
+            evaluation.params.areaRngLbl = ["all"]
             evaluation.params.maxDets = [100]
             evaluation.evaluate()
             evaluation.accumulate()
-        self._curves, self._box_count = evaluation.eval, len(labelled)
+        self._curves = evaluation.eval
+        self._box_count = len(labelled)
         self._matches: dict[int, list[dict[str, Any]]] = {label: [] for label in self._labels}
         for each in filter(None, evaluation.evalImgs):
             self._matches[each["category_id"]].append(each)

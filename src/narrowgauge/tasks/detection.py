@@ -26,7 +26,10 @@ from narrowgauge.tasks.yolo_outputs import CONFIDENT_SCORE, DetectionSettings, d
 MAP = Metric("map", "mAP", pairing="resampled")
 MAP50 = Metric("map50", "mAP50", pairing="resampled", drop_name="drop50")
 # The columns of the decoded detections. The box is in fractions of its image.
-_ROW, _CLASS, _SCORE, _BOX = 0, 1, 2, slice(3, 7)
+_ROW = 0
+_CLASS = 1
+_SCORE = 2
+_BOX = slice(3, 7)
 
 
 def _has_boxes(truth: Truth) -> bool:

@@ -21,9 +21,13 @@ def average_precisions(
     """
     found = np.full((len(weights), len(hits)), np.nan)
     for row in range(len(weights)):
-        boxes, drawn = weights[row][box_images].sum(), weights[row][images]
+        boxes = weights[row][box_images].sum()
+        drawn = weights[row][images]
         for threshold in range(len(hits) if boxes else 0):
-            best, right, seen, level = np.zeros(len(_RECALLS)), 0, 0, 0
+            best = np.zeros(len(_RECALLS))
+            right = 0
+            seen = 0
+            level = 0
             for index in range(len(images)):
                 if drawn[index] and not ignored[threshold, index]:
                     seen += drawn[index]

@@ -25,7 +25,8 @@ def log_probabilities(scores: np.ndarray, *, probabilities: bool) -> np.ndarray:
 
 def kl_divergence(reference: np.ndarray, scores: np.ndarray) -> float:
     """The mean KL(reference || scores) in nats. Both hold logits, or both probabilities."""
-    probabilities, total = are_probabilities(reference), 0.0
+    probabilities = are_probabilities(reference)
+    total = 0.0
     for start in range(0, len(reference), _ROWS_AT_ONCE):
         p, q = (
             log_probabilities(each[start : start + _ROWS_AT_ONCE], probabilities=probabilities)

@@ -39,11 +39,14 @@ def _boxes_and_scores(output: np.ndarray, layout: str) -> tuple[np.ndarray, np.n
 
 def suppress(boxes: np.ndarray, limit: float, most: int) -> list[int]:
     """Greedy NMS over (left, top, width, height) rows, the best first. Returns the rows kept."""
-    starts, ends, areas = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], boxes[:, 2] * boxes[:, 3]
+    starts = boxes[:, :2]
+    ends = boxes[:, :2] + boxes[:, 2:]
+    areas = boxes[:, 2] * boxes[:, 3]
     kept: list[int] = []
     left = np.arange(len(boxes))
     while left.size and len(kept) < most:
-        best, left = left[0], left[1:]
+        best = left[0]
+        left = left[1:]
         kept.append(int(best))
         sides = np.minimum(ends[best], ends[left]) - np.maximum(starts[best], starts[left])
         shared = np.maximum(sides, 0).prod(axis=1)

@@ -16,7 +16,8 @@ from narrowgauge.configuration import paths
 
 log = logging.getLogger(__name__)
 # submitit's own limits are 2 and 5 minutes.
-_LOCAL_MINUTES, _SLURM_MINUTES = 30 * 24 * 60, 4 * 60
+_LOCAL_MINUTES = 30 * 24 * 60
+_SLURM_MINUTES = 4 * 60
 
 
 def log_of(point: Point) -> Path:

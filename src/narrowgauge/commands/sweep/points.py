@@ -81,7 +81,8 @@ def checked_points(overrides: Sequence[str], *, on_this_host: bool) -> list[Poin
     memo = Memo(paths.MEMO)
     points = []
     varied_keys = [key for key in grid[0] if len({each[key] for each in grid}) > 1] or grid[0]
-    text, base = read_text(paths.PARAMS), read_params(paths.PARAMS)
+    text = read_text(paths.PARAMS)
+    base = read_params(paths.PARAMS)
     scripts = files_fingerprint([paths.PIPELINE, *sorted(paths.STAGES.glob("*.py"))], memo)
     start = git.commit_of("HEAD")
     for values in grid:

@@ -16,7 +16,8 @@ _OTHER_ACTIVATIONS = ("linear", "relu6", "swish", "mish", "gelu")
 
 class Builder:
     def __init__(self, editor: Editor, name: str) -> None:
-        self._editor, self._name = editor, name
+        self._editor = editor
+        self._name = name
 
     def op(self, op_type: str, *operands: Any, **attributes: Any) -> ir.Value:
         """An operand that is not a tensor is a constant: int64 if a list, and else float32."""
@@ -38,7 +39,8 @@ class Builder:
         return self.op("Slice", value, [start], [stop], [axis])
 
     def activated(self, x: ir.Value, section: CfgSection, default: str) -> ir.Value:
-        op, name = self.op, section.text("activation", default)
+        op = self.op
+        name = section.text("activation", default)
         if name in _PLAIN_ACTIVATIONS:
             return op(_PLAIN_ACTIVATIONS[name], x)
         if name in _SLOPES:

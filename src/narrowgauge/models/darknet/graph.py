@@ -23,7 +23,8 @@ def _gain_and_bias(parts: LayerWeights, epsilon: float) -> tuple[np.ndarray, np.
 def _weighted(
     builder: Builder, x: ir.Value, layer: DarknetLayer, parts: LayerWeights, epsilon: float
 ) -> ir.Value:
-    op, section = builder.op, layer.section
+    op = builder.op
+    section = layer.section
     gain, bias = _gain_and_bias(parts, epsilon)
     if section.kind == "batchnorm":
         return op("Add", op("Mul", x, gain[:, None, None]), bias[:, None, None])
@@ -53,7 +54,8 @@ def _shortcut(
 
 
 def _route(builder: Builder, layer: DarknetLayer, inputs: list[tuple[ir.Value, int]]) -> ir.Value:
-    groups, chosen = layer.section.whole("groups", 1), layer.section.whole("group_id", 0, least=0)
+    groups = layer.section.whole("groups", 1)
+    chosen = layer.section.whole("group_id", 0, least=0)
     parts = [
         x
         if groups == 1
@@ -66,7 +68,9 @@ def _route(builder: Builder, layer: DarknetLayer, inputs: list[tuple[ir.Value, i
 def _unweighted(
     builder: Builder, layer: DarknetLayer, inputs: list[tuple[ir.Value, int]]
 ) -> ir.Value:
-    op, section, x = builder.op, layer.section, inputs[0][0]
+    op = builder.op
+    section = layer.section
+    x = inputs[0][0]
     channels, height, width = layer.input
     match section.kind:
         case "shortcut":
@@ -80,12 +84,14 @@ def _unweighted(
         case "avgpool":
             return op("GlobalAveragePool", x)
         case "upsample":
-            stride, scale = section.whole("stride", 2), section.number("scale", 1)
+            stride = section.whole("stride", 2)
+            scale = section.number("scale", 1)
             rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
             x = op("Resize", x, None, np.array([1, 1, stride, stride]), mode="nearest", **rule)
             return x if scale == 1 else op("Mul", x, scale)
         case "softmax":
-            groups, temperature = section.whole("groups", 1), section.number("temperature", 1)
+            groups = section.whole("groups", 1)
+            temperature = section.number("temperature", 1)
             x = x if temperature == 1 else op("Div", x, temperature)
             x = op("Reshape", x, [-1, groups, channels * height * width // groups])
             return op("Reshape", op("Softmax", x, axis=2), [-1, *layer.output])
@@ -104,9 +110,11 @@ def to_onnx(
     image = ir.val("images", ir.DataType.FLOAT, ["batch", *image_shape])
     graph = ir.Graph([image], [], nodes=[], opset_imports={"": 17}, name="darknet")
     editor = Editor(ir.Model(graph, ir_version=8))
-    outputs, heads = {-1: (image, image_shape[0])}, []
+    outputs = {-1: (image, image_shape[0])}
+    heads = []
     for layer, parts in zip(layers, weights, strict=True):
-        builder, inputs = Builder(editor, layer.name), [outputs[each] for each in layer.sources]
+        builder = Builder(editor, layer.name)
+        inputs = [outputs[each] for each in layer.sources]
         if layer.section.kind in HEADS:
             heads.append((layer, decoded(builder, inputs[0][0], layer, image_shape)))
             if len({each.section.whole("classes", 20) for each, _ in heads}) > 1:
@@ -119,7 +127,8 @@ def to_onnx(
             result = _unweighted(builder, layer, inputs)
         outputs[layer.index] = (result, layer.output[0])
 
-    op, shape = Builder(editor, "output").op, layers[-1].output
+    op = Builder(editor, "output").op
+    shape = layers[-1].output
     if heads:
         output = op("Concat", *(rows for _, rows in heads), axis=1)
     else:

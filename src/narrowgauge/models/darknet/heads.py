@@ -12,7 +12,8 @@ from narrowgauge.models.darknet.network import DarknetLayer, Shape, anchors
 
 
 def decoded(builder: Builder, x: ir.Value, layer: DarknetLayer, image: Shape) -> ir.Value:
-    op, section = builder.op, layer.section
+    op = builder.op
+    section = layer.section
     channels, height, width = layer.input
     sizes = np.array(anchors(section))
     columns = channels // len(sizes)
@@ -30,7 +31,8 @@ def decoded(builder: Builder, x: ir.Value, layer: DarknetLayer, image: Shape) ->
         size = op("Mul", op("Mul", size, size), 4 * sizes)
     else:
         size = op("Mul", op("Exp", size), sizes)
-        centre, objectness = op("Sigmoid", centre), op("Sigmoid", objectness)
+        centre = op("Sigmoid", centre)
+        objectness = op("Sigmoid", objectness)
         if section.kind == "yolo":
             classes = op("Sigmoid", classes)
         elif section.number("softmax", 0):

@@ -52,7 +52,8 @@ def window(section: CfgSection) -> tuple[int, list[int], int, tuple[int, int]]:
 
 def anchors(section: CfgSection) -> list[list[float]]:
     """The (width, height) of each of a head's anchors."""
-    count, listed = section.whole("num", 1), section.numbers("anchors")
+    count = section.whole("num", 1)
+    listed = section.numbers("anchors")
     if len(listed) < 2 * count:
         raise section.error(
             f"has {len(listed)} anchor values for num={count}. Give two for each.", "anchors"
@@ -126,7 +127,8 @@ def _parts(section: CfgSection, source: Shape, outputs: int) -> dict[str, tuple[
     normalised = section.kind == "batchnorm" or section.number("batch_normalize", 0)
     normalisation = dict.fromkeys(NORMALISATION if normalised else (), (outputs,))
     if section.kind == "convolutional":
-        size, channels = section.whole("size", 1), source[0] // section.whole("groups", 1)
+        size = section.whole("size", 1)
+        channels = source[0] // section.whole("groups", 1)
         return {**bias, **normalisation, "weights": (outputs, channels, size, size)}
     if section.kind == "connected":
         return {**bias, "weights": (outputs, math.prod(source)), **normalisation}
@@ -136,7 +138,8 @@ def _parts(section: CfgSection, source: Shape, outputs: int) -> dict[str, tuple[
 def read_network(path: Path) -> list[DarknetLayer]:
     net, *sections = read_cfg(path)
     shapes = {-1: (net.whole("channels", 0), net.whole("height", 0), net.whole("width", 0))}
-    layers, values = [], 0
+    layers = []
+    values = 0
     for index, section in enumerate(sections):
         check_options(section)
         sources = _sources(section, index)

@@ -42,7 +42,8 @@ def _where(layer: DarknetLayer) -> str:
 
 
 def _from_darknet(path: Path, layers: Sequence[DarknetLayer]) -> list[LayerWeights]:
-    header, ends = Header.read(path), list(itertools.accumulate(each.parameters for each in layers))
+    header = Header.read(path)
+    ends = list(itertools.accumulate(each.parameters for each in layers))
     if header.floats != ends[-1]:
         short = next((each for each in layers if ends[each.index] > header.floats), None)
         last = max(layers, key=lambda each: (each.parameters > 0, each.index))
@@ -65,13 +66,15 @@ def _from_darknet(path: Path, layers: Sequence[DarknetLayer]) -> list[LayerWeigh
 def _from_wts(path: Path, layers: Sequence[DarknetLayer]) -> list[LayerWeights]:
     """Entries come in PyTorch's order: weights, any bias, and then the normalisation's four."""
     entries = deque(weight_entries(read_wts(path)).items())
-    held, needed = sum(e.size for _, e in entries), sum(layer.parameters for layer in layers)
+    held = sum(e.size for _, e in entries)
+    needed = sum(layer.parameters for layer in layers)
     totals = f"It holds {held:,} weights and {layers[0].section.path} needs {needed:,}. {_REMEDY}"
 
     def take(layer: DarknetLayer, part: str) -> np.ndarray:
         if not entries:
             raise NarrowgaugeError(f"{path} runs out in {_where(layer)}. {totals}")
-        (name, values), shape = entries.popleft(), layer.parts[part]
+        (name, values) = entries.popleft()
+        shape = layer.parts[part]
         if values.size != math.prod(shape):
             raise NarrowgaugeError(
                 f"{path}: the entry {name} has {values.size:,} values, and {_where(layer)} needs "

@@ -14,7 +14,8 @@ from narrowgauge.quantize.biases import bias_of
 from narrowgauge.quantize.channel_map import clip_bounds
 from narrowgauge.quantize.plan import Plan
 
-_SATURATING, _SATURATION = {"HardSigmoid", "Sigmoid", "Tanh"}, 3.0
+_SATURATING = {"HardSigmoid", "Sigmoid", "Tanh"}
+_SATURATION = 3.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ def _bounds_like(activation: Sequence[ir.Node]) -> tuple[float, float]:
 
 
 def _block(layer: Layer, tail: Sequence[ir.Node], plan: Plan, data: Container[ir.Value]) -> Block:
-    nodes, end = [layer.node], layer.node.outputs[0]
+    nodes = [layer.node]
+    end = layer.node.outputs[0]
     addends: list[ir.Value] = []
     shapes = plan.channels.shapes
     for node in tail:

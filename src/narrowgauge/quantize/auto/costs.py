@@ -25,9 +25,12 @@ _PEAKS_COMPARED = 5
 _LARGEST_MARGIN = 0.25
 # A channel that was quiet may wake, so it is taken to be like the tensor's others: this often, and
 # for this many values more. After a global pool it has shown just one value a sample.
-_WAKING_SHARE, _UNSEEN_VALUES, _POOLED_WAKING_SHARE = 5e-4, 8, 0.3
+_WAKING_SHARE = 5e-4
+_UNSEEN_VALUES = 8
+_POOLED_WAKING_SHARE = 0.3
 # One that is active this often wakes to no more than this many times its own peak.
-_OFTEN, _MOST_GROWTH = 0.2, 4
+_OFTEN = 0.2
+_MOST_GROWTH = 4
 # A shift leaves each side this share of what the other channels reach there.
 _SHARED_REACH = 0.15
 # A model that sums up a whole image evens out rounding errors. Clipping errs one way, and stays.
@@ -89,7 +92,8 @@ def _clipping(shares: np.ndarray, magnitudes: np.ndarray, ends: np.ndarray) -> n
 
 def _waking(tensor: Channels) -> np.ndarray:
     """What each channel may hold on new images beyond what it was seen to, as shares of bins."""
-    shares, magnitudes = tensor.shares(), tensor.magnitudes
+    shares = tensor.shares()
+    magnitudes = tensor.magnitudes
     usual = shares.mean(axis=0)
     if tensor.is_pooled:
         return np.asarray(_POOLED_WAKING_SHARE * usual)
@@ -110,7 +114,8 @@ def _tensor_errors(
     weights: _Weights,
     number_format: NumberFormat,
 ) -> np.ndarray:
-    shares, magnitudes = tensor.shares(), tensor.magnitudes
+    shares = tensor.shares()
+    magnitudes = tensor.magnitudes
     shares += _waking(tensor)
     # A value below half a step becomes zero. That errs one way, so no pool evens it out.
     sizes = magnitudes[:, None]
@@ -125,7 +130,8 @@ def _tensor_errors(
     for side, levels in levels_by_side.items():
         if not shares[:, side].dot(magnitudes).any():
             continue
-        ends, margin = levels[:, None] * steps, margins[:, side, None]
+        ends = levels[:, None] * steps
+        margin = margins[:, side, None]
         clipping = _clipping(shares[:, side], magnitudes, ends / margin) * margin**2
         if side == ABOVE:
             clipping[ends >= ceilings[:, None]] = 0

@@ -68,11 +68,13 @@ def fit(
     quantized = partial(simulated, scheme=scheme, other_readers=other_readers)
     with progress("fitting layers", len(blocks)) as advance:
         for block in (blocks[node] for node in order if node in blocks):
-            layer, weights = block.layer, plain.layers[block.layer.name]
+            layer = block.layer
+            weights = plain.layers[block.layer.name]
             if layer.is_regular:
                 if not run.holds([layer.activation, *block.addends]):
                     run.run_up_to(layer.node, quantized)
-                inputs, grid = run.tensor(weights.tensor), scheme.grids[weights.tensor]
+                inputs = run.tensor(weights.tensor)
+                grid = scheme.grids[weights.tensor]
                 target = float_outputs.target(block, run)
                 is_large = layer.weights.size >= _LEAST_THREADED_WEIGHTS
                 with blas.limit(limits=None if is_large else 1):

@@ -57,7 +57,8 @@ def estimate_gains(plan: Plan, surveyed: Mapping[str, Channels]) -> Gains:
             note_tensor(output.name)
         if node not in layers:
             continue
-        linear, name = Linear(layers[node]), name_of(layers[node].activation)
+        linear = Linear(layers[node])
+        name = name_of(layers[node].activation)
         numbers = channels.numbers[name].ravel()
         after = by_number[channels.of(node.outputs[0]).ravel()]
         if len(after) != linear.outputs or not after.any():

@@ -13,7 +13,8 @@ def image_grid(images: np.ndarray, axis: int | None, plan: Plan) -> Grid | None:
     """The grid, if each channel's values lie on the format's levels from its least to its most."""
     number_format = plan.number_format
     others = tuple(each for each in range(images.ndim) if each != axis)
-    low, high = images.min(others, keepdims=True)[0], images.max(others, keepdims=True)[0]
+    low = images.min(others, keepdims=True)[0]
+    high = images.max(others, keepdims=True)[0]
     steps = (high - low) / number_format.steps
     if not steps.all():
         return None

@@ -39,14 +39,16 @@ class Layerwise:
     def run_up_to(self, node: ir.Node, edit: Callable[[ir.Model], ir.Model]) -> None:
         """Run the nodes before this one that have not run yet, as `edit` rewrites them."""
         stop = self._nodes.index(node)
-        nodes, self._done = self._nodes[self._done : stop], stop
+        nodes = self._nodes[self._done : stop]
+        self._done = stop
         made = [v for each in nodes for v in each.outputs if self._last_read.get(v, -1) >= stop]
         kept = [value for value in self._live if self._last_read[value] >= stop]
         if made:
             needed = [value for value in self._live if any(value in reads(n) for n in nodes)]
             graph = ir.convenience.extract(self._model.graph, needed, made)
             part = edit(ir.Model(graph, ir_version=self._model.ir_version))
-            session, names = open_runtime(part, reuse_memory=False), list(map(name_of, made))
+            session = open_runtime(part, reuse_memory=False)
+            names = list(map(name_of, made))
             fed = [each.name for each in session.get_inputs()]
 
             def advanced(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

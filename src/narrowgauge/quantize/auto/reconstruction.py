@@ -61,7 +61,8 @@ def weight_change(observed: Observed, patches: np.ndarray, bias: np.ndarray) -> 
     errors = observed.errors(bias) / observed.active_shares()
     is_checked = np.arange(patches.shape[1]) % observed.samples % _CHECK_EVERY == 0
     trial = patches[:, is_checked] @ _ridge(patches[:, ~is_checked], errors[:, ~is_checked])
-    wanted, unclamped = observed.wanted[:, is_checked], observed.unclamped[:, is_checked]
+    wanted = observed.wanted[:, is_checked]
+    unclamped = observed.unclamped[:, is_checked]
     checked = Observed(wanted, unclamped + bias, observed.bounds, observed.samples)
     share = min(_SHARES, key=lambda each: np.square(checked.errors(each * trial)).sum())
     return np.asarray(share * _ridge(patches, errors).transpose(0, 2, 1))

@@ -91,7 +91,9 @@ def compensated(
             for trial in scales[None] * _SCALE_TRIALS[1:, None, None, None]:
                 rounded = _rounded(weights / trial, feedback, number_format)
                 loss = np.square((weights - rounded * trial) @ lower).sum(axis=2, keepdims=True)
-                better, least = loss < least, np.minimum(loss, least)
-                best, scales = np.where(better, rounded, best), np.where(better, trial, scales)
+                better = loss < least
+                least = np.minimum(loss, least)
+                best = np.where(better, rounded, best)
+                scales = np.where(better, trial, scales)
         np.put_along_axis(integers[:, :, part], order, best.astype(number_format.dtype), axis=2)
     return integers, scales

@@ -40,7 +40,9 @@ def best_grids(
 
 class _Search:
     def __init__(self, plan: Plan, surveyed: Mapping[str, Channels], method: Auto) -> None:
-        self._plan, self._surveyed, self._method = plan, surveyed, method
+        self._plan = plan
+        self._surveyed = surveyed
+        self._method = method
         self._channels = plan.channels
         self._format = plan.number_format
         self._layers = {layer.node: layer for layer in plan.layers}
@@ -126,7 +128,8 @@ class _Search:
         return min(plain, shifted, key=least_error) if shifted else plain
 
     def _weight_costs(self, region: Region) -> list[WeightCost]:
-        numbers, found = folding.region_numbers(region, self._channels), []
+        numbers = folding.region_numbers(region, self._channels)
+        found = []
         left = LEFT_BY_ROUNDING if self._method.rounding else 1
         for value, uses in region.readers.items():
             places = np.searchsorted(numbers, self._channels.of(value).ravel())

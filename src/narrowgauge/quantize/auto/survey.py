@@ -35,12 +35,14 @@ def _count(
     """`bits` are floats as (outer, channel, inner). `peaks` gets each side's largest, as bits."""
     for outer in range(bits.shape[0]):
         for channel in range(bits.shape[1]):
-            row, words = counts[channel], bits[outer, channel]
+            row = counts[channel]
+            words = bits[outer, channel]
             above, below = peaks[channel, ABOVE], peaks[channel, BELOW]
             for index in range(len(words)):
                 above = max(above, words[index])
                 below = max(below, np.int32(words[index] ^ np.int32(-(2**31))))
-            peaks[channel, ABOVE], peaks[channel, BELOW] = above, below
+            peaks[channel, ABOVE] = above
+            peaks[channel, BELOW] = below
             for index in range(len(words)):
                 word = words[index]
                 place = ((word & 0x7FFFFFFF) >> _DROPPED_BITS) - first_bin
@@ -93,7 +95,8 @@ class Channels:
         return (self._counts / max(self._counts[0].sum(), 1)).reshape(-1, 2, BINS)
 
     def variance(self) -> np.ndarray:
-        shares, magnitudes = self.shares(), self.magnitudes
+        shares = self.shares()
+        magnitudes = self.magnitudes
         mean = (shares[:, ABOVE] - shares[:, BELOW]) @ magnitudes
         return np.asarray(np.maximum(shares.sum(axis=1) @ magnitudes**2 - mean**2, 0))
 

@@ -15,7 +15,9 @@ from narrowgauge.quantize.scheme import Grid, Weights
 PATCHES_PER_COLUMN = 4
 # Patches and outputs are read at as many places as make this many values, within these limits.
 _VALUES = 2**19
-_LEAST_PATCHES, _LEAST_OUTPUTS, _MOST_PLACES = 1024, 512, 4096
+_LEAST_PATCHES = 1024
+_LEAST_OUTPUTS = 512
+_MOST_PLACES = 4096
 
 
 def output_count(linear: Linear) -> int:
