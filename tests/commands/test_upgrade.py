@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT, refused, run
+from helpers import ROOT, refused, run, shell
+from manual import documented
 from projects import change, commit, narrowgauge, repro, summary
 
 from narrowgauge.commands import upgrade
@@ -159,6 +160,10 @@ def test_merging_lists_worked_out_by_hand(old, new, own, expected, conflicts):
     merge = Merge()
     assert merge.merged(list(old), list(new), list(own)) == list(expected)
     assert merge.conflicts == conflicts
+
+
+def test_the_manuals_commands(old):
+    assert "Upgraded." in shell(documented("docs/configuration.md", "narrowgauge upgrade"))
 
 
 def test_a_deleted_workflow_stays_deleted(old):

@@ -91,7 +91,7 @@ def test_the_wheel_in_a_clean_environment_and_then_in_ci(tmp_path, monkeypatch):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     monkeypatch.setenv("PATH", str(tmp_path / "venv/bin"), prepend=os.pathsep)
-    pins = ["--constraint", ROOT / "constraints.txt"] * (sys.version_info >= (3, 11))
+    pins = ["--constraint", ROOT / "constraints.txt"] if sys.version_info >= (3, 11) else []
     run("python", "-m", "pip", "install", "--no-compile", *pins, wheel)
     assert shutil.which("narrowgauge") == str(tmp_path / "venv/bin/narrowgauge")
     run("narrowgauge", "init", "example", cwd=tmp_path)

@@ -25,6 +25,14 @@ from PIL import Image
 
 from narrowgauge import NarrowgaugeError
 from narrowgauge.common.model_input import ModelInput
+from narrowgauge.common.feeds import image_feeds
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.evaluation.task import Truth
+from narrowgauge.placement.tensorrt import ForTensorRT
+from narrowgauge.quantize.int8 import quantize
+from narrowgauge.quantize.options import Int8Options
+from narrowgauge.tasks.auto import AutoTask
 from narrowgauge.data.boxes import read_yolo_labels
 from narrowgauge.data.dataset import Box
 from narrowgauge.data.detection_dataset import Detection
@@ -144,6 +152,25 @@ def test_average_precision_worked_out_by_hand():
     np.testing.assert_allclose(table.loc[4], 0)
     assert Matching(truth, np.array(detections)).found_boxes().tolist() == [True, False, False]
     assert Matching(truth, np.empty((0, 7))).by_class()["map"].tolist() == [0, 0]
+
+
+def test_a_budget_goes_by_map():
+    text = "g (float[N,1,1,6] x) => (float[N,1,6] y) { [only] a = MatMul(x, w)  y = Squeeze(a, one) }"
+    model = imported(text, w=np.eye(6, dtype=np.float32), one=np.array([1]))
+    # Beside a centre at 900 pixels, INT8 rounds a score of 1 to nothing.
+    samples = np.tile(np.float32([900, 900, 200, 200, 1, 1]), (2, 1, 1, 1))
+    truth = {"boxes": [[[0, 0.8, 0.8, 0.2, 0.2, 0]]] * 2, "frames": [[0, 0, 1000, 1000]] * 2}
+    with refused("INT8, the drop is 100.00", "FP16, the drop is 0.00"):
+        quantize(
+            model,
+            observed(model, samples),
+            image_feeds(model, samples),
+            Max(),
+            options=Int8Options(largest_drop=1),
+            placement=ForTensorRT(),
+            decoding=Decoding(AutoTask(DetectionSettings("yolov5"))),
+            truth=Truth(Manifest(names=["a", "b"], sources=["a", "b"], **truth)),
+        )
 
 
 def test_the_decoding_tail_stays_float():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import refused
+from helpers import refused, run
 from manual import documented
 from projects import change, commit, narrowgauge, repro, summary
 
@@ -87,6 +87,9 @@ def test_the_manuals_task_is_scored_judged_and_ranked(project, own):
     results = Record.load("here", Path.read_bytes, "").results
     ranking = rank([Entry("point", {"k": "v"}, results, "")], None)
     assert "near enough %" in ranking_text(ranking, markdown=False)
+
+    change(project, calibration={"largest_drop": 100})
+    assert "the drop is" in run("dvc", "repro", "quantize")
 
 
 def test_a_metric_where_less_is_better_and_a_tasks_own_error_and_page(project, own):

@@ -27,20 +27,20 @@ def _lack(library: str) -> str | None:
 @dataclass(frozen=True)
 class AutoBackend(BuildSettings, Backend):
     def _choice(self) -> tuple[Backend, str]:
+        """The backend to use, and why."""
+        classic = TensorRT(**asdict(self), library="tensorrt")
+        rtx = TensorRT(**asdict(self), library="tensorrt_rtx")
         if self.compute_capabilities:
-            return TensorRT(
-                **asdict(self), library="tensorrt_rtx"
-            ), "only it builds for named targets"
-        classic = _lack("tensorrt") or (
-            None if isinstance(find_gpu(), Gpu) else "tensorrt needs a GPU"
-        )
-        if classic is None:
-            return TensorRT(
-                **asdict(self), library="tensorrt"
-            ), "it is installed and there is a GPU"
-        if (rtx := _lack("tensorrt_rtx")) is None:
-            return TensorRT(**asdict(self), library="tensorrt_rtx"), classic
-        return OnnxRuntime(), f"{classic} and {rtx}"
+            return rtx, "only it builds for named targets"
+        why_not_classic = _lack("tensorrt")
+        if why_not_classic is None and not isinstance(find_gpu(), Gpu):
+            why_not_classic = "tensorrt needs a GPU"
+        if why_not_classic is None:
+            return classic, "it is installed and there is a GPU"
+        why_not_rtx = _lack("tensorrt_rtx")
+        if why_not_rtx is None:
+            return rtx, why_not_classic
+        return OnnxRuntime(), f"{why_not_classic} and {why_not_rtx}"
 
     def describe(self) -> str:
         return self._choice()[0].describe()

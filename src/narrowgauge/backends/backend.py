@@ -18,7 +18,10 @@ class Built:
 
 
 class Backend(ABC):
-    """Subclasses are dataclasses whose fields are their settings."""
+    """What builds engines, and runs them where it can.
+
+    Subclasses are dataclasses whose fields are their settings.
+    """
 
     @abstractmethod
     def describe(self) -> str:
@@ -33,7 +36,7 @@ class Backend(ABC):
         return False
 
     def explain(self) -> str:
-        """For the user: what builds, what evaluates, and why."""
+        """A sentence for the user on what builds, what evaluates, and why."""
         return self.describe()
 
     def load(self, engine: Path) -> AbstractContextManager[Engine]:
@@ -45,7 +48,7 @@ class Backend(ABC):
 
 @dataclass(frozen=True)
 class OnnxRuntime(Backend):
-    """Runs graphs as they are, so it has no engines."""
+    """The backend that builds no engines, since ONNX Runtime runs graphs as they are."""
 
     def describe(self) -> str:
         return "onnxruntime"

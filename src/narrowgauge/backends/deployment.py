@@ -17,7 +17,10 @@ def trtexec_command(
     *,
     cache: bool = False,
 ) -> str:
-    """`settings` is `None` for a graph with a fixed batch, which takes no profile."""
+    """The command that builds one precision's engine on the target.
+
+    `settings` is `None` for a graph with a fixed batch, which takes no profile.
+    """
     words = ["trtexec", f"--onnx={precision}.onnx", "--stronglyTyped"]
     words += ["--noTF32", f"--saveEngine={precision}.engine"]
     if cache:
@@ -33,21 +36,22 @@ def trtexec_command(
 
 def nvinfer_obstacles(recipe: Recipe, target: ModelInput) -> list[str]:
     """Why nvinfer, which computes `factor * (x - offsets)`, cannot follow the recipe."""
-    obstacles = {
-        "it has one scale factor for all channels, and the recipe's std differs between them": bool(
-            np.ptp(recipe.std)
-        ),
-        "it cannot crop the centre of an image": recipe.resize == "centre_crop",
-        f"it pads a letterbox with 0, and the recipe with {recipe.pad}": (
-            recipe.resize == "letterbox" and recipe.pad != 0
-        ),
-        "it feeds floats, and the model takes uint8": target.dtype == "uint8",
-        f"it feeds 1 or 3 channels, and the model takes {target.channels}": (
-            target.channels not in (1, 3)
-        ),
-        "the recipe is a class of your own": type(recipe) is not Recipe,
-    }
-    return [reason for reason, holds in obstacles.items() if holds]
+    obstacles = []
+    if np.ptp(recipe.std):
+        obstacles.append(
+            "it has one scale factor for all channels, and the recipe's std differs between them"
+        )
+    if recipe.resize == "centre_crop":
+        obstacles.append("it cannot crop the centre of an image")
+    if recipe.resize == "letterbox" and recipe.pad != 0:
+        obstacles.append(f"it pads a letterbox with 0, and the recipe with {recipe.pad}")
+    if target.dtype == "uint8":
+        obstacles.append("it feeds floats, and the model takes uint8")
+    if target.channels not in (1, 3):
+        obstacles.append(f"it feeds 1 or 3 channels, and the model takes {target.channels}")
+    if type(recipe) is not Recipe:
+        obstacles.append("the recipe is a class of your own")
+    return obstacles
 
 
 def nvinfer_settings(recipe: Recipe, target: ModelInput, batch: int) -> str:

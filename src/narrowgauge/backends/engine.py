@@ -28,7 +28,10 @@ class _Slot:
 
 
 class Engine:
-    """TensorRT's objects are held here alone, so that `close` frees them in the order it needs."""
+    """A loaded engine, with the memory and streams that run it.
+
+    TensorRT's objects are held here alone, so that `close` frees them in the order it needs.
+    """
 
     def __init__(self, library: Library, device: Device) -> None:
         self._library = library

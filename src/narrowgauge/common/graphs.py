@@ -26,7 +26,7 @@ class Use(NamedTuple):
 
 
 def load_graph(path: Path) -> ir.Model:
-    """Weights in external data files are not read until they are used."""
+    """The model in an ONNX file. Weights in external files are not read until they are used."""
     try:
         model = ir.load(path, format="protobuf")
     except (DecodeError, ir.serde.SerdeError) as error:

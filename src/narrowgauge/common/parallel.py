@@ -23,7 +23,7 @@ def ordered_map(
     workers: int | None = None,
     queued_per_worker: int = QUEUED_PER_WORKER,
 ) -> Iterator[Result]:
-    """Like `map`, on threads, and only a few items ahead of the consumer."""
+    """The results of `work` in order, made on threads and only a few ahead of their consumer."""
     workers = workers or usable_cores()
     queue: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(workers)

@@ -164,7 +164,10 @@ def _precisions(value: object, version: int) -> list[str]:
 
 
 def _placement(conf: Path, name: Any, root: Path) -> Section:
-    """`tuned_for` names a file as `use` does, but is a key of its own and may be interpolated."""
+    """The placement that `tuned_for` names.
+
+    `tuned_for` names a file as `use` does, but is a key of its own and may be interpolated.
+    """
     require_option(conf, "tuned_for", name, "a runtime to tune for")
     settings = _merged(option_settings(conf, "tuned_for", name), {})
     known = [TARGET, *field_names(_derived_class("tuned_for", settings, "Placement"))]

@@ -24,7 +24,7 @@ def _parsed(text: str) -> Any:
 
 
 def _path(text: str) -> Any:
-    """A path is taken as typed, even one that looks like a number, a list or an interpolation."""
+    """A path as it was typed, even if it looks like a number, a list or an interpolation."""
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     return _parsed(text) if is_quoted or text == "null" else text.replace("${", "\\${")
 

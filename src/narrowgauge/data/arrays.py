@@ -35,7 +35,10 @@ def _sample(path: Path, row: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Arrays(Dataset):
-    """uint8 arrays are images, and go through the recipe. Float arrays are ready-made tensors."""
+    """A dataset of `.npy` files.
+
+    uint8 arrays are images, and go through the recipe. Float arrays are ready-made tensors.
+    """
 
     calibration: Location | None = None
     evaluation: Location | None = None

@@ -21,7 +21,7 @@ def _tensor(file: BatchFile, row: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Batches(Dataset):
-    """Each split is a folder of numbered files, one file, or a text list of files."""
+    """A dataset of `.batch` files. Each split is a folder of them, one file, or a list."""
 
     calibration: Location | None = None
     evaluation: Location | None = None

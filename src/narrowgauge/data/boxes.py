@@ -15,19 +15,20 @@ _MOST_RELATIVE = 1.5
 
 
 def label_file(image: Path) -> Path:
-    """Under `labels` in place of the last `images` in its path, or else beside it."""
+    """The path of an image's labels: under `labels` in place of `images`, or else beside it."""
     parts = list(image.absolute().with_suffix(".txt").parts)
     places = [
         index for index, part in enumerate(parts[:-1]) if part.lower() in ("images", "jpegimages")
     ]
-    for place in places[-1:]:
-        if Path(*parts[:place], "labels").is_dir():
-            return Path(*parts[:place], "labels", *parts[place + 1 :])
+    if places:
+        labels = Path(*parts[: places[-1]], "labels")
+        if labels.is_dir():
+            return labels.joinpath(*parts[places[-1] + 1 :])
     return image.with_suffix(".txt")
 
 
 def read_yolo_labels(path: Path) -> tuple[Box, ...]:
-    """An absent or empty file means a background image."""
+    """The boxes in a YOLO label file. An absent or empty file means a background image."""
     boxes = []
     for number, line in enumerate(read_text(path).split("\n") if path.is_file() else (), 1):
         words = re.findall(r"[^\s,;]+", line.partition("#")[0])
@@ -48,7 +49,10 @@ def read_yolo_labels(path: Path) -> tuple[Box, ...]:
 
 
 def _image_folder(path: Path) -> Path:
-    """As COCO lays them out: `annotations/instances_val2017.json` beside `val2017/`."""
+    """The folder of the images that a COCO file names.
+
+    COCO has `annotations/instances_val2017.json` beside `val2017/`.
+    """
     split = path.stem.rpartition("_")[2]
     above = path.absolute().parent.parent
     usual = (above / split, above / "images" / split, path.parent / "images")
@@ -56,7 +60,7 @@ def _image_folder(path: Path) -> Path:
 
 
 def read_coco(path: Path, images: Path | None) -> SampleSet:
-    """Categories become labels in the order of their ids."""
+    """The samples of a COCO file. Categories become labels in the order of their ids."""
     folder = images or _image_folder(path)
     place = "its top level"
     try:
@@ -79,7 +83,10 @@ def read_coco(path: Path, images: Path | None) -> SampleSet:
         place = "its images and categories"
         samples = [
             Sample(
-                image["file_name"], folder / image["file_name"], None, str(path), tuple(boxes[key])
+                image["file_name"],
+                folder / image["file_name"],
+                place=str(path),
+                boxes=tuple(boxes[key]),
             )
             for key, image in listed.items()
         ]

@@ -54,7 +54,7 @@ class CifarFile:
 
 @dataclass(frozen=True)
 class Cifar10(Dataset):
-    """Calibrates on the training images and evaluates on the test images."""
+    """CIFAR-10, with its training images for calibration and its test images for evaluation."""
 
     root: Location | None = None
     mirrors: tuple[str, ...] = ()

@@ -14,7 +14,7 @@ from narrowgauge.data.batch_file import MAX_LABEL
 
 
 class Box(NamedTuple):
-    """In fractions of the upright image."""
+    """A labelled box, in fractions of the upright image."""
 
     label: int
     left: float
@@ -26,10 +26,12 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """`source` is an image file, or a function that returns an array.
+    """One image or tensor, with its label or boxes.
 
-    A uint8 array is an image (HW or HWC), and goes through the recipe. A float array is a
-    ready-made tensor in the model's layout, and is stored as it is.
+    `source` is an image file, or a function that returns an array.
+
+    A uint8 array is an image (HW or HWC), and goes through the recipe. A float array is a ready-
+    made tensor in the model's layout, and is stored as it is.
     """
 
     name: str
@@ -47,7 +49,9 @@ class SampleSet:
 
 
 class Dataset(ABC):
-    """Subclasses are dataclasses whose fields are their settings.
+    """A source of calibration and evaluation samples.
+
+    Subclasses are dataclasses whose fields are their settings.
 
     A field whose name starts with a split's name serves that split alone. It needs a default,
     because the other split is decoded without it.

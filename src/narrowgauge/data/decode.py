@@ -158,7 +158,8 @@ def decode(
                     kept.append(sample)
                     hashes.append(result.content_hash)
                     sources.append(result.source_hash)
-                    frames += [list(result.frame)] if result.frame else []
+                    if result.frame:
+                        frames.append(list(result.frame))
                 advance(1)
         if failures:
             _report_unreadable(failures, len(samples), skip_unreadable)

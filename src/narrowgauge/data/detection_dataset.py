@@ -38,7 +38,7 @@ class Detection(Dataset):
         if not images:
             raise NarrowgaugeError(f"{path} holds no images. Give YOLO's images folder.")
         names = (each.relative_to(path).as_posix() for each in images)
-        return path, SampleSet([Sample(name, path / name, None, str(path)) for name in names])
+        return path, SampleSet([Sample(name, path / name, place=str(path)) for name in names])
 
     def local_files(self, split: Split) -> Iterator[Path]:
         path, listed = self._listed(split)

@@ -7,7 +7,7 @@ _CLUTTER = "__MACOSX"
 
 
 def children(folder: Path) -> list[Path]:
-    """Sorted, without hidden files and what archivers add."""
+    """A folder's entries in order, without hidden files and what archivers add."""
     paths = (path for path in folder.iterdir() if path.name[0] != "." and path.name != _CLUTTER)
     return sorted(paths, key=lambda path: path.name)
 

@@ -58,7 +58,10 @@ def _is_header(line: str, name: str, label: str | None, image: Path) -> bool:
 
 
 def _splitter_for(header: str) -> _Splitter:
-    """Under a header of more than `path,label`, as pandas writes, columns are taken by name."""
+    """The function that takes the path and the label from each line below this header.
+
+    Under a header of more than `path,label`, as pandas writes, columns are taken by name.
+    """
     delimiter = max(",;\t", key=header.count)
     names = next(csv.reader([header.lower()], delimiter=delimiter))
 
@@ -99,7 +102,10 @@ def names_an_image(path: Path) -> bool:
 
 
 def read_image_list(path: Path, classes: Sequence[str] = ()) -> list[Sample]:
-    """Paths are relative to the list. Either every line has a label, or none has."""
+    """The samples that a list names.
+
+    Paths are relative to the list. Either every line has a label, or none has.
+    """
     by_name = label_lookup(classes)
     samples: list[Sample] = []
     split: _Splitter = _split

@@ -33,9 +33,8 @@ def class_folders(root: Path) -> list[str]:
     loose = next(filter(_is_image, inside), None)
     if loose is None:
         return [folder.name for folder in folders]
-    if nested := next(
-        (path for folder in folders for path in walk(folder) if _is_image(path)), None
-    ):
+    below = (path for folder in folders for path in walk(folder))
+    if nested := next(filter(_is_image, below), None):
         raise NarrowgaugeError(
             f"{root} holds both loose images ({loose.name}) and folders of images "
             f"({nested.relative_to(root).parts[0]}). Put every image in a class folder, or none."
@@ -44,7 +43,7 @@ def class_folders(root: Path) -> list[str]:
 
 
 def read_image_tree(root: Path, classes: Sequence[str]) -> list[Sample]:
-    """Class folders are named from `classes`, or by their label."""
+    """The samples in a folder. Class folders are named from `classes`, or by their label."""
     names = class_folders(root)
     by_name = label_lookup(classes)
     exact = {name: label for label, name in enumerate(classes)}

@@ -42,7 +42,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
 
 def _check_promise(image: Image.Image, path: Path) -> None:
-    """Uncompressed pixels must be in the file before memory is set aside for them."""
+    """Refuse a file too small for its uncompressed pixels, before memory is set aside."""
     uncompressed = image.format == "PPM" or image.info.get("compression") in (0, "raw")
     least = image.width * image.height // (1 if image.mode not in ("1", "P", "L") else 8)
     if uncompressed and path.stat().st_size < least:

@@ -20,7 +20,10 @@ PerChannel = float | tuple[float] | tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Recipe:
-    """A byte `x` becomes `(x / scale - mean) / std`, with `mean` and `std` in RGB order."""
+    """How an image becomes a model's input.
+
+    A byte `x` becomes `(x / scale - mean) / std`, with `mean` and `std` in RGB order.
+    """
 
     resize: Literal["none", "stretch", "centre_crop", "letterbox"] = "none"
     size: Count | tuple[Count, Count] | None = None

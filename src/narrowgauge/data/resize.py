@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 Size = tuple[int, int]
-Box = tuple[int, int, int, int]
+Crop = tuple[int, int, int, int]
 Interpolation = Literal[
     "pillow_bicubic",
     "pillow_bilinear",
@@ -38,7 +38,7 @@ def _neighbours(positions: np.ndarray, length: int) -> tuple[np.ndarray, np.ndar
 
 
 def _bilinear(pixels: np.ndarray, size: Size, shorten: int) -> np.ndarray:
-    """Sample at `i * (in - shorten) / out`."""
+    """Resize bilinearly, sampling at `i * (in - shorten) / out`."""
     for axis, target in ((0, size[1]), (1, size[0])):
         length = pixels.shape[axis]
         before, after, share = _neighbours(np.arange(target) * (length - shorten) / target, length)
@@ -63,7 +63,7 @@ def _nearest(pixels: np.ndarray, size: Size) -> np.ndarray:
 
 
 def _opencv_linear(pixels: np.ndarray, size: Size) -> np.ndarray:
-    """Pixel centres without antialiasing, in the 11-bit fixed point that OpenCV uses for bytes."""
+    """Resize as OpenCV does bytes: by pixel centres, without antialiasing, in fixed point."""
 
     def taps(axis: int, target: int) -> list[tuple[np.ndarray, np.ndarray]]:
         length = pixels.shape[axis]
@@ -82,7 +82,7 @@ def _opencv_linear(pixels: np.ndarray, size: Size) -> np.ndarray:
 
 
 def _cubic(distance: np.ndarray, b: float, c: float) -> np.ndarray:
-    """The Mitchell-Netravali family of filters."""
+    """The weight of a pixel at this distance, in the Mitchell-Netravali family of filters."""
     x = np.abs(distance)
     near = (12 - 9 * b - 6 * c) * x**3 + (12 * b + 6 * c - 18) * x**2 + 6 - 2 * b
     far = (-b - 6 * c) * x**3 + (6 * b + 30 * c) * x**2 - (12 * b + 48 * c) * x + 8 * b + 24 * c
@@ -90,31 +90,33 @@ def _cubic(distance: np.ndarray, b: float, c: float) -> np.ndarray:
 
 
 def _stb(pixels: np.ndarray, size: Size) -> np.ndarray:
-    """Catmull-Rom along an axis that grows, Mitchell along any other, with clamped edges."""
+    """Resize as stb does: Catmull-Rom along an axis that grows, and Mitchell along any other."""
     for axis, target in ((0, size[1]), (1, size[0])):
         length = pixels.shape[axis]
-        width, shape = (1.0, (0, 0.5)) if target > length else (length / target, (1 / 3, 1 / 3))
+        grows = target > length
+        width = 1.0 if grows else length / target
+        filter_shape = (0, 0.5) if grows else (1 / 3, 1 / 3)
         centres = (np.arange(target) + 0.5) * length / target - 0.5
         reach = int(2 * width) + 1
         sources = np.floor(centres).astype(np.intp) + np.arange(-reach, reach + 1)[:, None]
-        weights = _cubic((sources - centres) / width, *shape)
+        weights = _cubic((sources - centres) / width, *filter_shape)
         weights /= weights.sum(axis=0)
         total = np.zeros(())
         for source, weight in zip(sources, weights, strict=True):
-            total = total + pixels.take(source, axis, mode="clip") * _along(
-                axis, weight, pixels.ndim
-            )
+            taken = pixels.take(source, axis, mode="clip")
+            total = total + taken * _along(axis, weight, pixels.ndim)
         pixels = total
     return np.asarray(np.clip(pixels, 0, 255) + 0.5, np.uint8)
 
 
-def _pillow(image: Image.Image, size: Size, method: Image.Resampling, crop: Box) -> np.ndarray:
+def _pillow(image: Image.Image, size: Size, method: Image.Resampling, crop: Crop) -> np.ndarray:
     left, top, right, bottom = crop
     # Unless the height shrinks by more than the width, Pillow resizes across and then down.
     # Cropping in between gives the same bytes sooner.
     if right - left < size[0] and 0 < image.height - size[1] <= image.width - size[0]:
         image = image.resize((size[0], image.height), method).crop((left, 0, right, image.height))
-        size, left, right = (right - left, size[1]), 0, right - left
+        size = (right - left, size[1])
+        left, right = 0, size[0]
     return np.asarray(image.resize(size, method))[top:bottom, left:right]
 
 
@@ -127,7 +129,7 @@ _ARRAY_METHODS: dict[str, Callable[[np.ndarray, Size], np.ndarray]] = {
 }
 
 
-def resize(image: Image.Image, size: Size, method: Interpolation, crop: Box) -> np.ndarray:
+def resize(image: Image.Image, size: Size, method: Interpolation, crop: Crop) -> np.ndarray:
     """Resize to `size`, and return the (left, top, right, bottom) part of the result."""
     left, top, right, bottom = crop
     if method in PILLOW_FILTERS:

@@ -111,9 +111,25 @@ class Judgement:
         ends = [end <= limit if bound == "at most" else end >= limit for end in (low, high)]
         verdict: Verdict = "pass" if all(ends) else "inconclusive" if any(ends) else "fail"
         needed = found.samples_to_decide(limit) if verdict == "inconclusive" else None
-        lost, gained = (found.lost, found.gained) if isinstance(found, Flips) else (None, None)
-        figures = (*subject, found.value, low, high, bound, limit, verdict, lost, gained)
-        self.checks.append(Check(*figures, found.samples, needed, runtime))
+        precision, against, measure = subject
+        self.checks.append(
+            Check(
+                precision=precision,
+                against=against,
+                measure=measure,
+                value=found.value,
+                low=low,
+                high=high,
+                bound=bound,
+                limit=limit,
+                verdict=verdict,
+                lost=found.lost if isinstance(found, Flips) else None,
+                gained=found.gained if isinstance(found, Flips) else None,
+                samples=found.samples,
+                samples_needed=needed,
+                runtime=runtime,
+            )
+        )
 
     def is_whole(self, run: Results) -> bool:
         """Whether every figure that the run should have is there, and is a number."""
@@ -179,7 +195,7 @@ class Judgement:
                 self._check(subject, built, "at least", limit, builder["builder"])
 
     def note_speed(self, run: Results, baseline: Results | None = None) -> None:
-        """This is only told, and never judged: an estimate must not stop a release."""
+        """Add notes on speed. They are never judged, since an estimate must not stop a release."""
         self.notes += speed_warnings(run.summary, run.engines)
         self.remarks += builder_notes(run.summary)
         costs = (estimated_cost(each.name, each.summary) for each in (baseline, run) if each)

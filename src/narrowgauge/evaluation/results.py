@@ -11,7 +11,7 @@ from narrowgauge.evaluation.outcomes import Outcomes
 
 @dataclass(frozen=True)
 class Results:
-    """The mappings are by precision."""
+    """One run's figures. The mappings are by precision."""
 
     name: str
     data_hash: str

@@ -22,7 +22,7 @@ class Cost:
 
 
 def estimated_cost(run: str, summary: ByPrecision) -> Cost | None:
-    """None if the run has no INT8, lint could not judge it, or it is from before lint."""
+    """The run's estimated cost, unless it has no INT8, or lint did not judge it."""
     try:
         int8 = summary["int8"]
         return Cost(

@@ -50,7 +50,10 @@ def _is_float_cast(node: ir.Node) -> bool:
 
 
 def _unshift_pads(graph: ir.Graph) -> None:
-    """A Pad before a Q fills with the shifted value of zero, where the network has zero itself."""
+    """Make each Pad before a Q fill with zero again.
+
+    A Pad before a Q fills with the shifted value of zero, where the network has zero itself.
+    """
     for node in graph:
         reader = sole_reader(node.outputs[0])
         if node.op_type == "Pad" and len(node.inputs) > 2 and reader and reader.op_type == Q:
@@ -58,7 +61,10 @@ def _unshift_pads(graph: ir.Graph) -> None:
 
 
 def _drop_crops(graph: ir.Graph) -> None:
-    """Where a pair holds a padded tensor, a Slice cuts the padding off for its other readers."""
+    """Remove the Slices that only undo a Pad.
+
+    Where a pair holds a padded tensor, a Slice cuts the padding off for its other readers.
+    """
     for node in graph:
         pad = producer(node, 0) if node.op_type == "Slice" else None
         source = pad.inputs[0] if pad and pad.op_type == "Pad" else None

@@ -115,7 +115,10 @@ def extra_kernels(
 
 
 def fp32_remainder(graph: ir.Graph, kernels: list[Kernel]) -> Iterator[Finding]:
-    """A graph with some FP16 is taken to have its reasons, such as overflow, for the rest."""
+    """The finding that a graph's float part is all FP32, if it is.
+
+    A graph with some FP16 is taken to have its reasons, such as overflow, for the rest.
+    """
     if any(value.dtype == ir.DataType.FLOAT16 for value in activations(graph)):
         return
 

@@ -14,7 +14,10 @@ _AFTER_FLOAT = "follows the input or other float work"
 def sorted_floats(
     kernels: list[Kernel], writes_several_types: bool
 ) -> tuple[list[Finding], list[ExpectedFloat]]:
-    """`writes_several_types` is for a runtime whose kernels read and write any mix of types."""
+    """The float tensors between INT8 layers, sorted into findings and those to be expected.
+
+    `writes_several_types` is for a runtime whose kernels read and write any mix of types.
+    """
     needs = _float_needs(kernels)
     avoidable: set[Tensor] = set()
     findings = []

@@ -69,7 +69,10 @@ def layer_groups(graph: ir.Graph, data: Container[ir.Value]) -> dict[ir.Node, Gr
 def pointwise_groups(
     graph: ir.Graph, data: Container[ir.Value], taken: Container[ir.Node]
 ) -> dict[ir.Node, Group]:
-    """Adjacent pointwise nodes are one kernel, as long as it has only one tensor to write."""
+    """The pointwise nodes, grouped by the kernel that they become.
+
+    Adjacent pointwise nodes are one kernel, as long as it has only one tensor to write.
+    """
     groups: dict[ir.Node, Group] = {}
     for node in reversed(graph):
         output = node.outputs[0]

@@ -45,7 +45,10 @@ def wanted_scales(graph: ir.Graph, data: Container[ir.Value]) -> dict[ir.Value, 
 
 
 def _blocks_q(node: ir.Node) -> bool:
-    """In NVIDIA's ResNet-50, Q passes the Pad before MaxPool, and not the one before the stem."""
+    """Whether a Q cannot move up through this node.
+
+    In NVIDIA's ResNet-50, Q passes the Pad before MaxPool, and not the one before the stem.
+    """
     if node.op_type != "Pad":
         return False
     return not pads_with_zeros(node) or any(n.op_type != "MaxPool" for n in node.successors())

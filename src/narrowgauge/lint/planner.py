@@ -36,7 +36,7 @@ class Planner:
         return True
 
     def kernels(self) -> list[Kernel]:
-        """In an order in which they can run."""
+        """The graph's kernels, in an order in which they can run."""
         for node in self._graph:
             group = self._groups.get(node) or Group([node])
             is_done = node.outputs[0] in self._held

@@ -89,7 +89,7 @@ def _check_form(graph: ir.Graph) -> None:
 
 
 def _name_nodes(graph: ir.Graph) -> None:
-    """A node with no name of its own is known by the tensor that it makes."""
+    """Give each nameless node the name of the tensor that it makes."""
     counts = Counter(node.name for node in graph)
     for node in graph:
         if not node.name or counts[node.name] > 1:

@@ -17,7 +17,7 @@ _GENERATED = (Role.LAYER, Role.POINTWISE, Role.POOL, Role.COPY)
 
 class RtxPlanner(Planner):
     def fused_layers(self, graph: ir.Graph) -> dict[ir.Node, Group]:
-        """None at first: its generated kernels take in pairs too, so they are joined afterwards."""
+        """No fused layers yet. Generated kernels take in pairs too, so they are joined later."""
         return {}
 
     def has_int8_kernel(self, layer: ir.Node) -> bool:

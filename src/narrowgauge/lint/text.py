@@ -27,7 +27,7 @@ def as_terminal(verdict: LintVerdict) -> str:
 
 
 def _printable(line: str) -> str:
-    """A name in a graph may hold control characters, which a terminal would obey."""
+    """The text without control characters, which a name may hold and a terminal would obey."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in line)
 
 

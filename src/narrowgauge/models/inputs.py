@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.graphs import dimensions
+from narrowgauge.common.graphs import dimensions, fed_inputs
 from narrowgauge.common.model_input import (
     InputRequest,
     ModelInput,
@@ -14,8 +14,7 @@ from narrowgauge.common.model_input import (
 
 
 def image_input(graph: ir.Graph) -> ir.Value:
-    # Old models list their weights among the inputs.
-    inputs = [value for value in graph.inputs if value.const_value is None]
+    inputs = fed_inputs(graph)
     if len(inputs) != 1:
         raise NarrowgaugeError(
             f"The model has {len(inputs)} inputs ({', '.join(str(v.name) for v in inputs)}), and "
@@ -36,10 +35,8 @@ def settle_input(value: ir.Value, request: InputRequest) -> ModelInput:
     wanted = in_layout(layout, request.channels, request.height, request.width)
     pairs = list(zip(declared, wanted, strict=True))
     # A dynamic size matches anything, so it would hide a wrong layout.
-    other_layout = layout != guess_layout(declared) and declared[0 if layout == "hwc" else 2] in (
-        1,
-        3,
-    )
+    channels_of_other_layout = declared[0] if layout == "hwc" else declared[2]
+    other_layout = layout != guess_layout(declared) and channels_of_other_layout in (1, 3)
     if other_layout or any(has and wants and has != wants for has, wants in pairs):
         remedy = "Change preprocess.size or preprocess.channels, or choose another recipe."
         if other_layout:

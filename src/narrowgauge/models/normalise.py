@@ -57,7 +57,7 @@ def _free_reshapes(model: ir.Model, batch: int) -> None:
 
 
 def _simplified(original: ir.Model, target: ModelInput, batch: int | None) -> ir.Model:
-    """`batch` is `None` for a dynamic batch."""
+    """A copy with fixed shapes and folded constants. `batch` is `None` for a dynamic one."""
     model = _upgraded(original.clone())
     value = image_input(model.graph)
     declared_batch = dimensions(value)[0]

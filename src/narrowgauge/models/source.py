@@ -9,7 +9,10 @@ import onnx_ir as ir
 
 
 class ModelSource(ABC):
-    """Subclasses are dataclasses whose fields are their settings."""
+    """Where a model comes from.
+
+    Subclasses are dataclasses whose fields are their settings.
+    """
 
     @abstractmethod
     def local_files(self) -> Iterable[Path]:

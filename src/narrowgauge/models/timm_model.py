@@ -17,9 +17,8 @@ _EXPORTED = "model.onnx"
 def recipe_from(config: Any) -> dict[str, Any]:
     channels, height, width = config.input_size
     squashed = config.crop_mode == "squash" and config.crop_pct == 1
-    if config.interpolation not in ("bicubic", "bilinear") or not (
-        squashed or config.crop_mode == "center"
-    ):
+    has_known_crop = squashed or config.crop_mode == "center"
+    if config.interpolation not in ("bicubic", "bilinear") or not has_known_crop:
         raise NarrowgaugeError(
             f"This model's recipe ({config.interpolation}, crop mode {config.crop_mode}) has no "
             "equal here. Choose the nearest with preprocess=NAME."

@@ -28,7 +28,10 @@ def _costs(verdict: LintVerdict, kernels: int, bytes_moved: int) -> dict[str, An
 
 
 def estimate(model: ir.Model, tuned_for: TunedFor, batch: int) -> CostEstimate:
-    """`batch` holds unless the graph has its own. Accuracy is worth a report without a verdict."""
+    """Lint's estimate of a graph's cost, or a warning if it cannot judge the graph.
+
+    `batch` holds unless the graph has its own. Accuracy is worth a report without a verdict.
+    """
     batch = dimensions(model.graph.inputs[0])[0] or batch
     try:
         verdict = lint(model, tuned_for, batch=batch)

@@ -7,7 +7,7 @@ from narrowgauge.pipeline.settings_file import Target
 
 
 def current_backend(target: Target[Backend], builder: str | None) -> Backend:
-    """`builder` is how the backend described itself to `configure`."""
+    """The backend, if it still describes itself as `builder`, as it did to `configure`."""
     backend = target.make()
     if backend.describe() != builder:
         paths.MEMO.unlink(missing_ok=True)

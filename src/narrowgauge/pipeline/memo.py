@@ -25,7 +25,7 @@ def _signature(path: str) -> list[int] | None:
 
 
 class Memo:
-    """Records each path that is consulted. The result holds while none of them changes."""
+    """A record of each path that was consulted, and a result that holds while none changes."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -64,6 +64,6 @@ class Memo:
             self.digest(path)
 
     def store(self, path: Path, key: list[str] | None, result: object) -> None:
-        """With no key, the result is never recalled, and only the hashes serve again."""
+        """Write the memo. With no key the result is never recalled, and only the hashes serve."""
         content = {"key": key, "files": self._files, "result": result}
         files.write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}))

@@ -26,7 +26,7 @@ class Target(Generic[T]):
 
 @dataclass(frozen=True)
 class NoSettings:
-    """For a stage that depends only on its input files and its code."""
+    """The settings of a stage that depends only on its input files and its code."""
 
 
 def read_settings(path: Path, schema: type[T]) -> T:

@@ -11,7 +11,7 @@ from narrowgauge.placement.regions import Region, regions_of
 
 
 class WithExtraNodes(Placement):
-    """Only a layer's input gets a pair, each with its own scale, and any node may be added."""
+    """The placement in which only a layer's input gets a pair, and any node may be added."""
 
     allows_pads = True
 

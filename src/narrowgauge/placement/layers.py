@@ -104,7 +104,10 @@ def weighted_layers(graph: ir.Graph) -> list[Layer]:
 
 
 def decodes_boxes(node: ir.Node) -> bool:
-    """YOLOv8's last convolution turns a Softmax into distances, and is part of the decoding."""
+    """Whether a layer belongs to a detector's box decoding.
+
+    YOLOv8's last convolution turns a Softmax into distances, and is part of the decoding.
+    """
     source = producer(node, 0)
     while source and source.op_type in ("Transpose", "Reshape"):
         source = producer(source, 0)

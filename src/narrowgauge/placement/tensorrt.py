@@ -31,7 +31,9 @@ class ForTensorRT(Placement):
         return _Walk(graph, layers).readers()
 
     def allows_nodes(self, region: Region) -> bool:
-        """Nodes may only join pointwise work that is there already, such as a SiLU.
+        """Whether a region may have a Mul and a Sub of its own.
+
+        Nodes may only join pointwise work that is there already, such as a SiLU.
 
         The guide fuses adjacent pointwise layers into one, and Model Optimizer's partitioning.py
         counts pointwise nodes with constant operands among those that fuse into a convolution.
@@ -58,7 +60,10 @@ def _is_pointwise_work(node: ir.Node | None) -> bool:
 
 
 class _Walk:
-    """Goes from the outputs back to the input, since what a node needs depends on its readers."""
+    """A walk over the graph that finds the inputs which must read a pair.
+
+    It goes from the outputs back to the input, since what a node needs depends on its readers.
+    """
 
     def __init__(self, graph: ir.Graph, layers: Collection[ir.Node]) -> None:
         self._graph = graph
@@ -100,7 +105,10 @@ class _Walk:
         }
 
     def _needs_int8_residual(self, layer: ir.Node, residual: Use) -> bool:
-        """The type of a fused Add's other operand is the type that the kernel writes."""
+        """Whether an Add's skip branch must come from a DQ.
+
+        The type of a fused Add's other operand is the type that the kernel writes.
+        """
         if not layer.op_type.startswith("Conv"):
             # A transformer's stream stays float, since a normalisation reads it.
             return is_read_in_int8(self._tails[layer].output, self._readers, self._copies)

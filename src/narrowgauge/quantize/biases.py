@@ -51,7 +51,10 @@ def bias_behind(value: ir.Value | None, rounded: Container[str | None]) -> Use |
 
 
 def add_to_bias(editor: Editor, bias: Use, amounts: np.ndarray) -> None:
-    """`amounts` has one for each channel, shaped to broadcast against the node's output."""
+    """Add amounts to a node's bias.
+
+    `amounts` has one for each channel, shaped to broadcast against the node's output.
+    """
     node = bias.node
     before = operand(node, bias.idx) if node.op_type == "Add" else bias_of(node)
     assert before is not None

@@ -75,7 +75,10 @@ def per_channel_operand(node: ir.Node) -> int | None:
 def trace_channels(
     model: ir.Model, regions: Sequence[Region], starts: Container[str | None]
 ) -> ChannelMap:
-    """A Mul may follow the tensors named in `starts`, if no factor can reach them without one."""
+    """Which channels of which tensors must share a factor.
+
+    A Mul may follow the tensors named in `starts`, if no factor can reach them without one.
+    """
     shaped = with_shapes(model, input_shapes(model.graph, _TRACED_BATCH))
     return _Tracer(shaped, regions).trace(starts)
 

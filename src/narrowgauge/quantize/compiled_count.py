@@ -13,7 +13,7 @@ def count(bits: np.ndarray, counts: np.ndarray) -> tuple[int, int]:
         word = bits[index]
         key = np.int32(word ^ ((word >> 31) & 0x7FFFFFFF))
         least, greatest = min(least, key), max(greatest, key)
-    # Zeros take their bins by turns, since a run of them on one counter is slow.
+    # Zeros are spread over the lowest bins, since adding to one counter again and again is slow.
     for index in range(len(bits)):
         place = max((bits[index] & 0x7FFFFFFF) >> DROPPED_BITS, index & (ZERO_BINS - 1))
         counts[np.uint32(place)] += 1

@@ -124,7 +124,10 @@ def foldable_factors(
 
 
 def _keeps_ceilings(region: Region, grid: RegionGrid, channels: ChannelMap) -> bool:
-    """A factor passes a Clip only as a ReLU, so the range must not go beyond the Clip's."""
+    """Whether a region's range stays within the ceiling of each Clip before it.
+
+    A factor passes a Clip only as a ReLU, so the range must not go beyond the Clip's.
+    """
     for source in region.sources:
         own = grid.at(channels.of(source))
         bounds = clamp_before(source)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """A value is stored as a level, which a scale multiplies. These levels are whole numbers."""
+    """A way to store values as levels, which a scale multiplies. These are whole numbers."""
 
     name: str
     onnx_type: ir.DataType

@@ -71,7 +71,8 @@ class Observer:
 
     def result(self) -> TensorStatistics:
         counts = self._counts.copy()
-        counts[:ZERO_BINS] = [counts[:ZERO_BINS].sum(), *[0] * (ZERO_BINS - 1)]
+        counts[0] = counts[:ZERO_BINS].sum()
+        counts[1:ZERO_BINS] = 0
         bins = np.flatnonzero(counts)
         low, high = (_value(self._least), _value(self._greatest)) if bins.size else (0.0, 0.0)
         return TensorStatistics(low, high, bins, counts[bins])

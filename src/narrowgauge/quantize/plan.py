@@ -65,7 +65,10 @@ class Plan:
 def make_plan(
     model: ir.Model, options: Int8Options, placement: Placement, known_tensors: Collection[str]
 ) -> Plan:
-    """Of the pairs that no layer reads, the plan has only those on `known_tensors`."""
+    """The layers to quantise, and the tensors that get a pair.
+
+    Of the pairs that no layer reads, the plan has only those on `known_tensors`.
+    """
     if options.extra_nodes:
         placement = WithExtraNodes()
     layers = _chosen_layers(model.graph, options, placement)

@@ -17,12 +17,15 @@ from narrowgauge.quantize.scheme import Grid, Scheme
 
 
 def insert_qdq(plan: Plan, scheme: Scheme) -> ir.Model:
-    """The graph in FP32. Factors and offsets that fold into no constant become nodes."""
+    """The graph with the scheme's pairs and weights, and all else still in FP32.
+
+    Factors and offsets that fold into no constant become nodes.
+    """
     return _Writer(plan, scheme).write()
 
 
 class _Writer:
-    """Reads the plan's graph, and edits a copy in which everything has the same name."""
+    """The writer of the INT8 graph. It edits a copy of the plan's, with the same names."""
 
     def __init__(self, plan: Plan, scheme: Scheme) -> None:
         self._plan = plan

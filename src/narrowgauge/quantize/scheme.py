@@ -25,7 +25,9 @@ FORMAT = StoredFormat([_name_the_number_formats])
 
 @dataclass(frozen=True)
 class Grid:
-    """An activation `x` is quantised as `x * factors - offsets`, with one symmetric scale.
+    """The values that an activation can take once it is quantised.
+
+    An activation `x` is quantised as `x * factors - offsets`, with one symmetric scale.
 
     Both arrays have a value for each channel, shaped to broadcast against `x`.
     """
@@ -80,7 +82,7 @@ class Scheme:
         return Scheme(self.grids, layers)
 
     def save(self, path: Path) -> None:
-        """The arrays of a grid or a layer are stored by its number, and the rest in the header."""
+        """Write the scheme. Arrays are named by their grid's or layer's number."""
         header: Content = {"kept_in_fp16": self.kept_in_fp16, "warnings": self.warnings}
         arrays = {}
         for kind, items in (("grids", self.grids), ("layers", self.layers)):

@@ -35,7 +35,9 @@ def _dequantize(editor: Editor, layer: Layer, weights: Weights, grid: Grid, alon
 def simulated(
     model: ir.Model, scheme: Scheme, other_readers: Collection[Use] = (), *, alone: bool = False
 ) -> ir.Model:
-    """`other_readers` are the inputs that read a pair, beside those of the scheme's layers.
+    """A copy of the model that rounds as the scheme says.
+
+    `other_readers` are the inputs that read a pair, beside those of the scheme's layers.
 
     Layers that are `alone` have no errors of earlier ones to make up for.
     """

@@ -57,7 +57,10 @@ def unusual_samples(statistics: Statistics, tensors: Iterable[str]) -> dict[str,
 
 
 def unusual_warnings(samples: dict[str, float], *, sets_ranges: bool) -> list[str]:
-    """`sets_ranges` says that the method takes the largest value, whatever its sample's weight."""
+    """A warning that names these samples, if there are any.
+
+    `sets_ranges` says that the method takes the largest value, whatever its sample's weight.
+    """
     if not samples:
         return []
     named = [f"{name} ({ratio:.0f} times)" for name, ratio in samples.items()]

@@ -85,7 +85,7 @@ class Matching:
         return found[1:]
 
     def resampled(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """`map` and `map50` for each row of `weights`, which says how often each image counts."""
+        """The mAP and mAP50 of each row of `weights`, which says how often each image counts."""
         classes = []
         for matches in self._matches.values():
             images = [each["image_id"] for each in matches]

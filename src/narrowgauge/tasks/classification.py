@@ -44,7 +44,7 @@ def _recall_by_class(answers: np.ndarray, classes: np.ndarray) -> Arrays:
 
 
 def _changed_samples(was: list[int], now: list[int], truth: Truth) -> list[ChangedSample]:
-    """Without labels, every changed answer. With them, those that were or became right."""
+    """The samples whose answer changed. With labels, only those that were or became right."""
     labels = truth.manifest.labels
     changed = []
     for row, (old, new) in enumerate(zip(was, now, strict=True)):

@@ -14,10 +14,10 @@ def average_precisions(
     hits: np.ndarray,
     ignored: np.ndarray,
 ) -> np.ndarray:
-    """One class's, by resample and IoU threshold; NaN where a resample has no box of the class.
+    """One class's average precision, by resample and IoU threshold.
 
-    `images` has each detection's image, the best first. `hits` and `ignored` have a row of those
-    detections for each threshold.
+    It is NaN where a resample has no box of the class. `images` has each detection's image, the
+    best first. `hits` and `ignored` have a row of those detections for each threshold.
     """
     found = np.full((len(weights), len(hits)), np.nan)
     for row in range(len(weights)):

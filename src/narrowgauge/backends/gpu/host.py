@@ -11,7 +11,7 @@ def driver_release() -> str:
 
 
 def host_signs() -> list[str]:
-    """Cheap to read, and different after any change that could alter which GPU CUDA finds."""
+    """Cheap signs of the machine's state, which change whenever CUDA might find another GPU."""
     variables = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
     boot = Path("/proc/sys/kernel/random/boot_id")
     return [

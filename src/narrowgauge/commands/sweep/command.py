@@ -38,7 +38,7 @@ def _entry(point: Point, commit: str | None) -> Entry:
 
 
 def _fetch_outputs(workspace: Workspace, commits: list[str]) -> None:
-    """`dvc exp apply` takes them from the local cache only."""
+    """Fetch the points' outputs, since `dvc exp apply` takes them from the local cache only."""
     # From a commit's own settings, DVC does not find a remote with a relative path.
     settings = dvc_settings(workspace.folder)
     try:

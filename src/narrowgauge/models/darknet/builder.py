@@ -19,17 +19,18 @@ class Builder:
         self._editor = editor
         self._name = name
 
+    def _as_input(self, operand: Any) -> ir.Value | None:
+        if operand is None or isinstance(operand, ir.Value):
+            return operand
+        dtype = np.int64 if isinstance(operand, list) else np.float32
+        return self._editor.constant(f"{self._name}/constant", np.asarray(operand, dtype))
+
     def op(self, op_type: str, *operands: Any, **attributes: Any) -> ir.Value:
-        """An operand that is not a tensor is a constant: int64 if a list, and else float32."""
-        inputs = [
-            each
-            if each is None or isinstance(each, ir.Value)
-            else self._editor.constant(
-                f"{self._name}/constant",
-                np.asarray(each, np.int64 if isinstance(each, list) else np.float32),
-            )
-            for each in operands
-        ]
+        """Add a node, and return its output.
+
+        An operand that is not a tensor is a constant: int64 if a list, and else float32.
+        """
+        inputs = list(map(self._as_input, operands))
         name = self._editor.fresh(f"{self._name}/{op_type}")
         output = ir.val(self._editor.fresh(f"{name}_output"), ir.DataType.FLOAT)
         self._editor.graph.append(ir.node(op_type, inputs, attributes, outputs=[output], name=name))

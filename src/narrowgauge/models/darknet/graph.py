@@ -56,12 +56,10 @@ def _shortcut(
 def _route(builder: Builder, layer: DarknetLayer, inputs: list[tuple[ir.Value, int]]) -> ir.Value:
     groups = layer.section.whole("groups", 1)
     chosen = layer.section.whole("group_id", 0, least=0)
-    parts = [
-        x
-        if groups == 1
-        else builder.part(x, 1, count // groups * chosen, count // groups * (chosen + 1))
-        for x, count in inputs
-    ]
+    parts = []
+    for x, channels in inputs:
+        size = channels // groups
+        parts.append(x if groups == 1 else builder.part(x, 1, size * chosen, size * (chosen + 1)))
     return parts[0] if len(parts) == 1 else builder.op("Concat", *parts, axis=1)
 
 
@@ -105,7 +103,10 @@ def _unweighted(
 def to_onnx(
     layers: Sequence[DarknetLayer], weights: Sequence[LayerWeights], epsilon: float
 ) -> ir.Model:
-    """The input is `images`. The output is `detections`, or without heads `scores`."""
+    """The network as an ONNX model.
+
+    The input is `images`. The output is `detections`, or without heads `scores`.
+    """
     image_shape = layers[0].input
     image = ir.val("images", ir.DataType.FLOAT, ["batch", *image_shape])
     graph = ir.Graph([image], [], nodes=[], opset_imports={"": 17}, name="darknet")

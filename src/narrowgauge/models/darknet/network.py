@@ -68,10 +68,11 @@ def _sources(section: CfgSection, index: int) -> list[int]:
     key = {"route": "layers", "shortcut": "from"}.get(section.kind)
     if key is None:
         return [index - 1]
-    named = [int(each) + index * (each < 0) for each in section.numbers(key)]
+    # A negative number counts back from this layer.
+    named = [index + int(each) if each < 0 else int(each) for each in section.numbers(key)]
     if not named or not all(0 <= each < index for each in named):
         raise section.error(f"{key} must name layers before this one, layer {index}.", key)
-    return [index - 1] * (key == "from") + named
+    return [index - 1, *named] if key == "from" else named
 
 
 def _require(condition: bool, section: CfgSection, fault: str, key: str = "") -> None:
@@ -101,7 +102,8 @@ def _output(section: CfgSection, inputs: list[Shape]) -> Shape:
             _require(fits, section, f"groups and group_id do not fit {sizes}", "groups")
             return sum(each[0] for each in inputs) // groups, height, width
         case "upsample":
-            return channels, height * (stride := section.whole("stride", 2)), width * stride
+            stride = section.whole("stride", 2)
+            return channels, height * stride, width * stride
         case "reorg":
             stride = section.whole("stride", 1)
             fits = not (channels % stride**2 or height % stride or width % stride)
@@ -147,7 +149,12 @@ def read_network(path: Path) -> list[DarknetLayer]:
         source = shapes[sources[0]]
         layers.append(
             DarknetLayer(
-                index, section, sources, source, output, _parts(section, source, output[0])
+                index=index,
+                section=section,
+                sources=sources,
+                input=source,
+                output=output,
+                parts=_parts(section, source, output[0]),
             )
         )
         values += layers[-1].parameters

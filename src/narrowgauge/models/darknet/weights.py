@@ -64,7 +64,10 @@ def _from_darknet(path: Path, layers: Sequence[DarknetLayer]) -> list[LayerWeigh
 
 
 def _from_wts(path: Path, layers: Sequence[DarknetLayer]) -> list[LayerWeights]:
-    """Entries come in PyTorch's order: weights, any bias, and then the normalisation's four."""
+    """Each layer's weights from a `.wts` file.
+
+    Entries come in PyTorch's order: weights, any bias, and then the normalisation's four.
+    """
     entries = deque(weight_entries(read_wts(path)).items())
     held = sum(e.size for _, e in entries)
     needed = sum(layer.parameters for layer in layers)

@@ -35,7 +35,10 @@ class Block:
 
 
 def _bounds_like(activation: Sequence[ir.Node]) -> tuple[float, float]:
-    """Roughly where an activation passes changes on: SiLU and its kin do so where a ReLU does."""
+    """The bounds within which an activation roughly passes a change on.
+
+    SiLU and its kin do so where a ReLU does.
+    """
     types = {node.op_type for node in activation}
     if types <= ARITHMETIC | {"BatchNormalization", "Cast"}:
         return -np.inf, np.inf

@@ -149,7 +149,9 @@ def region_costs(
     shift: bool,
     clipping: float | None,
 ) -> Costs:
-    """With `shift`, each channel's zero is moved so that both its ends just fit.
+    """The error that each step would cause in each channel of a region.
+
+    With `shift`, each channel's zero is moved so that both its ends just fit.
 
     `clipping` is that error's weight. With None, only steps that hold all that was seen will do.
     """

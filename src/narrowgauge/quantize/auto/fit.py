@@ -52,7 +52,10 @@ def fit(
     rows: Sequence[int],
     method: Auto,
 ) -> Scheme:
-    """`plain` serves for the tensors and layers that the techniques cannot handle."""
+    """The scheme that `auto` fits on these rows of the samples.
+
+    `plain` serves for the tensors and layers that the techniques cannot handle.
+    """
     blocks = blocks_of(plan)
     order = fitting_order(plan.model.graph, list(blocks.values()))
     fitted = usual_rows(statistics, plain.grids, rows)[: _affordable_samples(plan, order)]

@@ -19,7 +19,7 @@ _LEAST_GAIN = 0.01
 
 @dataclass(frozen=True)
 class Gains:
-    """Squared errors are multiplied by these. Each layer's signal counts as 1."""
+    """How much each channel's squared error counts. Each layer's signal counts as 1."""
 
     tensors: dict[str, np.ndarray]  # for each channel of a paired tensor
     layers: dict[str, np.ndarray]  # for each output channel of a layer
@@ -37,7 +37,10 @@ def _reads_a_summary(layer: ir.Node) -> bool:
 
 
 def estimate_gains(plan: Plan, surveyed: Mapping[str, Channels]) -> Gains:
-    """Go back from the outputs. A residual stream gathers the gains of all its later readers."""
+    """The gain of each channel, worked out from the weights that read it.
+
+    It goes back from the outputs. A residual stream gathers the gains of all its later readers.
+    """
     channels = plan.channels
     layers = {layer.node: layer for layer in weighted_layers(plan.model.graph) if layer.is_regular}
     by_number = np.zeros(len(channels.pinned))

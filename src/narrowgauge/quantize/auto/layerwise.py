@@ -15,7 +15,7 @@ _LEAST_OFF_HEAP_BYTES = 2**17
 
 
 class Layerwise:
-    """Holds, for each sample, the tensors that the rest of the graph still needs."""
+    """A run of a graph in stretches, which holds each sample's tensors that are still needed."""
 
     def __init__(self, model: ir.Model, order: Sequence[ir.Node], samples: Iterable[Feed]) -> None:
         self._model = model

@@ -28,7 +28,10 @@ def outputs_at(output: np.ndarray, layer: Layer, sample: int, count: int) -> np.
 
 
 class Linear:
-    """Matrices are (group, output, column), and a column is an input channel and then a tap."""
+    """A layer seen as a matrix product.
+
+    Matrices are (group, output, column), and a column is an input channel and then a tap.
+    """
 
     def __init__(self, layer: Layer) -> None:
         self.layer = layer
@@ -53,7 +56,7 @@ class Linear:
         return np.repeat(per_channel.reshape(self.groups, 1, -1), self.taps, axis=2)
 
     def per_channel(self, matrix: np.ndarray) -> np.ndarray:
-        """As (group, output, input channel, tap)."""
+        """A matrix reshaped to (group, output, input channel, tap)."""
         return matrix.reshape(*matrix.shape[:2], -1, self.taps)
 
     def by_group(self, values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from narrowgauge.quantize.ranges import Mse
 
 @dataclass(frozen=True)
 class Auto(Mse):
-    """Where the techniques do not apply or do not help, it is `mse`."""
+    """The default method. Where its techniques do not apply or do not help, it is `mse`."""
 
     range_selection: bool = True
     rescaling: bool = True

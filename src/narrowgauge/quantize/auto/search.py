@@ -113,7 +113,10 @@ class _Search:
         )
 
     def _better_costs(self, region: Region, with_nodes: bool, is_free: bool) -> Costs:
-        """Shifted, if that is allowed and helps. `is_free` gives each channel its own step."""
+        """A region's costs, with or without a shift.
+
+        It is shifted if that is allowed and helps. `is_free` gives each channel its own step.
+        """
         shifted = self._shifts(region, with_nodes) and self._costs(region, True)
         if (
             shifted and (shifted.zeros == self._format.lowest).all()
@@ -140,7 +143,10 @@ class _Search:
         return found
 
     def _problems(self, with_nodes: Collection[Region]) -> tuple[list[Problem], np.ndarray]:
-        """A region with nodes has factors of its own, and pins those of the tensors around it."""
+        """Each region's part in the choice of steps, and which factors are free to move.
+
+        A region with nodes has factors of its own, and pins those of the tensors around it.
+        """
         free = [~self._channels.pinned & self._method.rescaling]
         problems = []
         free[0][self._held] = False
@@ -182,7 +188,9 @@ class _Search:
     def worth_nodes(self) -> set[Region]:
         """The regions where a Mul and a Sub of their own are allowed, and pay for themselves."""
         allowed = set(filter(self._plan.placement.allows_nodes, self._regions))
-        return allowed and allowed & self._improved(self._errors(()), self._errors(allowed))
+        if not allowed:
+            return set()
+        return allowed & self._improved(self._errors(()), self._errors(allowed))
 
     def exact_image_grids(self, samples: Feeds) -> dict[str, Grid]:
         """The grid of each input that was made from bytes, and may have nodes to undo that."""

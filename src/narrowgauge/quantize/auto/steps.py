@@ -44,7 +44,10 @@ class WeightCost:
         self._variance = variance.reshape(linear.groups, 1, -1)
 
     def terms(self, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Near these moves, a channel's part of the error is `a * step**_NORM + b / step**2`."""
+        """The coefficients `a` and `b` of each input channel's error.
+
+        Near these moves, a channel's part of the error is `a * step**_NORM + b / step**2`.
+        """
         steps = 2 ** (moves.reshape(self._variance.shape) / RUNGS_PER_OCTAVE)
         sums = np.maximum(self._powers @ (steps**_NORM).transpose(0, 2, 1), 1e-300)
         row_errors = self._rows * sums ** (2 / _NORM)

@@ -21,7 +21,7 @@ from narrowgauge.quantize.unusual import sample_weights
 # Magnitudes are binned on the float's exponent and three bits of its mantissa, down from the peak.
 _DROPPED_BITS = 20
 BINS = 128
-# The lowest bins all stand for zero. Zeros take them by turns, as a run on one counter is slow.
+# Zeros are spread over the lowest bins, since adding to one counter again and again is slow.
 _ZERO_BINS = 4
 # Counts are whole numbers, which add up alike in any order. A usual sample's count this much.
 _FULL_WEIGHT = 256
@@ -32,7 +32,10 @@ ABOVE, BELOW = 0, 1
 def _count(
     bits: np.ndarray, first_bin: int, weight: int, counts: np.ndarray, peaks: np.ndarray
 ) -> None:
-    """`bits` are floats as (outer, channel, inner). `peaks` gets each side's largest, as bits."""
+    """Add a tensor's values to the histogram of each of its channels.
+
+    `bits` are floats as (outer, channel, inner). `peaks` gets each side's largest, as bits.
+    """
     for outer in range(bits.shape[0]):
         for channel in range(bits.shape[1]):
             row = counts[channel]
@@ -113,7 +116,7 @@ def survey(
     rows: Sequence[int],
     float_outputs: FloatOutputs,
 ) -> dict[str, Channels]:
-    """The same pass fills `float_outputs`."""
+    """The statistics of each paired tensor's channels. The same pass fills `float_outputs`."""
     found = {
         name_of(value): Channels(
             plan.channels.shapes[name_of(value)],

@@ -63,7 +63,10 @@ def _reconstructed(
 def fit_weights(
     linear: Linear, inputs: Sequence[np.ndarray], grid: Grid, target: Target | None, method: Auto
 ) -> Weights:
-    """`inputs` has each sample's input, from the quantised layers before this one."""
+    """One layer's quantised weights and the correction to its bias.
+
+    `inputs` has each sample's input, from the quantised layers before this one.
+    """
     patches = linear.patches(inputs, -(-patch_count(linear) // len(inputs)))
     exact_mean = _times(patches.mean(axis=1, keepdims=True), linear.matrix)
 
