@@ -33,7 +33,9 @@ stages:
       - artifacts/imported
 
   decode:
-    foreach: [calibration, evaluation]
+    foreach:
+      - calibration
+      - evaluation
     do:
       cmd: python stages/decode.py ${item}
       deps:
@@ -70,6 +72,7 @@ stages:
     deps:
       - artifacts/config/rank_layers.json
       - artifacts/onnx/fp32.onnx
+      - artifacts/imported
       - artifacts/scheme.npz
       - artifacts/batches/calibration
     outs:
@@ -113,6 +116,7 @@ stages:
       - artifacts/config/report.json
       - artifacts/batches/calibration/manifest.json
       - artifacts/batches/evaluation
+      - artifacts/imported
       - artifacts/statistics.npz
       - artifacts/scheme.npz
       - artifacts/onnx

@@ -24,20 +24,20 @@ from manual import documented
 from PIL import Image
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.common.model_input import ModelInput
 from narrowgauge.common.feeds import image_feeds
+from narrowgauge.common.model_input import ModelInput
+from narrowgauge.data.boxes import read_yolo_labels
+from narrowgauge.data.dataset import Box
+from narrowgauge.data.detection_dataset import Detection
 from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.recipe import Recipe
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.placement.tensorrt import ForTensorRT
 from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
-from narrowgauge.tasks.auto import AutoTask
-from narrowgauge.data.boxes import read_yolo_labels
-from narrowgauge.data.dataset import Box
-from narrowgauge.data.detection_dataset import Detection
-from narrowgauge.data.recipe import Recipe
 from narrowgauge.quantize.ranges import Max
+from narrowgauge.tasks.auto import AutoTask
 from narrowgauge.tasks.average_precision import Matching
 from narrowgauge.tasks.yolo_outputs import DetectionSettings, detect, suppress
 
@@ -155,7 +155,9 @@ def test_average_precision_worked_out_by_hand():
 
 
 def test_a_budget_goes_by_map():
-    text = "g (float[N,1,1,6] x) => (float[N,1,6] y) { [only] a = MatMul(x, w)  y = Squeeze(a, one) }"
+    text = (
+        "g (float[N,1,1,6] x) => (float[N,1,6] y) { [only] a = MatMul(x, w)  y = Squeeze(a, one) }"
+    )
     model = imported(text, w=np.eye(6, dtype=np.float32), one=np.array([1]))
     # Beside a centre at 900 pixels, INT8 rounds a score of 1 to nothing.
     samples = np.tile(np.float32([900, 900, 200, 200, 1, 1]), (2, 1, 1, 1))

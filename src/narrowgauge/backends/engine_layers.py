@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from narrowgauge.backends.log_layers import (
     EngineLayer,
-    Tensor,
+    LoggedTensor,
     layers_from_inspector,
     layers_from_log,
 )
@@ -15,7 +15,7 @@ _INT8_TACTIC = re.compile(r"_(i8|int8)")
 _PRECISIONS = {"int8": "int8", "half": "fp16", "fp16": "fp16", "float": "fp32", "fp32": "fp32"}
 
 
-def _type_of(tensor: Tensor) -> str:
+def _type_of(tensor: LoggedTensor) -> str:
     words = re.findall(r"\w+", tensor.datatype.lower())
     return next((_PRECISIONS[word] for word in words if word in _PRECISIONS), "unknown")
 

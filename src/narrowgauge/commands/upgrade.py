@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ruamel.yaml import YAMLError
+from ruamel.yaml.error import YAMLError
 
 from narrowgauge.commands.current import require_project
 from narrowgauge.commands.workflow import renewed_requirements, requirements_text, workflow_text
@@ -27,8 +27,9 @@ class FileChange:
     def shown(self) -> str:
         if self.before is None:
             return f"new file: {self.path}\n"
-        versions = (text.splitlines() for text in (self.before, self.after))
-        lines = difflib.unified_diff(*versions, str(self.path), str(self.path), lineterm="")
+        name = str(self.path)
+        before, after = self.before.splitlines(), self.after.splitlines()
+        lines = difflib.unified_diff(before, after, name, name, lineterm="")
         return "".join(f"{line}\n" for line in lines)
 
 

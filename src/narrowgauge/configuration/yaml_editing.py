@@ -72,8 +72,12 @@ class Merge:
 
     def _merge_mapping(self, old: Any, new: Any, own: Any, place: str) -> None:
         for position, key in enumerate({**new, **old}):
-            versions = (each.get(key, _ABSENT) for each in (old, new, own))
-            value = self.merged(*versions, place=f"{place}.{key}".lstrip("."))
+            value = self.merged(
+                old.get(key, _ABSENT),
+                new.get(key, _ABSENT),
+                own.get(key, _ABSENT),
+                f"{place}.{key}".lstrip("."),
+            )
             if value is _ABSENT:
                 own.pop(key, None)
             elif key not in own:

@@ -35,7 +35,7 @@ class NumberFormat:
 
     def stored_weights(self, values: np.ndarray) -> np.ndarray:
         """The nearest levels in the format's own type. Weights keep to a symmetric range."""
-        return np.clip(self.round(values), -self.highest, self.highest).astype(self.dtype)
+        return np.asarray(np.clip(self.round(values), -self.highest, self.highest), self.dtype)
 
 
 INT8 = NumberFormat("int8", ir.DataType.INT8, lowest=-128, highest=127)

@@ -88,7 +88,8 @@ class Scheme:
         for kind, items in (("grids", self.grids), ("layers", self.layers)):
             header[kind] = {}
             for index, (name, item) in enumerate(items.items()):
-                entry = {**vars(item), "number_format": item.number_format.name}
+                entry = dict(vars(item))
+                entry["number_format"] = entry["number_format"].name
                 for key in [key for key in entry if isinstance(entry[key], np.ndarray)]:
                     arrays[f"{kind}.{index}.{key}"] = entry.pop(key)
                 header[kind][name] = entry

@@ -85,7 +85,7 @@ def _page(
     worst: list[Any] = []
     if "int8" in scored.runs:
         worst = worst_layers(ranked, scored.scheme, Statistics.load(paths.STATISTICS))
-    in_graph_order = ranked.set_index("layer").reindex(scored.layer_costs).dropna(how="all")
+    in_graph_order = ranked.set_index("layer").reindex(list(scored.layer_costs)).dropna(how="all")
     return Page(
         judgement=judgement,
         results=scored.results,
