@@ -7,7 +7,7 @@ import sys
 import pytest
 from helpers import ROOT, needs_rtx, noise, observed, quantize_arrays, run, sample_graph
 
-from narrowgauge.backends.log_layers import EngineLayer, Tensor
+from narrowgauge.backends.log_layers import EngineLayer, LoggedTensor
 from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.common.model_input import InputRequest
 from narrowgauge.models.normalise import normalise
@@ -116,7 +116,8 @@ def test_an_empty_folder_says_how_to_fill_it(pretend, tmp_path, benchmark):
 def kernel(kind, name, reads, writes):
     """Each tensor is a megabyte."""
     inputs, outputs = (
-        tuple(Tensor(each, (500, 500), "Float") for each in names) for names in (reads, writes)
+        tuple(LoggedTensor(each, (500, 500), "Float") for each in names)
+        for names in (reads, writes)
     )
     return EngineLayer(name, kind, "", (), inputs, (), outputs)
 

@@ -70,7 +70,12 @@ def test_the_double_catches_misuse(pretend, build, monkeypatch):
     mistakes = [
         (device, "hold_until", lambda *_: None, "a race"),
         (sys.modules["tensorrt"].IExecutionContext, "set_tensor_address", lambda *_: True, "unset"),
-        (Engine, "_set_shape", lambda _, shape: {"x": shape, "y": (shape[0], 6)}, "not set"),
+        (
+            Engine,
+            "_set_shapes",
+            lambda _, feed: {"x": feed["x"].shape, "y": (len(feed["x"]), 6)},
+            "not set",
+        ),
     ]
     for owner, name, mistake, message in mistakes:
         with monkeypatch.context() as patch:

@@ -206,13 +206,13 @@ def test_broken_yaml_is_named_and_nothing_is_written(old):
 
 def test_new_files_and_mirrors_arrive_without_an_upgrade(old):
     edit("conf/config.yaml", "calibration: auto", "calibration: max")
-    Path("conf/preprocess/caffe.yaml").unlink()
-    params = "precisions: [fp32]\nuse: {dataset: mnist, task: outputs, preprocess: caffe}\n"
+    Path("conf/preprocess/ssd.yaml").unlink()
+    params = "precisions: [fp32]\nuse: {dataset: mnist, task: outputs, preprocess: ssd}\n"
     Path("params.yaml").write_text(params)
     sections = configuration().sections
     assert type(sections["task"].target).__name__ == "Outputs"
     assert type(sections["calibration"].target).__name__ == "Max"
-    assert sections["preprocess"].target.channels == "bgr"
+    assert sections["preprocess"].target.size == 300
     assert "lecun" in sections["dataset"].target.mirrors[-1]
     edit("conf/dataset/mnist.yaml", "yann.lecun.com", "mirror.example")
     assert "mirror.example" in configuration().sections["dataset"].target.mirrors[0]

@@ -9,7 +9,7 @@ from narrowgauge.placement.layers import Layer
 from narrowgauge.quantize.auto.blocks import Block
 from narrowgauge.quantize.auto.layerwise import Layerwise
 from narrowgauge.quantize.auto.linear import Linear, outputs_at
-from narrowgauge.quantize.auto.weights import Target, output_count
+from narrowgauge.quantize.auto.weights import BlockTarget, output_count
 from narrowgauge.quantize.biases import bias_of
 
 
@@ -31,7 +31,7 @@ class FloatOutputs:
                 tensors[name], layer, sample, self._counts[layer]
             )
 
-    def target(self, block: Block, run: Layerwise) -> Target | None:
+    def target(self, block: Block, run: Layerwise) -> BlockTarget | None:
         """The block's target, once the quantised model has `run` up to it."""
         layer = block.layer
         if (kept := self._kept.pop(layer, None)) is None:
@@ -46,4 +46,4 @@ class FloatOutputs:
             for sample, tensor in enumerate(tensors):
                 whole = np.broadcast_to(tensor, self._shapes[layer])
                 addends[:, sample] += outputs_at(whole, layer, sample, len(outputs))
-        return Target(outputs.clip(*block.bounds), addends, block.bounds)
+        return BlockTarget(outputs.clip(*block.bounds), addends, block.bounds)

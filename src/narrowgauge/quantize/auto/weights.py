@@ -32,7 +32,7 @@ def patch_count(linear: Linear) -> int:
 
 
 @dataclass(frozen=True)
-class Target:
+class BlockTarget:
     """What a block should give. The arrays are (place, sample, output)."""
 
     outputs: np.ndarray  # the float model's
@@ -45,7 +45,7 @@ def _times(patches: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 
 def _reconstructed(
-    linear: Linear, matrix: np.ndarray, read: np.ndarray, target: Target
+    linear: Linear, matrix: np.ndarray, read: np.ndarray, target: BlockTarget
 ) -> tuple[np.ndarray | None, np.ndarray]:
     """A change to the matrix, and one to the bias. `read` are the quantised patches."""
     wanted = linear.by_group(target.outputs)
@@ -61,7 +61,11 @@ def _reconstructed(
 
 
 def fit_weights(
-    linear: Linear, inputs: Sequence[np.ndarray], grid: Grid, target: Target | None, method: Auto
+    linear: Linear,
+    inputs: Sequence[np.ndarray],
+    grid: Grid,
+    target: BlockTarget | None,
+    method: Auto,
 ) -> Weights:
     """One layer's quantised weights and the correction to its bias.
 
