@@ -15,6 +15,7 @@ def problems(*arguments):
     )
 
 
+@pytest.mark.slow
 def test_the_guide_in_a_fresh_clone_with_no_remote(project, monkeypatch):
     run("git", "clone", project, clone := project.with_name("clone"))
     monkeypatch.chdir(clone)

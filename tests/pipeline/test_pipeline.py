@@ -132,6 +132,7 @@ def test_the_runtimes_version(project, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_users_own_class_plugs_in_and_is_watched(project):
     source = documented("docs/configuration.md", "# mine.py")
     choice = documented("docs/configuration.md", "# conf/calibration/share.yaml")

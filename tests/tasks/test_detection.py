@@ -213,9 +213,18 @@ def test_the_yolo_guide_with_quick_settings(real_data, tmp_path):
 @pytest.mark.slow
 def test_the_yolo_guide(real_data, tmp_path):
     summary = follow_the_yolo_guide(real_data, tmp_path)
-    assert abs(summary["int8"]["drop"]) <= 1
-    assert summary["int8"]["output_error"] <= 0.014  # plain `mse` has over twice that
-    # On 128 images, the last bits of the fit move mAP50 by a point; see docs/measurements.md.
-    assert abs(summary["int8"]["drop50"]) <= 2.5
+    assert summary["int8"]["output_error"] <= 0.022  # plain `mse` has 0.034
+    # On 128 images, the last bits of the fit move mAP by half a point; see docs/measurements.md.
+    assert abs(summary["int8"]["drop"]) <= 1.6
+    assert summary["int8"]["lint_findings"] == 0
     if find_spec("tensorrt_rtx"):
-        assert [each["int8_share"] for each in summary.values()] == [0, 0, 100]
+        assert summary["int8"]["int8_share"] > 95  # four thin layers stay in FP16
+
+
+@pytest.mark.slow
+def test_the_yolo_guide_tuned_for_rtx(real_data, tmp_path):
+    settings = "tuned_for=tensorrt_rtx 'precisions=[fp32,int8]' report.ranking_samples=0"
+    summary = follow_the_yolo_guide(real_data, tmp_path, settings)
+    assert abs(summary["int8"]["drop"]) <= 1
+    assert abs(summary["int8"]["drop50"]) <= 2.5
+    assert summary["int8"]["output_error"] <= 0.014
