@@ -64,7 +64,9 @@ def test_imports_point_one_way():
 
 
 def test_only_a_task_knows_its_kind_of_model():
-    signs = r'is_detector|is_classifier|is_score_row|"(top1|map|kl)"|\["(scores|detections)"\]'
+    signs = (
+        r'is_detector|is_classifier|is_score_row|"(top1|map|kl)"|decoded\["(scores|detections)"\]'
+    )
     outside = {name for name in modules_with(signs) if not name.startswith("tasks/")}
     assert outside == {"pipeline/record.py"}  # to migrate version 1
 

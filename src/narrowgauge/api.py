@@ -15,7 +15,7 @@ from narrowgauge.common.feeds import (
     image_feeds,
 )
 from narrowgauge.common.files import existing
-from narrowgauge.common.graphs import dimensions, load_graph, save_graph
+from narrowgauge.common.graphs import dimensions, save_graph
 from narrowgauge.common.model_input import InputRequest, guess_layout, shape_text
 from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, TunedFor
 from narrowgauge.configuration.schema import unknown, validate
@@ -28,6 +28,7 @@ from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.dequantize import is_quantized
 from narrowgauge.models.inputs import image_input
 from narrowgauge.models.normalise import normalise
+from narrowgauge.models.onnx_file import read_onnx
 from narrowgauge.placement.choices import PLACEMENTS
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.int8 import quantize
@@ -40,7 +41,7 @@ _METHODS = {"auto": Auto, "entropy": Entropy, "max": Max, "mse": Mse, "percentil
 
 
 def _model_for(samples: np.ndarray, path: str | PathLike[str]) -> ir.Model:
-    model = load_graph(existing(Path(path), "model"))
+    model = read_onnx(existing(Path(path), "model"))
     value = image_input(model.graph)
     takes = [None, *dimensions(value)[1:]]
     sizes = zip(takes, samples.shape, strict=False)

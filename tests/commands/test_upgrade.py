@@ -88,9 +88,10 @@ def test_a_users_edits_are_kept(old, newline):
     edit("conf/config.yaml", "calibration: auto", "calibration: entropy")
     edit("conf/preprocess/inception.yaml", "mean: 1", "mean: 0.5")
     edit("stages/report.py", "run_stage(", "print('mine')\nrun_stage(")
+    edit("conf/dataset/mnist.yaml", "root: null", "root: digits")
     Path("conf/preprocess/caffe.yaml").unlink()
     Path("stages/convert.py").unlink()
-    pins = "# Ours.\nnarrowgauge[rtx]==0.1.0\nnumpy==2.0.0  # old\nmine==1\n"
+    pins = "# Ours.\nnarrowgauge[rtx]==0.1.0\nnumpy==2.0.0  # old\nmine==1\ndvc[s3]==3.60\n"
     Path("ci-requirements.txt").write_text(pins)
     for name in ("dvc.yaml", WORKFLOW, "conf/config.yaml", "ci-requirements.txt"):
         Path(name).write_text(Path(name).read_text(), encoding="utf-8-sig", newline=newline)
@@ -113,6 +114,8 @@ def test_a_users_edits_are_kept(old, newline):
         for path in (WORKFLOW, ROOT / WORKFLOW)
     )
     assert steps == [*ours[:4], {"run": "nvidia-smi"}, *ours[4:]]
+    mnist = yaml.safe_load(Path("conf/dataset/mnist.yaml").read_text())
+    assert (mnist["root"], "lecun" in mnist["mirrors"][-1]) == ("digits", True)
     config = yaml.safe_load(Path("conf/config.yaml").read_text())
     assert config["format_version"] == 2
     assert config["defaults"][-3:] == [
@@ -121,7 +124,11 @@ def test_a_users_edits_are_kept(old, newline):
         {"task": "auto"},
     ]
     lines = Path("ci-requirements.txt").read_text().splitlines()
-    assert lines[2:] == [f"numpy=={metadata.version('numpy')}  # old", "mine==1"]
+    assert lines[2:] == [
+        f"numpy=={metadata.version('numpy')}  # old",
+        "mine==1",
+        f"dvc[s3]=={metadata.version('dvc')}",
+    ]
 
     upgraded = files()
     assert "up to date" in narrowgauge("upgrade")

@@ -14,6 +14,7 @@ from helpers import (
     sha256,
 )
 
+from narrowgauge import evaluate_model, quantize_model
 from narrowgauge.common.graphs import dimensions, graph_bytes
 from narrowgauge.common.model_input import InputRequest, ModelInput
 from narrowgauge.models import normalise as module
@@ -127,6 +128,30 @@ def test_external_data_is_watched_read_and_checked(tmp_path):
         source.load(tmp_path)
     (tmp_path / "m.data").unlink()
     with refused("m.data", "not beside it"):
+        source.load(tmp_path)
+
+
+def test_external_data_under_dvc_is_read_but_no_file_outside_its_folder(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    path, source = folder / "m.onnx", OnnxFile(str(folder / "m.onnx"))
+    proto = onnx_proto(RESIDUAL, **residual_weights())
+    onnx.save(proto, path, save_as_external_data=True, location="m.data", size_threshold=0)
+    (tmp_path / "cached").hardlink_to(folder / "m.data")
+    model = normalise(source.load(tmp_path), InputRequest())[0]
+    assert graph_bytes(model) == graph_bytes(imported(RESIDUAL, **residual_weights()))
+    quantize_model(path, tmp_path / "int8.onnx", noise(4, 3, 8, 8), method="max")
+    assert evaluate_model(path, tmp_path / "int8.onnx", noise(4, 3, 8, 8))["kl"] < 0.01
+
+    (tmp_path / "again").hardlink_to(tmp_path / "cached")
+    (folder / "m.data").unlink()
+    (folder / "m.data").symlink_to(tmp_path / "cached")
+    with refused("outside"):
+        source.load(tmp_path)
+    proto = onnx.load(path, load_external_data=False)
+    for tensor in proto.graph.initializer:
+        tensor.external_data[0].value = "../cached"
+    path.write_bytes(proto.SerializeToString())
+    with refused("outside"):
         source.load(tmp_path)
 
 

@@ -15,7 +15,7 @@ from narrowgauge.pipeline.fingerprints import LIBRARIES
 
 _EXTRAS = {"rtx": "tensorrt-rtx", "tensorrt": "tensorrt", "timm": "timm"}
 _OUR_LINE = re.compile(r"^(narrowgauge(?:\[[^]]*\])?)\s*(==\s*[^\s;]+|@\s*\S+)", re.MULTILINE)
-_PIN = re.compile(r"^([\w.-]+)(\s*==\s*)([^\s;]+)", re.MULTILINE)
+_PIN = re.compile(r"^([\w.-]+)((?:\[[^]]*\])?\s*==\s*)([^\s;]+)", re.MULTILINE)
 
 
 def workflow_text(ours: str) -> str:

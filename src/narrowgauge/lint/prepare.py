@@ -8,6 +8,7 @@ from onnx_ir.passes import common as passes
 from narrowgauge.backends.session import run_on_zeros
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import MULTIPLYING, activations, fed_inputs, operand
+from narrowgauge.models.external_data import load_external_data
 from narrowgauge.models.shapes import input_shapes, with_shapes
 
 Q = "QuantizeLinear"
@@ -60,7 +61,7 @@ def _plain_copy(model: ir.Model) -> ir.Model:
     model = _sorted_copy(model)
     _name_nodes(model.graph)
     model.ir_version = max(model.ir_version, _LEAST_IR_VERSION)
-    ir.external_data.load_to_model(model)
+    load_external_data(model)
     if model.functions:
         passes.InlinePass()(model)
         _name_nodes(model.graph)

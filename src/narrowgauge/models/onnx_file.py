@@ -12,6 +12,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.graphs import MAX_BYTES, load_graph, stored_tensors
 from narrowgauge.common.setting_types import EXAMPLE_FOLDER, Location, is_url
+from narrowgauge.models.external_data import external_tensors, load_external_data
 from narrowgauge.models.hub import download_from_hub, hub_parts
 from narrowgauge.models.source import ModelSource
 from narrowgauge.models.wts import replace_weights
@@ -20,11 +21,7 @@ _DOWNLOADED = "model.onnx"
 
 
 def _external_files(model: ir.Model, path: Path) -> list[Path]:
-    locations = {
-        str(tensor.location)
-        for tensor in stored_tensors(model)
-        if isinstance(tensor, ir.ExternalTensor)
-    }
+    locations = {str(tensor.location) for tensor in external_tensors(model)}
     for location in locations:
         if not (path.parent / location).is_file():
             raise NarrowgaugeError(
@@ -44,7 +41,7 @@ def read_onnx(path: Path) -> ir.Model:
             "model."
         )
     try:
-        return ir.external_data.load_to_model(model)
+        return load_external_data(model)
     except (ValueError, OSError) as error:
         raise NarrowgaugeError(
             f"{path}: the weights in {', '.join(map(str, external))} cannot be read ({error}). "
