@@ -11,9 +11,7 @@ from numpy.typing import ArrayLike
 
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import (
-    image_feeds,
-)
+from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.files import existing
 from narrowgauge.common.graphs import dimensions, save_graph
 from narrowgauge.common.model_input import InputRequest, guess_layout, shape_text

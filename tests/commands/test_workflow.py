@@ -128,7 +128,7 @@ def test_the_wheel_in_a_clean_environment_and_then_in_ci(tmp_path, monkeypatch):
     run("narrowgauge", "sweep", "calibration=entropy", "--executor=local")
     output = run("narrowgauge", "sweep", "calibration=percentile")
     shell(output.partition("To apply the first: ")[2].splitlines()[0])
-    assert "percentile" in run("narrowgauge", "compare")
+    assert "percentile" in run("narrowgauge", "compare", "HEAD~")
 
 
 @pytest.mark.install

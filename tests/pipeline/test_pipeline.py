@@ -13,12 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import (
-    ROOT,
-    run,
-    save_image,
-    stages_run,
-)
+from helpers import ROOT, run, save_image, stages_run
 from manual import documented
 from projects import (
     change,

@@ -10,9 +10,7 @@ import onnx_ir as ir
 
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import (
-    Feeds,
-)
+from narrowgauge.common.feeds import Feeds
 from narrowgauge.evaluation.collect import Decoding, collect
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.scoring import Scorer

@@ -9,9 +9,7 @@ import onnx_ir as ir
 from narrowgauge.backends.graph_rules import rule_faults
 from narrowgauge.backends.session import outputs_of
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import (
-    Feeds,
-)
+from narrowgauge.common.feeds import Feeds
 from narrowgauge.common.graphs import with_opset
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.task import Task, Truth

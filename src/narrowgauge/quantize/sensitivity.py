@@ -8,10 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import Session, in_parallel
-from narrowgauge.common.feeds import (
-    Feed,
-    Feeds,
-)
+from narrowgauge.common.feeds import Feed, Feeds
 from narrowgauge.common.graphs import Editor, name_of
 from narrowgauge.common.progress import progress
 from narrowgauge.evaluation.task import Arrays, Task

@@ -7,9 +7,7 @@ from functools import partial
 import onnx_ir as ir
 from threadpoolctl import ThreadpoolController
 
-from narrowgauge.common.feeds import (
-    Feeds,
-)
+from narrowgauge.common.feeds import Feeds
 from narrowgauge.common.graphs import dimensions, name_of
 from narrowgauge.common.progress import progress
 from narrowgauge.quantize.auto.blocks import blocks_of, fitting_order

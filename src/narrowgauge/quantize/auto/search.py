@@ -6,9 +6,7 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.common.feeds import (
-    Feeds,
-)
+from narrowgauge.common.feeds import Feeds
 from narrowgauge.common.graphs import name_of
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize import folding

@@ -8,9 +8,7 @@ import numba
 import numpy as np
 
 from narrowgauge.backends.session import Session, in_parallel
-from narrowgauge.common.feeds import (
-    Feeds,
-)
+from narrowgauge.common.feeds import Feeds
 from narrowgauge.common.graphs import name_of
 from narrowgauge.common.progress import progress
 from narrowgauge.quantize.auto.float_outputs import FloatOutputs
