@@ -11,7 +11,7 @@ import onnxruntime
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feed, Feeds, input_specs, part_of, repeated_to, sample_count
-from narrowgauge.common.graphs import Editor, graph_bytes, name_of
+from narrowgauge.common.graphs import Editor, fed_inputs, graph_bytes, name_of
 from narrowgauge.common.parallel import ordered_map, usable_cores
 
 RUNTIME = f"onnxruntime {onnxruntime.__version__} (CPU)"
@@ -76,8 +76,8 @@ def run_on_zeros(model: ir.Model, values: Sequence[ir.Value]) -> list[np.ndarray
     model = _with_outputs(model, list(map(name_of, values)))
     feed = {
         name_of(value): np.zeros(value.shape.numpy(), value.dtype.numpy())
-        for value in model.graph.inputs
-        if value.const_value is None and value.shape is not None and value.dtype is not None
+        for value in fed_inputs(model.graph)
+        if value.shape is not None and value.dtype is not None
     }
     session = open_runtime(model, reuse_memory=False)
     try:

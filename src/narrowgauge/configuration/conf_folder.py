@@ -80,12 +80,12 @@ def _layered(conf: Path) -> Iterator[Path]:
     of a file hide a newer one.
     """
     version = project_format(conf)
+    roots = (packaged_conf(), conf)
+    relatives = {path.relative_to(root) for root in roots for path in yaml_files(root)}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # The content alone is copied, since a project's files may be read-only.
-        for source in (*packaged_conf().rglob("*.yaml"), *yaml_files(conf)):
-            root = conf if source.is_relative_to(conf) else packaged_conf()
-            relative = source.relative_to(root)
+        for relative in relatives:
             (folder / relative).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file_in_force(conf, relative, version), folder / relative)
         yield folder

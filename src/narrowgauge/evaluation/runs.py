@@ -1,5 +1,6 @@
 """Running a graph or an engine over a set of samples."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +10,8 @@ import onnx_ir as ir
 from narrowgauge.backends.engine import Engine
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import Feed, TensorSpec, image_feeds
-from narrowgauge.data.batch_stream import BatchStream, StoredSamples
+from narrowgauge.common.feeds import Feed, TensorSpec
+from narrowgauge.data.batch_stream import BatchStream
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding, collect
 from narrowgauge.evaluation.predictions import Predictions
@@ -34,15 +35,15 @@ def batch_size(session: Session, values_per_sample: int) -> int:
 
 
 def _stored_feeds(
-    folder: Path, inputs: Sequence[TensorSpec], size: int, count: int
+    stream: BatchStream, inputs: Sequence[TensorSpec], limit: int | None = None
 ) -> Iterator[Feed]:
-    """Batches of the folder's first `count` samples. A `.batch` file holds one image input."""
+    """The stream's batches, up to `limit` samples. A `.batch` file holds one image input."""
     if len(inputs) != 1:
         names = ", ".join(each.name for each in inputs)
         raise NarrowgaugeError(f"The model has the inputs {names}. Build it with one image input.")
-    stream = BatchStream(folder, size, max_batches=-(-count // size))
     for index, batch in enumerate(stream):
-        yield {inputs[0].name: batch.tensors[: count - index * size]}
+        left = None if limit is None else limit - index * stream.batch_size
+        yield {inputs[0].name: batch.tensors[:left]}
 
 
 def run_graph(
@@ -50,13 +51,14 @@ def run_graph(
 ) -> Predictions:
     """ONNX Runtime's predictions for the samples in a folder, or for the first `limit` of them."""
     manifest = _manifest(folder)
-    count = BatchStream(folder, 1).samples
-    if limit is not None and limit < count:
-        count = limit
-        manifest = manifest.only(range(limit))
     session = Session(model)
-    size = batch_size(session, image_feeds(model, StoredSamples(folder)).values_per_sample())
-    feeds = _stored_feeds(folder, session.inputs, size, count)
+    size = batch_size(session, math.prod(BatchStream(folder, 1).dims))
+    most_batches = None
+    if limit is not None:
+        manifest = manifest.only(range(min(limit, len(manifest.names))))
+        most_batches = math.ceil(limit / size)
+    stream = BatchStream(folder, size, max_batches=most_batches)
+    feeds = _stored_feeds(stream, session.inputs, limit)
     return collect(session.run_all, feeds, manifest, RUNTIME, decoding, title)
 
 
@@ -65,8 +67,8 @@ def run_engine(
 ) -> Predictions:
     """An engine's predictions for the samples in a folder, with its timings."""
     manifest = _manifest(folder)
-    count = BatchStream(folder, 1).samples
-    feeds = _stored_feeds(folder, engine.inputs, engine.batch_size, count)
+    stream = BatchStream(folder, engine.batch_size)
+    feeds = _stored_feeds(stream, engine.inputs)
     found = collect(engine.run_all, feeds, manifest, runtime, decoding, title)
-    timings = engine.latency(next(_stored_feeds(folder, engine.inputs, engine.batch_size, count)))
+    timings = engine.latency(next(_stored_feeds(stream, engine.inputs)))
     return replace(found, measured={**timings, "device_memory_bytes": engine.device_memory()})

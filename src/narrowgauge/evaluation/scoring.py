@@ -1,5 +1,6 @@
 """The figures of any task's predictions, against the labels and against a reference."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,19 +23,27 @@ class Scorer:
 
     def warnings(self) -> list[str]:
         """What the task finds wrong with the reference's figures."""
-        return self.task.check(self.score(self._reference), self.truth)
+        return self.task.check(self._scored_reference, self.truth)
+
+    @cached_property
+    def _scored_reference(self) -> Scored:
+        return self._scored(self._reference, self._reference_marks)
 
     def score(self, found: Predictions) -> Scored:
         reference = self._reference
+        if found is reference:
+            return self._scored_reference
         if found.task != reference.task:
             raise NarrowgaugeError(
                 f"{found.runtime} gives outputs for the task {found.task}, and the reference for "
                 f"{reference.task}. Score a model against its own float model."
             )
-        distance = self.task.distance(reference, found)
-        marks = self._reference_marks
-        if found is not reference:
-            marks = self.task.mark(found, reference, self.truth)
+        return self._scored(found)
+
+    def _scored(self, found: Predictions, marks: Marks | None = None) -> Scored:
+        # The distance comes first, since it refuses the outputs of another model.
+        distance = self.task.distance(self._reference, found)
+        marks = marks or self.task.mark(found, self._reference, self.truth)
         summary = {
             **marks.figures,
             **self._drops(marks),

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from narrowgauge.common.graphs import MULTIPLYING, dimensions
+from narrowgauge.common.graphs import MULTIPLYING, dimensions, fed_inputs
 from narrowgauge.common.model_input import shape_text
 from narrowgauge.models.cost import node_cost
 from narrowgauge.models.darknet.network import DarknetLayer
@@ -41,7 +41,7 @@ def wts_rows(entries: Mapping[str, np.ndarray]) -> list[Row]:
 
 def onnx_rows(model: ir.Model) -> list[Row]:
     """A dynamic batch counts as 1. This changes `model`."""
-    for value in (each for each in model.graph.inputs if each.const_value is None and each.shape):
+    for value in (each for each in fed_inputs(model.graph) if each.shape):
         batch, *sample = dimensions(value)
         value.shape = ir.Shape([batch or 1, *sample])
     for value in model.graph.outputs:

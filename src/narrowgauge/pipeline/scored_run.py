@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.engines import Receipts, int8_share
+from narrowgauge.evaluation.engines import int8_share, precisions_table
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.scoring import Scorer
@@ -27,7 +29,7 @@ class ScoredRun:
     warnings: Sequence[str]
     estimate: CostEstimate
     scheme: Scheme
-    receipts: Receipts  # of the builds, by precision
+    built: pd.DataFrame  # the precision that each layer got in each engine
     layer_costs: Mapping[str, int]  # in multiply-accumulates
     calibration_samples: int
 
@@ -92,7 +94,7 @@ def score_run(
         warnings=warnings,
         estimate=estimate,
         scheme=scheme,
-        receipts=receipts,
+        built=precisions_table(receipts, layer_costs),
         layer_costs=layer_costs,
         calibration_samples=len(calibration.names),
     )

@@ -9,7 +9,6 @@ from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import Settings
-from narrowgauge.evaluation.engines import precisions_table
 from narrowgauge.evaluation.gate import Judgement, Limits
 from narrowgauge.evaluation.layer_table import read_layers
 from narrowgauge.evaluation.tables import accuracy_table, class_table, csv_text
@@ -98,7 +97,7 @@ def _page(
         most_thumbnails=shown.thumbnails,
         worst_layers=worst,
         planned=in_graph_order.reset_index(),
-        built=precisions_table(scored.receipts, scored.layer_costs),
+        built=scored.built,
         provenance=provenance,
         settings=shown.settings,
     )
@@ -108,8 +107,7 @@ def _write_tables(scored: ScoredRun) -> None:
     # Programs read these columns, so those of our own tasks are there whatever the task.
     table = accuracy_table(scored.results, [*AutoTask.metrics, *scored.task.metrics])
     write_text(paths.TABLE, csv_text(table.reset_index()))
-    layers = precisions_table(scored.receipts, scored.layer_costs)
-    write_text(paths.LAYER_PRECISIONS, csv_text(layers))
+    write_text(paths.LAYER_PRECISIONS, csv_text(scored.built))
     write_text(paths.CLASSES, csv_text(class_table(scored.runs, scored.truth.manifest.classes)))
 
 

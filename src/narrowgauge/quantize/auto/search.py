@@ -116,9 +116,8 @@ class _Search:
         It is shifted if that is allowed and helps. `is_free` gives each channel its own step.
         """
         shifted = self._shifts(region, with_nodes) and self._costs(region, True)
-        if (
-            shifted and (shifted.zeros == self._format.lowest).all()
-        ):  # one-sided, so the shift can only help
+        # For a one-sided tensor, the shift can only help.
+        if shifted and (shifted.zeros == self._format.lowest).all():
             return shifted
 
         def least_error(costs: Costs) -> float:
