@@ -8,5 +8,7 @@ use:
   task: auto
 precisions: [fp32, fp16, int8]
 tuned_for: tensorrt
+model:
+  export_defaults: true
 calibration:
   samples: 512

@@ -2,6 +2,9 @@
 
     python benchmarks/quantizers.py NAME FLOAT.onnx SAMPLES.npy OUT.onnx
 
+A model's further inputs are in 1.npy, 2.npy, ... beside SAMPLES.npy. Peers get PEER_BATCH samples
+at a time, or 8, unless the graph has a batch of its own.
+
 Every quantiser reads the same tensors from disk, a few at a time where it allows that. Imports are
 not timed. The peers are held to TensorRT's rules as far as their options go; NNCF's unsigned
 activations break them, and it is here as the harder mark.
@@ -40,15 +43,21 @@ class Samples:
     def feeds(self, model: Path, batch: int) -> Iterator[dict[str, np.ndarray]]:
         import onnx
 
-        name = onnx.load(model).graph.input[0].name
+        inputs = onnx.load(model).graph.input
+        batch = inputs[0].type.tensor_type.shape.dim[0].dim_value or batch
+        files = [self.path.with_name(f"{index}.npy") for index in range(1, len(inputs))]
+        by_input = [self, *(Samples(file, self.repeat) for file in files)]
         for start in range(0, len(self), batch):
             rows = range(start, min(start + batch, len(self)))
-            yield {name: np.stack([self[row] for row in rows])}
+            yield {
+                value.name: np.stack([samples[row] for row in rows])
+                for value, samples in zip(inputs, by_input, strict=True)
+            }
 
 
 class Reader:
     def __init__(self, model: Path, samples: Samples) -> None:
-        self.start = partial(samples.feeds, model, 8)
+        self.start = partial(samples.feeds, model, int(os.environ.get("PEER_BATCH", 8)))
         self.rewind()
 
     def rewind(self) -> None:

@@ -1,6 +1,7 @@
 """Quantising and evaluating from arrays, with no project."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,20 +12,18 @@ from numpy.typing import ArrayLike
 
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import image_feeds
+from narrowgauge.common.feeds import Feeds, TensorSpec, input_specs
 from narrowgauge.common.files import existing
-from narrowgauge.common.graphs import dimensions, save_graph
-from narrowgauge.common.model_input import InputRequest, guess_layout, shape_text
+from narrowgauge.common.graphs import save_graph
+from narrowgauge.common.model_input import InputRequest, shape_text
 from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, TunedFor
 from narrowgauge.configuration.schema import unknown, validate
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.collect import Decoding, collect
-from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.evaluation.runs import batch_size
+from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.evaluation.runs import predict
 from narrowgauge.evaluation.scoring import Scorer
-from narrowgauge.evaluation.task import Truth
+from narrowgauge.evaluation.task import Task, Truth
 from narrowgauge.models.dequantize import is_quantized
-from narrowgauge.models.inputs import image_input
 from narrowgauge.models.normalise import normalise
 from narrowgauge.models.onnx_file import read_onnx
 from narrowgauge.placement.choices import PLACEMENTS
@@ -34,66 +33,130 @@ from narrowgauge.quantize.observe import observe
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Entropy, Max, Mse, Percentile
 from narrowgauge.tasks.auto import AutoTask
+from narrowgauge.tasks.classification import Classification, ScoresOrEmbedding
+from narrowgauge.tasks.detection import BoxDetection
+from narrowgauge.tasks.embedding import Embedding
+from narrowgauge.tasks.instance_segmentation import InstanceSegmentation
+from narrowgauge.tasks.outputs import Outputs
+from narrowgauge.tasks.pose import Pose
+from narrowgauge.tasks.restoration import Restoration
+from narrowgauge.tasks.semantic_segmentation import SemanticSegmentation
 
+log = logging.getLogger(__name__)
 _METHODS = {"auto": Auto, "entropy": Entropy, "max": Max, "mse": Mse, "percentile": Percentile}
+_TASKS: dict[str, Callable[[], Task]] = {
+    "auto": AutoTask,
+    "classification": Classification,
+    "detection": BoxDetection,
+    "embedding": Embedding,
+    "instance_segmentation": InstanceSegmentation,
+    "outputs": Outputs,
+    "pose": Pose,
+    "restoration": Restoration,
+    "semantic_segmentation": SemanticSegmentation,
+}
+Samples = ArrayLike | Mapping[str, ArrayLike]
 
 
-def _model_for(samples: np.ndarray, path: str | PathLike[str]) -> ir.Model:
-    model = read_onnx(existing(Path(path), "model"))
-    value = image_input(model.graph)
-    takes = [None, *dimensions(value)[1:]]
-    sizes = zip(takes, samples.shape, strict=False)
-    if samples.ndim != 4 or not samples.size or any(size not in (None, has) for size, has in sizes):
+def _decoding(task: str, output: str | None) -> Decoding:
+    if task not in _TASKS:
+        raise NarrowgaugeError(unknown("a task", task, _TASKS))
+    return Decoding(_TASKS[task](), output)
+
+
+def _require_fit(array: np.ndarray, spec: TensorSpec, path: str | PathLike[str]) -> None:
+    # An input with no batch axis has all of its own axes after the samples'.
+    is_batched = array.ndim == len(spec.shape) or (
+        len(spec.shape) > 2 and spec.shape[0] in (1, None)
+    )
+    takes = [None, *spec.shape[is_batched:]]
+    sizes = zip(takes, array.shape, strict=False)
+    fits = array.ndim == len(takes) and all(size in (None, has) for size, has in sizes)
+    if not fits or not array.size:
         raise NarrowgaugeError(
-            f"The samples are {shape_text(samples.shape)}, and {path} takes {shape_text(takes)}. "
-            "Give an array of at least one sample, prepared as the model expects."
+            f"The samples are {shape_text(array.shape)}, and {path} takes {shape_text(takes)} for "
+            f"{spec.name!r}. Give an array of at least one sample, prepared as the model expects."
         )
-    if (samples.dtype.kind == "f") != (value.dtype == ir.DataType.FLOAT):
+    if array.dtype.kind not in "biuf" or (array.dtype.kind == "f") != (spec.dtype.kind == "f"):
         raise NarrowgaugeError(
-            f"The samples are {samples.dtype}, and {path} takes {value.dtype}. Scale and convert "
-            "them as the model expects."
+            f"The samples are {array.dtype}, and {path} takes {spec.dtype} for {spec.name!r}. "
+            "Scale and convert them as the model expects."
         )
-    return model
 
 
-def _manifest(samples: np.ndarray, labels: list[int] | None = None) -> Manifest:
-    names = [f"samples[{row}]" for row in range(len(samples))]
-    return Manifest(names=names, sources=names, labels=labels)
+def _arrays_for(
+    model: ir.Model, samples: Samples, path: str | PathLike[str]
+) -> dict[str, np.ndarray]:
+    """The samples by input, if they are what the model takes."""
+    specs = input_specs(model.graph)
+    names = [spec.name for spec in specs]
+    given = dict(samples) if isinstance(samples, Mapping) else {names[0]: samples}
+    if given.keys() != set(names):
+        has = (
+            f"arrays for {', '.join(map(str, given))}"
+            if isinstance(samples, Mapping)
+            else "one array"
+        )
+        raise NarrowgaugeError(
+            f"{path} has the inputs {', '.join(names)}, and the samples are {has}. Give a dict "
+            "with an array for each input, by its name."
+        )
+    arrays = {name: np.asarray(given[name]) for name in names}
+    for spec in specs:
+        _require_fit(arrays[spec.name], spec, path)
+    if len(set(map(len, arrays.values()))) > 1:
+        counts = ", ".join(f"{len(array)} of {name}" for name, array in arrays.items())
+        raise NarrowgaugeError(f"The samples are {counts}. Give as many for each input.")
+    return arrays
 
 
-def _request(samples: np.ndarray) -> InputRequest:
-    """What the samples' shape says of the model's input."""
-    if guess_layout(samples.shape[1:]) == "chw":
-        _, channels, height, width = samples.shape
-        return InputRequest(channels, height, width, "chw")
-    _, height, width, channels = samples.shape
-    return InputRequest(channels, height, width, "hwc")
+def _manifest(count: int, labels: ArrayLike | None = None) -> Manifest:
+    names = [f"samples[{row}]" for row in range(count)]
+    if labels is None:
+        return Manifest(names=names, sources=names)
+    targets = np.asarray(labels)
+    if targets.shape != (count,) or targets.dtype.kind not in "iu":
+        raise NarrowgaugeError(
+            f"The labels are {shape_text(targets.shape)} of {targets.dtype}. Give one whole number "
+            "for each sample: the index of its right output."
+        )
+    return Manifest(names=names, sources=names, labels=targets.tolist())
 
 
 def quantize_model(
     source: str | PathLike[str],
     target: str | PathLike[str],
-    samples: ArrayLike,
+    samples: Samples,
     *,
     method: str = "auto",
     exclude: Sequence[str] = (),
     least_agreement: float | None = None,
     tuned_for: TunedFor = DEFAULT_TUNED_FOR,
+    task: str = "auto",
+    output: str | None = None,
+    largest_output_error: float | None = None,
+    keep_batch: bool = False,
 ) -> None:
     """Calibrate the ONNX file `source` on `samples`, and write its INT8 graph to `target`."""
     if method not in _METHODS:
         raise NarrowgaugeError(unknown("a method", method, _METHODS))
     if tuned_for not in PLACEMENTS:
         raise NarrowgaugeError(unknown("a runtime for tuned_for", tuned_for, PLACEMENTS))
-    settings = {"exclude": exclude, "least_agreement": least_agreement}
+    settings = {
+        "exclude": exclude,
+        "least_agreement": least_agreement,
+        "largest_output_error": largest_output_error,
+    }
     options = validate(Int8Options, "quantize_model", settings)
-    samples = np.asarray(samples)
-    original = _model_for(samples, source)
+    decoding = _decoding(task, output)
+    original = read_onnx(existing(Path(source), "model"))
+    arrays = _arrays_for(original, samples, source)
     if is_quantized(original):
         raise NarrowgaugeError(f"{source} is quantised already. Give its float model.")
-    model, _ = normalise(original, _request(samples))
-    feeds = image_feeds(model, samples.astype(np.float32, copy=False))
-    manifest = _manifest(samples)
+    shapes = {name: array.shape[1:] for name, array in arrays.items()}
+    model, _ = normalise(original, InputRequest(keep_batch=keep_batch, shapes=shapes))
+    feeds = Feeds(arrays)
+    manifest = _manifest(len(feeds))
     statistics = observe(model, feeds, manifest.names, with_numba=method == "auto")
     quantized = quantize(
         model,
@@ -102,45 +165,39 @@ def quantize_model(
         _METHODS[method](),
         options=options,
         placement=PLACEMENTS[tuned_for],
-        decoding=Decoding(AutoTask()),
+        decoding=decoding,
         truth=Truth(manifest),
     )
     save_graph(quantized.model, Path(target))
 
 
-def _predictions(
-    path: str | PathLike[str], samples: np.ndarray, manifest: Manifest, decoding: Decoding
-) -> Predictions:
-    model = _model_for(samples, path)
-    session = Session(model)
-    feeds = image_feeds(model, samples)
-    batches = feeds.batches(range(len(feeds)), batch_size(session, feeds.values_per_sample()))
-    return collect(session.run_all, batches, manifest, RUNTIME, decoding)
+def _opened(path: str | PathLike[str], samples: Samples) -> tuple[Session, Feeds]:
+    model = read_onnx(existing(Path(path), "model"))
+    feeds = Feeds(_arrays_for(model, samples, path))
+    return Session(model), feeds
 
 
 def evaluate_model(
     reference: str | PathLike[str],
     model: str | PathLike[str],
-    samples: ArrayLike,
+    samples: Samples,
     labels: ArrayLike | None = None,
     *,
     output: str | None = None,
+    task: str = "auto",
 ) -> dict[str, Any]:
     """The metrics of the ONNX file `model` against `reference`, named as in `summary.json`."""
-    samples = np.asarray(samples)
-    targets = None if labels is None else np.asarray(labels)
-    if targets is not None and (
-        targets.shape != samples.shape[:1] or targets.dtype.kind not in "iu"
-    ):
-        raise NarrowgaugeError(
-            f"The labels are {shape_text(targets.shape)} of {targets.dtype}. Give one whole number "
-            "for each sample: the index of its right output."
-        )
-    manifest = _manifest(samples, None if targets is None else targets.tolist())
-    decoding = Decoding(AutoTask(), output)
-    before = _predictions(reference, samples, manifest, decoding)
-    after = _predictions(model, samples, manifest, decoding)
-    scored = Scorer(decoding.task, before, Truth(manifest)).score(after)
-    if targets is not None and not scored.marks.figures:
+    session, feeds = _opened(reference, samples)
+    rows = range(len(feeds))
+    manifest = _manifest(len(rows), labels)
+    decoding = _decoding(task, output).settled(session, feeds.batch([0]), manifest)
+    before = predict(session, feeds, rows, manifest, decoding)
+    # The reference says what the outputs are, since another tool may have dropped its metadata.
+    after = predict(*_opened(model, samples), rows, manifest, decoding)
+    scorer = Scorer(decoding.task, before, Truth(manifest))
+    scored = scorer.score(after)
+    if labels is not None and not scored.marks.figures:
         raise NarrowgaugeError(f"{model} gives no row of class scores. Leave out the labels.")
+    if isinstance(decoding.task, ScoresOrEmbedding):
+        log.warning("%s", *scorer.warnings())
     return {**scored.summary, "runtime": RUNTIME}

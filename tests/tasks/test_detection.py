@@ -21,12 +21,13 @@ from helpers import (
 from hypothesis import given
 from hypothesis import strategies as st
 from manual import documented
+from narrowgauge.data.boxes import read_yolo_labels
+from narrowgauge.tasks.yolo_outputs import DetectionSettings, detect, suppress
 from PIL import Image
 
 from narrowgauge import NarrowgaugeError
 from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.model_input import ModelInput
-from narrowgauge.data.boxes import read_yolo_labels
 from narrowgauge.data.dataset import Box
 from narrowgauge.data.detection_dataset import Detection
 from narrowgauge.data.manifest import Manifest
@@ -39,7 +40,6 @@ from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Max
 from narrowgauge.tasks.auto import AutoTask
 from narrowgauge.tasks.average_precision import Matching
-from narrowgauge.tasks.yolo_outputs import DetectionSettings, detect, suppress
 
 
 def boxes_of(path, **settings):

@@ -1,13 +1,20 @@
 """The settings of a TensorRT build, and how they reach the builder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+import onnx_ir as ir
 from annotated_types import Interval
 
 from narrowgauge.backends.library import Library
 from narrowgauge.common.bounded import Count
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.feeds import input_specs
+from narrowgauge.common.graph_facts import size_profile
+from narrowgauge.common.model_input import Shape
+
+ShapeRanges = dict[str, list[Shape]]
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class BuildSettings:
                 f"{self.hardware_compatibility}. Choose another, or upgrade TensorRT."
             )
 
-    def configured(self, library: Library, builder: Any, image: Any) -> Any:
+    def configured(self, library: Library, builder: Any, ranges: ShapeRanges) -> Any:
         trt = library.trt
         config = builder.create_builder_config()
         # Only at this level do the log and the inspector say which precision each layer got.
@@ -71,11 +78,26 @@ class BuildSettings:
                 getattr(trt.ComputeCapability, f"SM{target}"), index
             ):
                 raise library.failure(f"target SM{target}", "Change backend.compute_capabilities.")
-        batch, *sample = image.shape
-        if batch < 0:
+        if ranges:
             profile = builder.create_optimization_profile()
-            sizes = (self.min_batch, self.opt_batch, self.max_batch)
-            profile.set_shape(image.name, *((size, *sample) for size in sizes))
+            for name, shapes in ranges.items():
+                profile.set_shape(name, *shapes)
             if config.add_optimization_profile(profile) < 0:
-                raise library.failure("take the batch sizes", "Change backend.max_batch.")
+                raise library.failure(
+                    "take the inputs' sizes", "Change backend.max_batch or model.max_size."
+                )
         return config
+
+    def shape_ranges(self, model: ir.Model) -> ShapeRanges:
+        """The least, usual and most shape of each input of an imported graph that is dynamic."""
+        profile = size_profile(model)
+        ranges = {}
+        for spec in (each for each in input_specs(model.graph) if None in each.shape):
+            fixed_batch, *sample = spec.shape
+            batches = (self.min_batch, self.opt_batch, self.max_batch)
+            samples: Sequence[Sequence[int | None]] = profile.get(spec.name) or [sample] * 3
+            ranges[spec.name] = [
+                (fixed_batch or batch, *shape)
+                for batch, shape in zip(batches, samples, strict=True)
+            ]
+        return ranges

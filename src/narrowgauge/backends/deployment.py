@@ -4,33 +4,23 @@ import shlex
 
 import numpy as np
 
-from narrowgauge.backends.build_settings import BuildSettings
+from narrowgauge.backends.build_settings import ShapeRanges
 from narrowgauge.common.model_input import ModelInput, shape_text
 from narrowgauge.data.recipe import Recipe
 
 
-def trtexec_command(
-    precision: str,
-    name: str,
-    target: ModelInput,
-    settings: BuildSettings | None,
-    *,
-    cache: bool = False,
-) -> str:
-    """The command that builds one precision's engine on the target.
-
-    `settings` is `None` for a graph with a fixed batch, which takes no profile.
-    """
+def trtexec_command(precision: str, ranges: ShapeRanges, *, cache: bool = False) -> str:
+    """The command that builds one precision's engine on the target."""
     words = ["trtexec", f"--onnx={precision}.onnx", "--stronglyTyped"]
     words += ["--noTF32", f"--saveEngine={precision}.engine"]
     if cache:
         words = ["trtexec", "--onnx=fp32.onnx", "--int8", "--calib=calibration.cache"]
         words += ["--saveEngine=from_cache.engine"]
-    if settings:
-        quoted = f"'{name}'" if ":" in name else name  # trtexec's own quoting
-        for kind in ("min", "opt", "max"):
-            shape = shape_text((getattr(settings, f"{kind}_batch"), *target.shape))
-            words.append(f"--{kind}Shapes={quoted}:{shape}")
+    # trtexec has its own quoting for a name with a colon.
+    names = {name: f"'{name}'" if ":" in name else name for name in ranges}
+    for index, kind in enumerate(("min", "opt", "max") if ranges else ()):
+        shapes = (f"{names[name]}:{shape_text(each[index])}" for name, each in ranges.items())
+        words.append(f"--{kind}Shapes={','.join(shapes)}")
     return shlex.join(words)
 
 
@@ -45,8 +35,12 @@ def nvinfer_obstacles(recipe: Recipe, target: ModelInput) -> list[str]:
         obstacles.append("it cannot crop the centre of an image")
     if recipe.resize == "letterbox" and recipe.pad != 0:
         obstacles.append(f"it pads a letterbox with 0, and the recipe with {recipe.pad}")
-    if target.dtype == "uint8":
-        obstacles.append("it feeds floats, and the model takes uint8")
+    if recipe.resize == "fit_height":
+        obstacles.append("it cannot scale an image to a height and pad its width")
+    if target.size_range:
+        obstacles.append("it feeds one size, and the model's size may vary")
+    if target.dtype != "float32":
+        obstacles.append(f"it feeds floats, and the model takes {target.dtype}")
     if target.channels not in (1, 3):
         obstacles.append(f"it feeds 1 or 3 channels, and the model takes {target.channels}")
     if type(recipe) is not Recipe:

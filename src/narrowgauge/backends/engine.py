@@ -10,9 +10,18 @@ import numpy as np
 
 from narrowgauge.backends.gpu.device import Buffer, Device
 from narrowgauge.backends.library import Library
+from narrowgauge.backends.output_memory import OutputMemory, output_allocator
 from narrowgauge.backends.timing import time_runs
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import Feed, TensorSpec, repeated_to, sample_count
+from narrowgauge.common.feeds import (
+    Feed,
+    TensorSpec,
+    as_inputs,
+    lead_input,
+    repeated_to,
+    sample_count,
+    with_batch_axis,
+)
 from narrowgauge.common.model_input import shape_text
 
 Shapes = dict[str, tuple[int, ...]]
@@ -43,6 +52,9 @@ class Engine:
         self._copying: Any = None
         self._computing: Any = None
         self._slots: list[_Slot] = []
+        self._shapes: Shapes = {}
+        self._memories: dict[str, OutputMemory] = {}  # for outputs whose size the data decides
+        self._allocators: list[Any] = []  # TensorRT does not keep them alive
 
     def open(self, path: Path, *, host_code_allowed: bool) -> None:
         library = self._library
@@ -66,12 +78,17 @@ class Engine:
         inputs = [n for n in names if self._engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
         self.inputs = [self._spec(name) for name in inputs]
         self._outputs = [name for name in names if name not in inputs]
-        declared = tuple(self._engine.get_tensor_shape(inputs[0]))
-        least = usual = declared
-        if -1 in declared:
-            least, usual, _ = self._engine.get_tensor_profile_shape(inputs[0], 0)
-        self._least_batch: int = least[0]
-        self.batch_size: int = usual[0]
+        self._ranges = {spec.name: self._shape_range(spec) for spec in self.inputs}
+        least, usual, most = self._ranges[lead_input(self.inputs).name]
+        self._least_batch = least[0]
+        self.batch_size = usual[0]
+        self._takes_only_one = most[0] == 1
+
+    def _shape_range(self, spec: TensorSpec) -> list[tuple[int, ...]]:
+        """An input's least, usual and most shape."""
+        if None in spec.shape:
+            return list(map(tuple, self._engine.get_tensor_profile_shape(spec.name, 0)))
+        return [tuple(self._engine.get_tensor_shape(spec.name))] * 3
 
     def _spec(self, name: str) -> TensorSpec:
         declared = self._engine.get_tensor_shape(name)
@@ -87,6 +104,8 @@ class Engine:
             self._engine = None
             self._runtime = None
             self._slots.clear()
+            self._allocators.clear()
+            self._memories.clear()
             self._copying = self._computing = None
 
     def layer_information(self) -> str:
@@ -99,25 +118,17 @@ class Engine:
             return int(self._engine.device_memory_size_v2)
         return int(self._engine.device_memory_size)
 
-    def _set_shapes(self, feed: Feed) -> Shapes:
-        """Tell the context the feed's shapes, and return those of all the inputs and outputs."""
-        for spec in self.inputs:
-            shape = feed[spec.name].shape
-            if not self._context.set_input_shape(spec.name, shape):
+    def _set_shapes(self, arrays: Feed) -> Shapes:
+        """Tell the context the inputs' shapes, and return those of all the inputs and outputs."""
+        for name, array in arrays.items():
+            if not self._context.set_input_shape(name, array.shape):
+                least, _, most = map(shape_text, self._ranges[name])
                 raise self._library.failure(
-                    f"take a batch of {shape_text(shape)} for an input of {shape_text(spec.shape)}",
-                    "Use a recipe that makes the engine's input shape.",
+                    f"take a batch of {shape_text(array.shape)} for an input of {least} to {most}",
+                    "Use a recipe that makes the engine's input shape, or change model.min_size "
+                    "and model.max_size.",
                 )
-        count = sample_count(feed)
-        shapes = {name: tuple(self._context.get_tensor_shape(name)) for name in self._dtypes}
-        for name in self._outputs:
-            if min(shapes[name], default=0) < 0 or shapes[name][:1] != (count,):
-                raise NarrowgaugeError(
-                    f"The engine's output {name!r} has the shape {shape_text(shapes[name])} for a "
-                    f"batch of {count}. Export the model with outputs of a fixed size for each "
-                    "sample."
-                )
-        return shapes
+        return {name: tuple(self._context.get_tensor_shape(name)) for name in self._dtypes}
 
     def _size(self, name: str, shapes: Shapes) -> int:
         return math.prod(shapes[name]) * self._dtypes[name].itemsize
@@ -137,7 +148,7 @@ class Engine:
         self._runtime_config.dynamic_shapes_kernel_specialization_strategy = eager
         return self._engine.create_execution_context(self._runtime_config)
 
-    def _prepare(self, feed: Feed) -> None:
+    def _prepare(self) -> None:
         if self._slots:
             return
         device = self._device
@@ -146,16 +157,30 @@ class Engine:
             raise self._library.failure(
                 "make an execution context", "Free GPU memory, or lower backend.max_batch."
             )
-        self._shapes = self._set_shapes(repeated_to(feed, self.batch_size))
         self._copying = device.stream()
         self._computing = device.stream()
-        for _ in range(2):
-            buffers = {name: device.buffer(self._size(name, self._shapes)) for name in self._dtypes}
-            self._slots.append(_Slot(buffers, device.event(), device.event()))
+        self._slots = [_Slot({}, device.event(), device.event()) for _ in range(2)]
+
+    def _let_tensorrt_size(self, name: str) -> None:
+        self._memories[name] = OutputMemory(self._device)
+        self._allocators.append(output_allocator(self._library.trt, self._memories[name]))
+        if not self._context.set_output_allocator(name, self._allocators[-1]):
+            raise self._library.failure(f"size {name!r}", "Build the engine again.")
 
     def _bind(self, slot: _Slot) -> None:
-        for name, buffer in slot.buffers.items():
-            if not self._context.set_tensor_address(name, buffer.address):
+        """Give each tensor memory for its present shape."""
+        for name, shape in self._shapes.items():
+            if -1 in shape:
+                if name not in self._memories:
+                    self._let_tensorrt_size(name)
+                continue
+            size = self._size(name, self._shapes)
+            if name not in slot.buffers:
+                slot.buffers[name] = self._device.buffer(size)
+            elif size > len(slot.buffers[name].host):
+                # Twice the need, since an outgrown buffer is only freed with the device.
+                slot.buffers[name] = self._device.buffer(2 * size)
+            if not self._context.set_tensor_address(name, slot.buffers[name].address):
                 raise self._library.failure(f"bind {name!r}", "Build the engine again.")
 
     def _enqueue(self) -> None:
@@ -168,25 +193,44 @@ class Engine:
         """Queue a batch. One below the engine's least size is repeated to fill that."""
         device = self._device
         feed = repeated_to(feed, max(sample_count(feed), self._least_batch))
-        if any(feed[spec.name].shape != self._shapes[spec.name] for spec in self.inputs):
+        arrays = as_inputs(feed, self.inputs)
+        if any(array.shape != self._shapes.get(name) for name, array in arrays.items()):
             device.synchronise()  # the run in flight keeps its shape
-            self._shapes = self._set_shapes(feed)
-        shapes = self._shapes
-        for spec in self.inputs:
-            self._view(slot, spec.name, shapes)[:] = feed[spec.name]
-            device.upload(slot.buffers[spec.name], self._size(spec.name, shapes), self._copying)
+            self._shapes = self._set_shapes(arrays)
+        shapes = dict(self._shapes)
+        self._bind(slot)
+        for name, array in arrays.items():
+            self._view(slot, name, shapes)[...] = array
+            device.upload(slot.buffers[name], self._size(name, shapes), self._copying)
         device.record(slot.uploaded, self._copying)
         device.hold_until(self._computing, slot.uploaded)
-        self._bind(slot)
         self._enqueue()
+        for name, memory in self._memories.items():
+            slot.buffers[name] = memory.buffer
+            shapes[name] = memory.shape
         for name in self._outputs:
-            device.download(slot.buffers[name], self._size(name, shapes), self._computing)
+            if size := self._size(name, shapes):
+                device.download(slot.buffers[name], size, self._computing)
         device.record(slot.finished, self._computing)
         return shapes
 
     def _finish(self, slot: _Slot, shapes: Shapes, count: int) -> dict[str, np.ndarray]:
         self._device.wait_for(slot.finished)
-        return {name: self._view(slot, name, shapes)[:count].copy() for name in self._outputs}
+        outputs = {}
+        for name in self._outputs:
+            array = self._view(slot, name, shapes)
+            if self._takes_only_one or self._memories:
+                is_rows = name in self._memories and self._shapes[name][0] == -1
+                array = with_batch_axis(array, count, is_rows=is_rows)
+            ran = max(count, self._least_batch)
+            if array.shape[:1] != (ran,):
+                raise NarrowgaugeError(
+                    f"The engine's output {name!r} has the shape {shape_text(array.shape)} for a "
+                    f"batch of {ran}. Export the model with the batch as the first dimension of "
+                    "its outputs, or with a batch of 1."
+                )
+            outputs[name] = array[:count].copy()
+        return outputs
 
     def run_all(self, feeds: Iterable[Feed]) -> Iterator[dict[str, np.ndarray]]:
         """Each batch's outputs, by name. A batch is copied in while the one before it runs."""
@@ -196,23 +240,38 @@ class Engine:
             count = sample_count(feed)
             if count > self.batch_size:
                 raise ValueError(f"a batch of {count} for buffers of {self.batch_size}")
-            self._prepare(feed)
+            self._prepare()
             slot = self._slots[index % 2]
             previous = running
             running = (slot, self._start(slot, feed), count)
             if previous:
                 yield self._finish(*previous)
+            if self._memories:  # which the next run would write over
+                yield self._finish(*running)
+                running = None
         if running:
             yield self._finish(*running)
 
+    def _usual(self, feed: Feed) -> Feed:
+        """The feed's values, repeated or cut to the shapes that the engine is tuned for."""
+        arrays = as_inputs(feed, self.inputs)
+        usual = {name: np.resize(array, self._ranges[name][1]) for name, array in arrays.items()}
+        unbatched = {name: feed[name] for name in usual if feed[name].ndim > usual[name].ndim}
+        return usual | {
+            name: np.resize(array, (self.batch_size, *array.shape[1:]))
+            for name, array in unbatched.items()
+        }
+
     def latency(self, feed: Feed) -> dict[str, float | str]:
-        """The timings of a full batch that is on the device already."""
+        """The timings of a batch of the usual shape that is on the device already."""
         # This run binds the tensors, and does the work that TensorRT puts off until a shape's
         # first run, which cannot be captured.
-        list(self.run_all([repeated_to(feed, self.batch_size)]))
+        list(self.run_all([self._usual(feed)]))
         stream = self._computing
         # Only TensorRT-RTX can say beforehand. With the others, a capture just fails.
         capturable = not self._library.is_rtx or self._context.is_stream_capturable(stream.handle)
+        # A run that sizes an output waits for the GPU, which a capture does not allow.
+        capturable = capturable and not self._memories
         times, timed_with = time_runs(self._device, stream, self._enqueue, capturable=capturable)
         return {
             "batch": self.batch_size,

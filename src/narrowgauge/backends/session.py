@@ -1,7 +1,7 @@
 """Running a graph on the CPU with the arithmetic that its types describe."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,8 +10,18 @@ import onnx_ir as ir
 import onnxruntime
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import Feed, Feeds, input_specs, part_of, repeated_to, sample_count
-from narrowgauge.common.graphs import Editor, fed_inputs, graph_bytes, name_of
+from narrowgauge.common.feeds import (
+    Feed,
+    as_inputs,
+    input_specs,
+    lead_input,
+    part_of,
+    repeated_to,
+    sample_count,
+    with_batch_axis,
+)
+from narrowgauge.common.graph_facts import GraphFacts
+from narrowgauge.common.graphs import Editor, graph_bytes, name_of
 from narrowgauge.common.parallel import ordered_map, usable_cores
 
 RUNTIME = f"onnxruntime {onnxruntime.__version__} (CPU)"
@@ -71,14 +81,12 @@ def open_runtime(model: ir.Model, *, reuse_memory: bool = True) -> onnxruntime.I
             ) from error
 
 
-def run_on_zeros(model: ir.Model, values: Sequence[ir.Value]) -> list[np.ndarray]:
-    """These tensors of a model whose inputs have fixed shapes, when the inputs are all zeros."""
+def run_on_zeros(
+    model: ir.Model, values: Sequence[ir.Value], shapes: Mapping[str, Sequence[int]]
+) -> list[np.ndarray]:
+    """These tensors of a model, when its inputs are zeros of these shapes."""
     model = _with_outputs(model, list(map(name_of, values)))
-    feed = {
-        name_of(value): np.zeros(value.shape.numpy(), value.dtype.numpy())
-        for value in fed_inputs(model.graph)
-        if value.shape is not None and value.dtype is not None
-    }
+    feed = {spec.name: np.zeros(shapes[spec.name], spec.dtype) for spec in input_specs(model.graph)}
     session = open_runtime(model, reuse_memory=False)
     try:
         return list(session.run(None, feed))
@@ -105,7 +113,10 @@ class Session:
         if any(value.dtype == HALF for node in model.graph for value in node.outputs):
             _spell_out_rounding(model)
         self.inputs = input_specs(model.graph)
-        self.fixed_batch = self.inputs[0].shape[0]
+        self.fixed_batch = lead_input(self.inputs).shape[0]
+        self.facts = GraphFacts.of(model)
+        # Outputs of different sizes cannot be joined into a batch.
+        self.runs_singly = bool(self.facts.varying)
         self._outputs = [name_of(output) for output in model.graph.outputs]
         self._session = open_runtime(model)
 
@@ -113,9 +124,7 @@ class Session:
         """The outputs of one pass. A feed below the model's fixed batch is repeated to fill it."""
         if self.fixed_batch:
             feed = repeated_to(feed, self.fixed_batch)
-        typed = {
-            each.name: np.ascontiguousarray(feed[each.name], each.dtype) for each in self.inputs
-        }
+        typed = as_inputs(feed, self.inputs)
         try:
             return dict(zip(self._outputs, self._session.run(None, typed), strict=True))
         except Exception as error:
@@ -132,27 +141,27 @@ class Session:
         """The outputs for exactly these samples, whatever the model's own batch size."""
         count = sample_count(feed)
         step = self.fixed_batch or count
-        if step == count:
-            return self.run_once(feed)
-        passes = [
-            self.run_once(part_of(feed, start, start + step)) for start in range(0, count, step)
-        ]
-        for name, output in passes[0].items():
-            if output.shape[:1] != (step,):
+        parts = (part_of(feed, start, start + step) for start in range(0, count, step))
+        passes = [self.by_sample(self.run_once(part), sample_count(part)) for part in parts]
+        if len(passes) == 1:
+            return passes[0]
+        return {name: np.concatenate([each[name] for each in passes]) for name in self._outputs}
+
+    def by_sample(self, outputs: dict[str, np.ndarray], count: int) -> dict[str, np.ndarray]:
+        """One pass's outputs for its first `count` samples, with those along the first axis."""
+        # With a dynamic batch, a single sample may just be the last of a set.
+        if self.fixed_batch == 1 or (self.runs_singly and not self.fixed_batch):
+            return {
+                name: with_batch_axis(array, count, is_rows=name in self.facts.rows)
+                for name, array in outputs.items()
+            }
+        if self.fixed_batch is None:
+            return outputs
+        for name, output in outputs.items():
+            if output.shape[:1] != (self.fixed_batch,):
                 raise NarrowgaugeError(
-                    f"The output {name!r} has the shape {output.shape} for a batch of {step}. "
-                    "Export the model with the batch as the first dimension of its outputs."
+                    f"The output {name!r} has the shape {output.shape} for a batch of "
+                    f"{self.fixed_batch}. Export the model with the batch as the first dimension "
+                    "of its outputs, or with a batch of 1."
                 )
-        return {
-            name: np.concatenate([outputs[name] for outputs in passes])[:count]
-            for name in self._outputs
-        }
-
-
-def outputs_of(model: ir.Model, samples: Feeds, rows: Sequence[int]) -> dict[str, np.ndarray]:
-    """All of the model's outputs for these samples."""
-    session = Session(model)
-    passes = list(session.run_all(samples.batches(rows, session.fixed_batch or 1)))
-    return {
-        name: np.concatenate([np.atleast_1d(each[name]) for each in passes]) for name in passes[0]
-    }
+        return {name: output[:count] for name, output in outputs.items()}

@@ -18,6 +18,7 @@ from narrowgauge.backends.gpu.discovery import find_gpu, open_device
 from narrowgauge.backends.library import Library, load_library
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import write_bytes, write_text
+from narrowgauge.common.graphs import load_graph
 
 LOG_NAME = "build.log"
 # What TensorRT-RTX builds for when no targets are named: these, and 12.0 onwards.
@@ -102,7 +103,7 @@ class TensorRT(BuildSettings, Backend):
                     trt.ILogger.Severity.ERROR, f"node {error.node_name()!r}: {error.desc()}"
                 )
             return None
-        config = self.configured(library, builder, network.get_input(0))
+        config = self.configured(library, builder, self.shape_ranges(load_graph(graph)))
         if library.is_rtx or not self.timing_cache:  # TensorRT-RTX times nothing while it builds
             return builder.build_serialized_network(network, config)
         for stored in (timings.read_bytes() if timings.exists() else b"", b""):

@@ -3,24 +3,28 @@
 import shutil
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.deployment import nvinfer_obstacles, nvinfer_settings, trtexec_command
-from narrowgauge.backends.session import Session
 from narrowgauge.commands.current import bring_up_to_date, configuration
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.feeds import fixed_batch
 from narrowgauge.common.files import replacing_folder, write_json, write_text
-from narrowgauge.common.graphs import dimensions, load_graph, name_of
-from narrowgauge.common.model_input import ModelInput
+from narrowgauge.common.graph_facts import class_names
+from narrowgauge.common.graphs import load_graph, name_of
+from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.precisions import PRECISIONS, REFERENCE
 from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration
+from narrowgauge.configuration.schema import instantiate
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.task import BatchOutputs, Task
+from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.evaluation.first_look import outputs_on_noise
+from narrowgauge.evaluation.task import Task
 
 FORMAT_VERSION = 1
 _README = """\
@@ -48,24 +52,30 @@ _NVINFER = """\
 pixels differ a little from the recipe's, and its classifier-threshold assumes probabilities."""
 
 
-def _labels(manifests: list[Manifest], outputs: int | None, offset: int) -> list[str]:
-    """A name for each output: its class's where the dataset has one, and else its label."""
-    classes = next((each.classes for each in manifests if each.classes), [])
+def _labels(classes: list[str], outputs: int | None, offset: int) -> list[str]:
+    """A name for each output: its class's where that is known, and else its label."""
     labels = range(-offset, (outputs or len(classes) + offset) - offset)
     return [classes[label] if 0 <= label < len(classes) else str(label) for label in labels]
 
 
 def _task_and_label_count(
-    current: Configuration, model: ir.Model, target: ModelInput, manifests: list[Manifest]
+    current: Configuration, model: ir.Model, inputs: ModelInputs
 ) -> tuple[Task, int | None]:
-    """The model's task, and how many labels it needs. One pass on zeros shows its outputs."""
-    session = Session(model)
-    arrays = session.run_once({session.inputs[0].name: np.zeros((1, *target.shape))})
-    main_name = current.sections["model"].shared.output or next(iter(arrays))
-    manifest = next((each for each in reversed(manifests) if each.names), manifests[0])
-    outputs = BatchOutputs(arrays, main_name, manifest, range(1))
-    task = current.sections["task"].target.suited_to(outputs)
-    return task, task.label_count(outputs.main().shape)
+    """The model's task, and how many labels it needs."""
+    output = current.sections["model"].shared.output
+    task = instantiate("task", current.task_settings())
+    outputs = outputs_on_noise(model, inputs, Decoding(task, output, current.labelling()))
+    task = task.suited_to(outputs)
+    main = outputs.by_name[output] if output else next(iter(outputs.by_name.values()))
+    return task, task.label_count(main.shape)
+
+
+def _described_inputs(model: ir.Model, inputs: ModelInputs) -> dict[str, Any]:
+    """The first image under `input`, and any others under `further_inputs`."""
+    every: dict[str, Any] = {**inputs.images, **inputs.others}
+    only_name = name_of(model.graph.inputs[0])
+    listed = [{"name": name or only_name, **asdict(each)} for name, each in every.items()]
+    return {"input": listed[0], **({"further_inputs": listed[1:]} if listed[1:] else {})}
 
 
 def export(target_folder: Path) -> None:
@@ -74,22 +84,25 @@ def export(target_folder: Path) -> None:
     current = configuration()
     bring_up_to_date("quantize", "convert", "decode")
     model = load_graph(paths.graph(REFERENCE))
-    target = ModelInput.load(paths.MODEL_INPUT)
+    inputs = ModelInputs.load(paths.MODEL_INPUT)
     recipe = current.sections["preprocess"].target
     backend = current.sections["backend"].target
     manifests = [Manifest.load(paths.BATCHES / split) for split in SPLITS]
-    task, label_count = _task_and_label_count(current, model, target, manifests)
-    labels = _labels(manifests, label_count, current.sections["model"].shared.label_offset)
+    task, label_count = _task_and_label_count(current, model, inputs)
+    offset = current.sections["model"].shared.label_offset
+    known = (*(each.classes for each in manifests), class_names(model.metadata_props)[offset:])
+    labels = _labels(next(filter(None, known), []), label_count, offset)
 
-    name = name_of(model.graph.inputs[0])
-    fixed_batch = dimensions(model.graph.inputs[0])[0]
     settings = backend if isinstance(backend, BuildSettings) else BuildSettings()
-    profile = None if fixed_batch else settings
-    commands = [trtexec_command(precision, name, target, profile) for precision in PRECISIONS]
-    obstacles = nvinfer_obstacles(recipe, target)
+    ranges = settings.shape_ranges(model)
+    commands = [trtexec_command(precision, ranges) for precision in PRECISIONS]
+    target = inputs.image
+    obstacles = nvinfer_obstacles(recipe, target) if target else []
     ready_made = any(each.names and each.recipe is None for each in manifests)
     if ready_made:
         obstacles = ["the dataset's tensors came ready-made, so their recipe is not known"]
+    if len(model.graph.inputs) > 1:
+        obstacles.append("it feeds one image, and the model has further inputs")
     obstacles += task.deployment_obstacles()
 
     with replacing_folder(target_folder.absolute()) as folder:
@@ -97,7 +110,7 @@ def export(target_folder: Path) -> None:
             shutil.copyfile(path, folder / path.name)
         write_text(folder / "labels.txt", "".join(f"{label}\n" for label in labels))
         described = {
-            "input": {"name": name, **asdict(target)},
+            **_described_inputs(model, inputs),
             "recipe": None if ready_made else asdict(recipe),
         }
         write_json(folder / "recipe.json", {"format_version": FORMAT_VERSION, **described})
@@ -106,15 +119,15 @@ def export(target_folder: Path) -> None:
         )
         deepstream = "nvinfer alone cannot run this model as it was measured:\n"
         deepstream += "".join(f"\n- {obstacle}" for obstacle in obstacles)
-        if not obstacles:
+        if target and not obstacles:
             deepstream = _NVINFER
-            batch = fixed_batch or settings.opt_batch
+            batch = fixed_batch(model.graph) or settings.opt_batch
             write_text(folder / "nvinfer.txt", nvinfer_settings(recipe, target, batch))
             one_line = ";".join(label.replace(";", ",") for label in labels)
             write_text(folder / "nvinfer_labels.txt", one_line + "\n")
         readme = _README.format(
             commands="\n".join(f"    {command}" for command in commands),
-            cache_command=trtexec_command(REFERENCE, name, target, profile, cache=True),
+            cache_command=trtexec_command(REFERENCE, ranges, cache=True),
             deepstream=deepstream,
         )
         write_text(folder / "README.md", readme)

@@ -6,6 +6,8 @@ from typing import Any
 
 from narrowgauge.commands.current import bring_up_to_date, configuration
 from narrowgauge.common.files import existing
+from narrowgauge.common.graph_facts import GraphFacts
+from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import instantiate
@@ -27,8 +29,9 @@ def score_engine(path: Path, output: str | None) -> dict[str, Any]:
     with backend.load(existing(path, "ENGINE")):
         pass  # before the long part, in case it cannot be loaded
     bring_up_to_date(f"evaluate@{REFERENCE}")
-    task = instantiate("task", current.decoding_task_settings())
-    decoding = Decoding(task, output or model.output)
+    task = instantiate("task", current.task_settings())
+    facts = GraphFacts.of(load_graph(paths.graph(REFERENCE)))
+    decoding = Decoding(task, output or model.output, current.labelling(), facts)
     with backend.load(path) as engine:
         found = run_engine(engine, backend.describe(), folder, decoding, "scoring")
     reference = Predictions.load(paths.predictions(REFERENCE))

@@ -30,6 +30,33 @@ def input_specs(graph: ir.Graph) -> list[TensorSpec]:
     return specs
 
 
+def lead_input(specs: Sequence[TensorSpec]) -> TensorSpec:
+    """The input whose first axis is taken for the batch: the first of the highest rank."""
+    return max(specs, key=lambda spec: len(spec.shape))
+
+
+def fixed_batch(graph: ir.Graph) -> int | None:
+    return lead_input(input_specs(graph)).shape[0]
+
+
+def as_inputs(feed: Feed, specs: Sequence[TensorSpec]) -> dict[str, np.ndarray]:
+    """The arrays as a runtime takes them. An input with no batch axis gets the first sample's."""
+    arrays = {}
+    for spec in specs:
+        array = feed[spec.name]
+        is_batched = array.ndim <= len(spec.shape)
+        arrays[spec.name] = np.asarray(array if is_batched else array[0], spec.dtype, order="C")
+    return arrays
+
+
+def with_batch_axis(output: np.ndarray, count: int, *, is_rows: bool) -> np.ndarray:
+    """An output with its samples along the first axis, which one sample's own may lack.
+
+    `is_rows` says that the data decides the length of its first axis, as with the boxes after NMS.
+    """
+    return output[None] if count == 1 and (is_rows or output.shape[:1] != (1,)) else output
+
+
 def sample_count(feed: Feed) -> int:
     return len(next(iter(feed.values())))
 
@@ -57,9 +84,11 @@ class Feeds:
     """A set of samples, from which batches are read as they are needed."""
 
     inputs: Mapping[str, Rows]
+    count: int | None = None  # if only the first so many count
 
     def __len__(self) -> int:
-        return len(next(iter(self.inputs.values())))
+        stored = min(map(len, self.inputs.values()))
+        return stored if self.count is None else min(stored, self.count)
 
     def batch(self, rows: Sequence[int]) -> Feed:
         return {

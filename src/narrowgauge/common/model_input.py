@@ -1,14 +1,37 @@
 """What a model takes: all that decoding needs to know of it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from narrowgauge.common.setting_types import Layout
-from narrowgauge.common.stored_format import StoredFormat
+import numpy as np
+import pydantic
 
-FORMAT = StoredFormat()
+from narrowgauge.common.setting_types import Layout
+from narrowgauge.common.stored_format import Content, StoredFormat
+
+Size = tuple[int, int]  # height and width
+Shape = tuple[int | None, ...]
+# What an input is fed: one of these words, or a constant.
+Fill = (
+    Literal["image", "dataset", "ones", "width_height", "height_width"]
+    | bool
+    | float
+    | tuple[float, ...]
+)
+# Stands for the name of a model's only input, so that another name decodes nothing again.
+ONLY_INPUT = ""
+
+
+def _list_the_inputs(content: Content) -> None:
+    """Version 1 described one image."""
+    image = dict(content)
+    content.clear()
+    content.update(images={ONLY_INPUT: image}, others={})
+
+
+FORMAT = StoredFormat([_list_the_inputs])
 
 
 def shape_text(shape: Sequence[int | None]) -> str:
@@ -27,21 +50,31 @@ def guess_layout(shape: Sequence[int | None]) -> Layout:
 
 @dataclass(frozen=True)
 class InputRequest:
-    """What a recipe insists on; `None` leaves the choice to the model."""
+    """What the settings ask of a model's inputs; `None` leaves the choice to the model."""
 
     channels: int | None = None
     height: int | None = None
     width: int | None = None
     layout: Layout | None = None
+    resizes: bool = True  # whether the recipe brings all images to one size
+    min_size: Size | None = None
+    max_size: Size | None = None
+    keep_batch: bool = False
+    fills: dict[str, Fill] = field(default_factory=dict)
+    # The shape of one sample of each array that the dataset has, by the input's name.
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class ModelInput:
+    """An image input. If its size may vary, `height` and `width` are the usual ones."""
+
     channels: int
     height: int
     width: int
     layout: Layout = "chw"
-    dtype: Literal["float32", "uint8"] = "float32"
+    dtype: Literal["float32", "float16", "uint8"] = "float32"
+    size_range: tuple[Size, Size] | None = None  # the least and the most, if its size may vary
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -50,9 +83,58 @@ class ModelInput:
             return self.channels, self.height, self.width
         return self.height, self.width, self.channels
 
-    def save(self, path: Path) -> None:
-        FORMAT.write_json(path, asdict(self))
+    def of_size(self, size: Size) -> "ModelInput":
+        return replace(self, height=size[0], width=size[1])
+
+
+@dataclass(frozen=True)
+class OtherInput:
+    """An input that is no image."""
+
+    shape: Shape  # of one sample; the last two are `None` if they follow the image's size
+    dtype: str
+    fill: Fill
+    is_batched: bool = True
+
+    def shape_beside(self, size: Size) -> tuple[int, ...]:
+        """Its shape beside an image of this size."""
+        sides = dict(zip((-2, -1), size, strict=True))
+        return tuple(
+            sides[axis] if known is None else known
+            for axis, known in enumerate(self.shape, -len(self.shape))
+        )
+
+    def filled(self, size: Size, original_size: Size) -> np.ndarray:
+        """One sample's array, for an image of `size` that was made from one of `original_size`."""
+        named = {"height_width": original_size, "width_height": original_size[::-1]}
+        values = named.get(self.fill, 1) if isinstance(self.fill, str) else self.fill
+        return np.resize(np.asarray(values, self.dtype), self.shape_beside(size))
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    """All of a model's inputs, by name. The first image is the one that labels refer to."""
+
+    images: dict[str, ModelInput]
+    others: dict[str, OtherInput] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, path: Path) -> "ModelInput":
-        return cls(**FORMAT.read_json(path))
+    def of(cls, image: ModelInput) -> "ModelInputs":
+        return cls({ONLY_INPUT: image})
+
+    @property
+    def image(self) -> ModelInput | None:
+        return next(iter(self.images.values()), None)
+
+    @property
+    def takes_original_size(self) -> bool:
+        return any(each.fill in ("width_height", "height_width") for each in self.others.values())
+
+    def save(self, path: Path) -> None:
+        is_single = len(self.images) == 1 and not self.others
+        stored = ModelInputs.of(*self.images.values()) if is_single else self
+        FORMAT.write_json(path, asdict(stored))
+
+    @classmethod
+    def load(cls, path: Path) -> "ModelInputs":
+        return pydantic.TypeAdapter(cls).validate_python(FORMAT.read_json(path))

@@ -1,7 +1,7 @@
 """`conf/` composed by Hydra, with `params.yaml` laid over it, checked against the schemas."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from narrowgauge import targets
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.model_input import InputRequest
 from narrowgauge.common.precisions import PRECISIONS, REFERENCE
 from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR
 from narrowgauge.configuration.conf_folder import (
@@ -30,6 +31,7 @@ from narrowgauge.configuration.schema import (
     validate,
 )
 from narrowgauge.configuration.sections import GROUPS, SHARED_KEYS, NoKeys
+from narrowgauge.data.dataset import Dataset, Labelling
 from narrowgauge.quantize.ranges import RangeMethod
 
 _TOP_KEYS = ("use", "precisions", "tuned_for", *SHARED_KEYS)
@@ -50,14 +52,38 @@ class Configuration:
     sections: dict[str, Section]
     params: Mapping[str, Any]
 
-    def decoding_task_settings(self) -> Settings:
+    def task_settings(self, *, only_measures: bool = False) -> Settings:
         """The task's settings, with the sections that it has a field for, such as `detection`.
 
-        Those only change how outputs are decoded, so stages that decode none go without them.
+        A stage that `only_measures` errors goes without what merely changes a score.
         """
         task = self.sections["task"]
-        names = _section_fields(type(task.target))
-        return task.settings | {name: asdict(self.sections[name].shared) for name in names}
+        filled = {name: self.sections[name].shared for name in _section_fields(type(task.target))}
+        if only_measures:
+            filled = {name: section.for_measuring() for name, section in filled.items()}
+        return task.settings | {name: asdict(section) for name, section in filled.items()}
+
+    def labelling(self) -> Labelling | None:
+        """What the evaluation samples are labelled with, if the dataset knows before it is read."""
+        dataset: Dataset = self.sections["dataset"].target
+        if "evaluation" in dataset.splits():
+            return dataset.labelling("evaluation")
+        return None if self.sections["calibration"].shared.has_budget else Labelling("nothing")
+
+    def input_request(self) -> InputRequest:
+        """What the recipe, the model's keys and the dataset's arrays ask of the model's inputs."""
+        model = self.sections["model"].shared
+        request: InputRequest = self.sections["preprocess"].target.request()
+        sizes = (model.min_size, model.max_size)
+        least, most = ((size, size) if isinstance(size, int) else size for size in sizes)
+        return replace(
+            request,
+            min_size=least,
+            max_size=most,
+            keep_batch=model.keep_batch,
+            fills=model.inputs,
+            shapes=self.sections["dataset"].target.sample_shapes(),
+        )
 
 
 def _section_fields(task: type) -> list[str]:
@@ -194,6 +220,11 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
         return {name: _section(name, merged.get(name, {}), root) for name in names}
 
     sections = checked([name for name in SHARED_KEYS if name != "preprocess"])
+    if sections["model"].shared.export_defaults:
+        defaults = sections["model"].target.defaults()
+        for name, own in defaults.items():
+            composed[name] = own | as_mapping(composed.get(name), name)
+        sections |= checked(list(defaults))
     if "preprocess" not in composed:
         choices["preprocess"], own = _default_recipe(conf, sections["model"], sections["dataset"])
         composed["preprocess"] = composed_by_hydra(conf, choices)["preprocess"] | own

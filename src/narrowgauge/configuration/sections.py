@@ -1,11 +1,12 @@
 """The sections of the configuration, and the keys that each has whichever file is chosen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from narrowgauge.common.bounded import Count, Index
+from narrowgauge.common.model_input import Fill
 from narrowgauge.evaluation.gate import Limits
 from narrowgauge.quantize.options import Int8Options
-from narrowgauge.tasks.yolo_outputs import DetectionSettings
+from narrowgauge.tasks.settings import DetectionSettings, RestorationSettings, SegmentationSettings
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class ModelKeys:
     output: str | None = None
     label_offset: int = 0
     default_preprocess: str | None = None
+    inputs: dict[str, Fill] = field(default_factory=dict)
+    min_size: Count | tuple[Count, Count] | None = None
+    max_size: Count | tuple[Count, Count] | None = None
+    keep_batch: bool = False
+    export_defaults: bool = False  # `init` turns it on, so that older projects keep their figures
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ SHARED_KEYS: dict[str, type] = {
     "task": NoKeys,
     "decode": DecodeKeys,
     "detection": DetectionSettings,
+    "segmentation": SegmentationSettings,
+    "restoration": RestorationSettings,
     "compare": Limits,
     "report": ReportKeys,
 }

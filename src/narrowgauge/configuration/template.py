@@ -11,7 +11,20 @@ from narrowgauge.common.files import read_text
 from narrowgauge.configuration import paths
 
 PROJECT_FORMAT = 2
-_ADDED_IN = {2: (paths.CONF / "task", paths.CONF / "tuned_for")}
+_ADDED_IN = {
+    2: [
+        paths.CONF / name
+        for name in (
+            "task",
+            "tuned_for",
+            "dataset/ultralytics.yaml",
+            "preprocess/detr.yaml",
+            "preprocess/paddleocr.yaml",
+            "preprocess/ultralytics.yaml",
+            "preprocess/ultralytics_classify.yaml",
+        )
+    ]
+}
 # Its files end in .txt, so that DVC does not take an old dvc.yaml for a pipeline.
 _RELEASED = Path(__file__).parent / "released"
 

@@ -68,20 +68,21 @@ class BatchWriter:
     outside the numbering, unless it is the only one.
     """
 
-    def __init__(self, folder: Path, sample_shape: tuple[int, int, int], per_file: int) -> None:
+    def __init__(self, folder: Path, per_file: int) -> None:
         self._folder = folder
-        self._sample_shape = sample_shape
+        self._sample_shape: tuple[int, ...] = ()  # in the open file
         self._per_file = per_file
         self._file: BinaryIO | None = None
         self._labels: list[int] = []
         self.names: list[str] = []
 
     def add(self, tensor: np.ndarray, label: int | None) -> None:
-        if tensor.shape != self._sample_shape:
-            raise ValueError(f"a sample of shape {tensor.shape} among {self._sample_shape}")
         if self._file is None:
+            self._sample_shape = tensor.shape
             self._file = (self._folder / REMAINDER_NAME).open("wb")
             self._file.seek(HEADER.size)
+        if tensor.shape != self._sample_shape:
+            raise ValueError(f"a sample of shape {tensor.shape} among {self._sample_shape}")
         self._file.write(np.ascontiguousarray(tensor, FLOAT).data)
         self._labels.append(NO_LABEL if label is None else label)
         if len(self._labels) == self._per_file:

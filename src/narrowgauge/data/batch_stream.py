@@ -134,19 +134,3 @@ class BatchStream:
             tensors[0] if len(tensors) == 1 else np.concatenate(tensors),
             np.concatenate(labels) if len(labels) == len(tensors) else None,
         )
-
-
-class StoredSamples:
-    """Random access to the tensors that we decoded into a folder, which may be none."""
-
-    def __init__(self, folder: Path) -> None:
-        self._count = len(Manifest.load(folder).names)
-        if self._count:
-            self._stream = BatchStream(folder, batch_size=1)
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, row: int, /) -> np.ndarray:
-        self._stream.reset(row)
-        return np.array(next(iter(self._stream)).tensors[0])

@@ -14,7 +14,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing, read_text
 from narrowgauge.common.setting_types import SPLITS, Location, Split
 from narrowgauge.data.archives import is_archive, unpack
-from narrowgauge.data.dataset import Dataset, Sample, SampleSet
+from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.folders import walk
 
 PIXEL_BYTES = 3 * 32 * 32
@@ -104,6 +104,9 @@ class Cifar10(Dataset):
         archive = Path(self.root or download(self.mirrors, self.checksum, "dataset.checksum"))
         for split in SPLITS:
             unpack(archive, folder / split, wanted=partial(self._belongs, split))
+
+    def labelling(self, split: Split) -> Labelling:
+        return Labelling("classes")
 
     def read(self, split: Split, fetched: Path) -> SampleSet:
         label_byte, names_file = self._label_byte_and_names()

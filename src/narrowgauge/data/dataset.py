@@ -1,10 +1,10 @@
 """What every dataset provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,19 @@ class Box(NamedTuple):
     is_crowd: bool = False
 
 
+class Outline(NamedTuple):
+    """What is labelled of an object beside its box. Lengths are in fractions of the image."""
+
+    polygons: tuple[tuple[float, ...], ...] = ()  # each is x, y, x, y, ...
+    run_lengths: Mapping[str, Any] | None = None  # COCO's form of a mask, in place of polygons
+    keypoints: tuple[float, ...] = ()  # x, y and visibility of each
+    area: float | None = None
+
+
+# An image file, or a function that returns an array.
+Source = Path | Callable[[], np.ndarray]
+
+
 @dataclass(frozen=True, slots=True)
 class Sample:
     """One image or tensor, with its label or boxes.
@@ -35,10 +48,14 @@ class Sample:
     """
 
     name: str
-    source: Path | Callable[[], np.ndarray]
+    source: Source
     label: int | None = None
     place: str = ""  # where the user wrote it, for messages
     boxes: tuple[Box, ...] | None = None  # for detection, where none at all is a background image
+    outlines: tuple[Outline, ...] | None = None  # one for each box
+    target: Path | None = None  # an index mask, or a reference picture
+    text: str | None = None  # a label that is no class, such as a word
+    inputs: Mapping[str, Source] | None = None  # for a model with several, by name
 
 
 @dataclass(frozen=True)
@@ -46,6 +63,15 @@ class SampleSet:
     samples: Sequence[Sample]
     classes: Sequence[str] = ()
     classes_guessed: bool = False
+    category_ids: Sequence[int] = ()  # of each class, if a COCO file has them
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """What a split's samples are labelled with."""
+
+    kind: Literal["nothing", "classes", "boxes", "masks", "pictures", "text"]
+    class_folders: int | None = None  # their number, where only their order gives the labels
 
 
 class Dataset(ABC):
@@ -64,6 +90,14 @@ class Dataset(ABC):
     @abstractmethod
     def local_files(self, split: Split) -> Iterable[Path]:
         """Every file that the split is read from, and every folder that is listed to find them."""
+
+    def labelling(self, split: Split) -> Labelling | None:
+        """What the split is labelled with, if that is known before it is fetched."""
+        return None
+
+    def sample_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of a sample's ready-made array for each input, if it has such arrays."""
+        return {}
 
     def fetch(self, folder: Path) -> None:  # noqa: B027 - local data needs no fetching
         """Download or unpack each split into the empty folder `folder / split`."""

@@ -1,27 +1,35 @@
 """Samples, through a recipe, to a folder of `.batch` files and their manifest."""
 
-import hashlib
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import digest, replacing_folder, require_free_space
-from narrowgauge.common.model_input import ModelInput, in_layout, shape_text
+from narrowgauge.common.files import replacing_folder, require_free_space
+from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.parallel import ordered_map
 from narrowgauge.common.progress import progress
 from narrowgauge.data.batch_file import FLOAT, HEADER, BatchWriter
 from narrowgauge.data.dataset import Sample, SampleSet
-from narrowgauge.data.images import load_image
 from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.outlines import stored_outline
 from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.sample_tensors import (
+    InputTensor,
+    SampleDecoder,
+    UnreadableError,
+    joint_hash,
+    where,
+)
+from narrowgauge.data.stored_samples import ARRAYS_NAME, input_folder
+from narrowgauge.data.targets import as_png, read_target, stored_name
 
 log = logging.getLogger(__name__)
 FILE_BYTES = 16 * 2**20
@@ -30,83 +38,146 @@ TASK_BYTES = 2**20
 
 
 class _Decoded(NamedTuple):
-    tensor: np.ndarray
+    tensors: dict[str, InputTensor]
+    target: tuple[str, bytes] | None  # its stored name, and its file
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    """What the manifest keeps of a sample."""
+
+    sample: Sample
     content_hash: str
     source_hash: str
-    frame: tuple[int, int, int, int] | None  # None for a tensor that came ready-made
+    size: tuple[int, int] | None
+    frame: tuple[int, int, int, int] | None
+    target: str | None
 
 
-class _Unreadable(NamedTuple):
-    reason: str
-
-
-def _where(sample: Sample) -> str:
-    return f"{sample.place}: {sample.name}" if sample.place else sample.name
-
-
-def _hash(array: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:32]
-
-
-def _as_image(pixels: np.ndarray) -> Image.Image:
-    pixels = np.atleast_3d(pixels)
-    if pixels.shape[2] not in (1, 3, 4):
-        raise NarrowgaugeError(f"it has {pixels.shape[2]} channels, and an image has 1, 3 or 4")
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3])
-
-
-def _ready_made(array: np.ndarray, target: ModelInput) -> _Decoded | _Unreadable:
-    tensor = np.asarray(array, FLOAT)
-    if not np.isfinite(tensor).all():
-        return _Unreadable("it holds NaN or infinity")
-    if target.dtype == "uint8" and not np.array_equal(tensor, np.clip(np.rint(tensor), 0, 255)):
-        return _Unreadable("the model takes uint8, and these values are not bytes")
-    content = _hash(tensor)
-    return _Decoded(tensor, content, content, None)
-
-
-def _decode(sample: Sample, recipe: Recipe, target: ModelInput) -> _Decoded | _Unreadable:
-    source = sample.source if isinstance(sample.source, Path) else sample.source()
-    if isinstance(source, np.ndarray) and source.dtype != np.uint8:
-        _require_shape(sample, source.shape, target, "Use tensors made for this model.")
-        return _ready_made(source, target)
-    recipe.check(target)
+def _decode(sample: Sample, decoder: SampleDecoder) -> _Decoded | UnreadableError:
     try:
-        if isinstance(source, Path):
-            image = load_image(
-                source, upright=recipe.exif_orientation, least_side=recipe.least_side(target)
-            )
-        else:
-            image = _as_image(source)
-        pixels = recipe.pixels(image, target)
+        tensors = decoder.tensors(sample)
+    except UnreadableError as error:
+        return error
+    if sample.target is None:
+        return _Decoded(tensors, None)
+    try:
+        target = read_target(sample.target)
     except NarrowgaugeError as error:
-        return _Unreadable(str(error))
-    shape = in_layout(target.layout, target.channels, *pixels.shape[:2])
-    _require_shape(sample, shape, target, "Choose a recipe that resizes (preprocess.resize).")
-    origin = digest(source)[:32] if isinstance(source, Path) else _hash(source)
-    frame = recipe.frame(image.size, target)
-    return _Decoded(recipe.tensor(pixels, target), _hash(pixels), origin, frame)
+        return UnreadableError(f"its target {sample.target}: {error}")
+    return _Decoded(tensors, (stored_name(target), as_png(target)))
 
 
-def _require_shape(
-    sample: Sample, shape: tuple[int | None, ...], target: ModelInput, remedy: str
-) -> None:
-    if shape != target.shape:
-        raise NarrowgaugeError(
-            f"{_where(sample)} gives a tensor of {shape_text(shape)}, and the model takes "
-            f"{shape_text(target.shape)}. {remedy}"
-        )
+def _sample_bytes(inputs: ModelInputs) -> int:
+    stored = [each for each in inputs.others.values() if each.fill == "dataset"]
+    arrays = sum(each.filled((1, 1), (1, 1)).nbytes for each in stored)
+    images = sum(FLOAT.itemsize * (math.prod(each.shape) + 1) for each in inputs.images.values())
+    return max(1, images + arrays)
 
 
 def _decode_all(
-    samples: Sequence[Sample], recipe: Recipe, target: ModelInput, workers: int | None
-) -> Iterator[_Decoded | _Unreadable]:
-    def decode_group(group: Sequence[Sample]) -> list[_Decoded | _Unreadable]:
-        return [_decode(sample, recipe, target) for sample in group]
+    samples: Sequence[Sample], decoder: SampleDecoder, workers: int | None
+) -> Iterator[_Decoded | UnreadableError]:
+    def decode_group(group: Sequence[Sample]) -> list[_Decoded | UnreadableError]:
+        return [_decode(sample, decoder) for sample in group]
 
-    step = max(1, TASK_BYTES // (FLOAT.itemsize * math.prod(target.shape)))
+    step = max(1, TASK_BYTES // _sample_bytes(decoder.inputs))
     groups = (samples[start : start + step] for start in range(0, len(samples), step))
     return chain.from_iterable(ordered_map(decode_group, groups, workers))
+
+
+class _Writer(ExitStack):
+    """Writes each input's files, and the targets, into one folder."""
+
+    def __init__(self, folder: Path, inputs: ModelInputs, per_file: int, most: int) -> None:
+        super().__init__()
+        self._folder = folder
+        self._batches: dict[str, BatchWriter] = {}
+        self._arrays: dict[str, np.ndarray] = {}
+        self._places: dict[str, Path] = {}
+        self.entries: list[_Entry] = []
+        for index, name in enumerate(inputs.images):
+            self._places[name] = input_folder(index) if index else Path()
+            (folder / self._places[name]).mkdir(exist_ok=True)
+            writer = BatchWriter(folder / self._places[name], per_file)
+            self._batches[name] = self.enter_context(writer)
+        for index, (name, spec) in enumerate(inputs.others.items(), max(1, len(inputs.images))):
+            if spec.fill == "dataset":
+                path = folder / input_folder(index) / ARRAYS_NAME
+                path.parent.mkdir()
+                shape = (most, *spec.shape_beside((1, 1)))
+                self._arrays[name] = np.lib.format.open_memmap(path, "w+", spec.dtype, shape)
+
+    def add(self, sample: Sample, decoded: _Decoded) -> None:
+        tensors = decoded.tensors
+        for name, writer in self._batches.items():
+            writer.add(tensors[name].tensor, sample.label)
+        for name, array in self._arrays.items():
+            array[len(self.entries)] = tensors[name].tensor
+        target_name = None
+        if decoded.target:
+            target_name, content = decoded.target
+            (self._folder / target_name).parent.mkdir(exist_ok=True)
+            (self._folder / target_name).write_bytes(content)
+        first = next(iter(tensors.values()))
+        content_hash = joint_hash(each.content_hash for each in tensors.values())
+        source_hash = joint_hash(each.source_hash for each in tensors.values())
+        self.entries.append(
+            _Entry(sample, content_hash, source_hash, first.size, first.frame, target_name)
+        )
+
+    def files(self) -> dict[str, list[str]]:
+        """The files of each image input, once they are closed."""
+        return {
+            name: [(self._places[name] / file).as_posix() for file in writer.names]
+            for name, writer in self._batches.items()
+        }
+
+
+def _for_all(values: list[Any]) -> list[Any] | None:
+    """The values, if every sample has one."""
+    return None if any(value is None for value in values) else values
+
+
+def _outlines(entries: Sequence[_Entry]) -> list[list[dict[str, Any]]] | None:
+    outlines = [
+        [stored_outline(each, *entry.size) for each in entry.sample.outlines or ()]
+        for entry in entries
+        if entry.size
+    ]
+    has_shapes = any(each.keys() - {"area"} for image in outlines for each in image)
+    return outlines if has_shapes else None
+
+
+def _manifest(
+    entries: Sequence[_Entry], files: dict[str, list[str]], decoder: SampleDecoder
+) -> Manifest:
+    inputs = decoder.inputs
+    samples = [entry.sample for entry in entries]
+    boxes = [[list(box) for box in each.boxes] for each in samples if each.boxes is not None]
+    targets = _for_all([entry.target for entry in entries])
+    frames = _for_all([entry.frame and list(entry.frame) for entry in entries])
+    varies = bool(inputs.image and inputs.image.size_range)
+    needs_places = boxes or targets or varies or inputs.takes_original_size
+    main, *further = list(files) or [""]
+    return Manifest(
+        files=files.get(main, []),
+        further_images={name: files[name] for name in further},
+        other_inputs={name: asdict(each) for name, each in inputs.others.items()},
+        layout=inputs.image.layout if inputs.image else "chw",
+        recipe=asdict(decoder.recipe) if any(entry.frame for entry in entries) else None,
+        names=[sample.name for sample in samples],
+        hashes=[entry.content_hash for entry in entries],
+        sources=[entry.source_hash for entry in entries],
+        labels=_for_all([sample.label for sample in samples]),
+        texts=_for_all([sample.text for sample in samples]),
+        boxes=boxes or None,
+        outlines=_outlines(entries),
+        targets=targets,
+        frames=frames if needs_places else None,
+        sizes=_for_all([e.size and list(e.size) for e in entries]) if needs_places else None,
+        has_own_sizes=decoder.keeps_sizes,
+    )
 
 
 def _report_unreadable(failures: list[str], total: int, skip: bool) -> None:
@@ -123,61 +194,53 @@ def _report_unreadable(failures: list[str], total: int, skip: bool) -> None:
 def decode(
     sample_set: SampleSet,
     recipe: Recipe,
-    target: ModelInput,
+    inputs: ModelInputs,
     folder: Path,
     *,
     per_file: int | None = None,
     workers: int | None = None,
     skip_unreadable: bool = False,
+    own_sizes: bool = False,
 ) -> Manifest:
-    """Write `folder` whole, or not at all. Its bytes do not depend on the number of workers."""
-    samples = sample_set.samples
+    """Write `folder` whole, or not at all. Its bytes do not depend on the number of workers.
+
+    Where the model's size may vary and the recipe does not resize, images are cropped to the usual
+    size, unless they are to have their `own_sizes`. Samples that lack a target which others have
+    are left out.
+    """
+    samples = [each for each in sample_set.samples if each.target] or sample_set.samples
     if not samples:
         raise NarrowgaugeError(f"There are no samples to decode into {folder}. Check the dataset.")
-    sample_bytes = FLOAT.itemsize * (math.prod(target.shape) + 1)
-    per_file = per_file or max(1, FILE_BYTES // sample_bytes)
+    varies = bool(inputs.image and inputs.image.size_range) and recipe.resize == "none"
+    decoder = SampleDecoder(recipe, inputs, keeps_sizes=own_sizes and varies)
+    sample_bytes = _sample_bytes(inputs)
+    per_file = 1 if decoder.keeps_sizes else per_file or max(1, FILE_BYTES // sample_bytes)
     needed = len(samples) * sample_bytes + math.ceil(len(samples) / per_file) * HEADER.size
     require_free_space(folder, needed, f"Decoding {len(samples):,} samples")
 
-    kept: list[Sample] = []
-    hashes: list[str] = []
-    sources: list[str] = []
     skipped: list[str] = []
     failures: list[str] = []
-    frames: list[list[float]] = []
     with replacing_folder(folder) as partial:
-        writer = BatchWriter(partial, target.shape, per_file)
+        writer = _Writer(partial, inputs, per_file, len(samples))
         with writer, progress(f"decoding {folder.name}", len(samples)) as advance:
-            results = _decode_all(samples, recipe, target, workers)
-            for sample, result in zip(samples, results, strict=True):
-                if isinstance(result, _Unreadable):
+            for sample, result in zip(samples, _decode_all(samples, decoder, workers), strict=True):
+                if isinstance(result, UnreadableError):
                     skipped.append(sample.name)
-                    failures.append(f"{_where(sample)}: {result.reason}")
+                    failures.append(f"{where(sample)}: {result}")
                 elif skip_unreadable or not failures:
-                    writer.add(result.tensor, sample.label)
-                    kept.append(sample)
-                    hashes.append(result.content_hash)
-                    sources.append(result.source_hash)
-                    if result.frame:
-                        frames.append(list(result.frame))
+                    writer.add(sample, result)
                 advance(1)
         if failures:
             _report_unreadable(failures, len(samples), skip_unreadable)
-        labels = [sample.label for sample in kept if sample.label is not None]
-        boxes = [[list(box) for box in each.boxes] for each in kept if each.boxes is not None]
-        manifest = Manifest(
-            files=writer.names,
-            layout=target.layout,
-            recipe=asdict(recipe) if frames else None,
-            names=[sample.name for sample in kept],
-            hashes=hashes,
-            labels=labels if len(labels) == len(kept) else None,
+        has_targets = samples[0].target is not None
+        manifest = replace(
+            _manifest(writer.entries, writer.files(), decoder),
             classes=list(sample_set.classes),
             classes_guessed=sample_set.classes_guessed,
+            category_ids=list(sample_set.category_ids),
             skipped=skipped,
-            boxes=boxes or None,
-            frames=frames if boxes else None,
-            sources=sources,
+            without_target=[s.name for s in sample_set.samples if has_targets and not s.target],
+            folder=folder,
         )
         manifest.save(partial)
     return manifest

@@ -3,16 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
+from narrowgauge.common.bounded import Count
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.setting_types import Location, Split
-from narrowgauge.data.boxes import label_file, read_coco, read_yolo_labels
 from narrowgauge.data.classes import read_classes
-from narrowgauge.data.dataset import Dataset, Sample, SampleSet
+from narrowgauge.data.coco import read_coco
+from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.folders import walk
 from narrowgauge.data.image_list import read_image_list
 from narrowgauge.data.images import is_image_name
+from narrowgauge.data.yolo_labels import label_file, with_yolo_labels
 
 
 def _is_json(path: Path) -> bool:
@@ -26,6 +29,10 @@ class Detection(Dataset):
     calibration_images: Location | None = None
     evaluation_images: Location | None = None
     classes: Location | None = None
+    keypoint_shape: tuple[Count, Literal[2, 3]] | None = None
+
+    def labelling(self, split: Split) -> Labelling:
+        return Labelling("boxes")
 
     def _listed(self, split: Split) -> tuple[Path, SampleSet]:
         path = existing(getattr(self, split), f"dataset.{split}")
@@ -56,13 +63,6 @@ class Detection(Dataset):
 
     def read(self, split: Split, fetched: Path) -> SampleSet:
         path, listed = self._listed(split)
-        samples = listed.samples
         if not _is_json(path):
-            samples = [
-                replace(each, label=None, boxes=read_yolo_labels(label_file(each.source)))
-                for each in samples
-                if isinstance(each.source, Path)
-            ]
-        return SampleSet(
-            samples, read_classes(Path(self.classes)) if self.classes else listed.classes
-        )
+            listed = SampleSet([with_yolo_labels(s, self.keypoint_shape) for s in listed.samples])
+        return replace(listed, classes=read_classes(Path(self.classes))) if self.classes else listed

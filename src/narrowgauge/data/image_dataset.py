@@ -1,9 +1,9 @@
 """`dataset=images`: each split is a list, a folder, or an archive of either."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from annotated_types import Gt
 
@@ -21,11 +21,12 @@ from narrowgauge.data.classes import (
     label_lookup,
     read_classes,
 )
-from narrowgauge.data.dataset import Dataset, SampleSet
+from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.folders import walk
 from narrowgauge.data.image_list import names_an_image, read_image_list
 from narrowgauge.data.image_tree import class_folders, read_image_tree, unwrapped
 from narrowgauge.data.images import is_image_name
+from narrowgauge.data.targets import is_index_mask, read_target, target_files, with_targets
 
 _CLASSES_FILE = "classes.json"
 _CLASSES_FORMAT = StoredFormat()
@@ -58,6 +59,9 @@ class Images(Dataset):
     calibration_mirrors: tuple[str, ...] = ()
     evaluation_mirrors: tuple[str, ...] = ()
     archive_limit_gb: Annotated[float, Gt(0)] = DEFAULT_LIMIT_GB
+    calibration_targets: Location | None = None
+    evaluation_targets: Location | None = None
+    labels: Literal["classes", "text"] = "classes"
 
     def __post_init__(self) -> None:
         for split in self.splits():
@@ -89,7 +93,41 @@ class Images(Dataset):
             return packed_list
         return unwrapped(path, self._given_classes()) if path.is_dir() else path
 
+    def _listed(self, path: Path, classes: list[str]) -> list[Sample]:
+        return read_image_list(path, classes, as_text=self.labels == "text")
+
+    def _targets(self, split: Split) -> Path | None:
+        key = f"{split}_targets"
+        folder = getattr(self, key) and existing(getattr(self, key), f"dataset.{key}")
+        if folder and not target_files(folder):
+            raise NarrowgaugeError(f"dataset.{key}: {folder} holds no images. Give their folder.")
+        return folder or None
+
+    def labelling(self, split: Split) -> Labelling | None:
+        if folder := self._targets(split):
+            first = target_files(folder)[0]
+            try:
+                return Labelling("masks" if is_index_mask(read_target(first)) else "pictures")
+            except NarrowgaugeError:
+                return None  # decoding names every file that cannot be read
+        if self._is_packed(split):
+            return None
+        source = self._list_or_tree(split, Path())
+        if not source.is_dir():
+            first_sample = self._listed(source, self._given_classes())[0]
+            is_labelled = first_sample.label is not None or first_sample.text is not None
+            return Labelling(self.labels if is_labelled else "nothing")
+        if not class_folders(source):
+            return Labelling("nothing")
+        if self.classes or any(map(self._is_packed, self.splits())):
+            return Labelling("classes")
+        names, guessed = _tree_classes([self._list_or_tree(s, Path()) for s in self.splits()])
+        return Labelling("classes", len(names) if guessed else None)
+
     def local_files(self, split: Split) -> Iterator[Path]:
+        if folder := self._targets(split):
+            yield folder
+            yield from (item for item in walk(folder) if is_image_name(item.name) or item.is_dir())
         if self.classes:
             yield existing(self.classes, "dataset.classes")
         if self._remote(split):
@@ -102,9 +140,9 @@ class Images(Dataset):
             if not self.classes and are_synsets(class_folders(root)):
                 yield from _synset_files(root)
         elif not is_archive(path):
-            for sample in read_image_list(path, self._given_classes()):
-                assert isinstance(sample.source, Path)
-                yield sample.source
+            for sample in self._listed(path, self._given_classes()):
+                sources = (sample.source, *(sample.inputs or {}).values())
+                yield from (each for each in sources if isinstance(each, Path))
 
     def fetch(self, folder: Path) -> None:
         for split in self.splits():
@@ -125,8 +163,23 @@ class Images(Dataset):
     def read(self, split: Split, fetched: Path) -> SampleSet:
         stored = _CLASSES_FORMAT.read_json(fetched / _CLASSES_FILE)
         source = self._list_or_tree(split, fetched)
-        read = read_image_tree if source.is_dir() else read_image_list
-        return SampleSet(read(source, stored["classes"]), stored["classes"], stored["guessed"])
+        read = read_image_tree if source.is_dir() else self._listed
+        samples = read(source, stored["classes"])
+        if folder := self._targets(split):
+            samples = _paired(samples, folder, f"dataset.{split}_targets")
+            # A folder's name is no class where the labels are masks or pictures.
+            return SampleSet(samples, self._given_classes())
+        return SampleSet(samples, stored["classes"], stored["guessed"])
+
+
+def _paired(samples: list[Sample], folder: Path, key: str) -> list[Sample]:
+    paired = [replace(each, label=None) for each in with_targets(samples, folder, key)]
+    if all(each.target is None for each in paired):
+        raise NarrowgaugeError(
+            f"{key}: no file in {folder} has the stem of an image, such as {samples[0].name}. "
+            "Name each mask or picture as its image is named."
+        )
+    return paired
 
 
 def _synset_files(root: Path) -> list[Path]:

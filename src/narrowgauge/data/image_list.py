@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
@@ -51,13 +51,28 @@ def _locate(folder: Path, name: str) -> Path:
     return next((path for path in candidates if path.is_file()), fallback)
 
 
+def _image_columns(header: str, line: str) -> dict[str, str]:
+    """The cells of a line that name images, by their columns' names."""
+    delimiter = max(",;\t", key=header.count) if re.search("[,;\t]", header) else " "
+    names, cells = csv.reader([header, line], delimiter=delimiter, skipinitialspace=True)
+    pairs = ((name.strip(), cell.strip()) for name, cell in zip(names, cells, strict=False))
+    return {name: cell for name, cell in pairs if is_image_name(cell)}
+
+
+def _names_image_columns(header: str, below: Iterable[str]) -> bool:
+    """Whether a line is a header, whatever its words, above two or more images a line."""
+    line = next((each for each in below if each.strip(f'"{_SEPARATORS}')), "")
+    is_text = max(len(header), len(line)) <= MAX_LINE and "\0" not in line
+    return is_text and len(_image_columns(header, line)) > 1 and not _image_columns(header, header)
+
+
 def _is_header(line: str, name: str, label: str | None, image: Path) -> bool:
     has_number = label is not None and _WHOLE_NUMBER.fullmatch(label)
     looks_like_a_sample = has_number or re.search(r"[0-9/\\.]", name) or image.is_file()
     return not looks_like_a_sample and any(word in line.lower() for word in _PATH_WORDS)
 
 
-def _splitter_for(header: str) -> _Splitter:
+def _splitter_for(header: str, has_more_images: bool) -> _Splitter:
     """The function that takes the path and the label from each line below this header.
 
     Under a header of more than `path,label`, as pandas writes, columns are taken by name.
@@ -71,12 +86,16 @@ def _splitter_for(header: str) -> _Splitter:
 
     path_column = column(_PATH_WORDS) or 0
     label_column = column(_LABEL_WORDS, taken=path_column)
-    if label_column is None or (path_column, len(names)) == (0, 2):
+    if not has_more_images and (label_column is None or (path_column, len(names)) == (0, 2)):
         return _split
 
     def split(line: str) -> tuple[str, str | None]:
         cells = next(csv.reader([line], delimiter=delimiter)) + [""] * len(names)
-        return cells[path_column].strip(), cells[label_column]
+        name = cells[path_column].strip()
+        if has_more_images and not is_image_name(name):
+            name = next(iter(_image_columns(header, line).values()), name)
+        label = None if label_column is None else cells[label_column]
+        return name, None if label and is_image_name(label.strip()) else label
 
     return split
 
@@ -101,15 +120,21 @@ def names_an_image(path: Path) -> bool:
     return any(is_image_name(image.name) and image.is_file() for image in images)
 
 
-def read_image_list(path: Path, classes: Sequence[str] = ()) -> list[Sample]:
+def read_image_list(
+    path: Path, classes: Sequence[str] = (), *, as_text: bool = False
+) -> list[Sample]:
     """The samples that a list names.
 
-    Paths are relative to the list. Either every line has a label, or none has.
+    Paths are relative to the list. Either every line has a label, or none has. Labels are
+    classes, or with `as_text` any text.
     """
     by_name = label_lookup(classes)
     samples: list[Sample] = []
     split: _Splitter = _split
-    for number, raw in enumerate(read_text(path).split("\n"), 1):
+    header = None  # if it names several columns of images
+    was_labelled = False
+    lines = read_text(path).split("\n")
+    for number, raw in enumerate(lines, 1):
         line = raw.strip(_SEPARATORS)
         place = f"{path}, line {number}"
         if len(raw) > MAX_LINE or "\0" in line:
@@ -125,16 +150,27 @@ def read_image_list(path: Path, classes: Sequence[str] = ()) -> list[Sample]:
             image = _locate(path.parent, name)
         except OSError as error:
             raise NarrowgaugeError(f"{place}: {error.strerror}. Correct the path.") from error
-        if not samples and _is_header(line, name, text, image):
-            split = _splitter_for(raw)
+        if not samples and header is None and _names_image_columns(raw, lines[number:]):
+            header = raw
+            split = _splitter_for(raw, has_more_images=True)
             continue
-        label = None if text is None else _label(text, by_name, place)
-        if samples and (label is None) != (samples[0].label is None):
+        if not samples and _is_header(line, name, text, image):
+            split = _splitter_for(raw, has_more_images=False)
+            continue
+        label = None if text is None or as_text else _label(text, by_name, place)
+        if samples and (text is not None) != was_labelled:
             raise NarrowgaugeError(
-                f"{place} has {'no' if label is None else 'a'} label, unlike {samples[0].place} "
+                f"{place} has {'no' if text is None else 'a'} label, unlike {samples[0].place} "
                 f"({samples[0].name!r}). Give every line a label, or none."
             )
-        samples.append(Sample(name, image, label, place))
+        was_labelled = text is not None
+        inputs = None
+        if header:
+            cells = _image_columns(header, raw).items()
+            inputs = {column: _locate(path.parent, cell) for column, cell in cells}
+        samples.append(
+            Sample(name, image, label, place, text=text if as_text else None, inputs=inputs)
+        )
     if not samples:
         raise NarrowgaugeError(f"{path} lists no images. Write one `path,label` a line.")
     return samples

@@ -27,7 +27,7 @@ def check_size(width: int, height: int, what: str = "the image is") -> None:
         )
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def to_eight_bits(image: Image.Image) -> Image.Image:
     if image.mode in ("L", "RGB"):
         return image
     if image.mode.startswith(("I", "F")):
@@ -52,8 +52,14 @@ def _check_promise(image: Image.Image, path: Path) -> None:
 
 
 def load_image(path: Path, *, upright: bool = True, least_side: int | None = None) -> Image.Image:
-    """Decode a file. A JPEG may be decoded at a reduced size, down to `least_side` pixels.
+    """A file as 8-bit greyscale or RGB; see `open_image`."""
+    return to_eight_bits(open_image(path, upright=upright, least_side=least_side))
 
+
+def open_image(path: Path, *, upright: bool = True, least_side: int | None = None) -> Image.Image:
+    """Decode a file, in its own mode. A JPEG may be decoded at a reduced size.
+
+    It is then still `least_side` pixels on each side.
     An error's message is the reason alone, for the caller to put beside the file's name.
     """
     try:
@@ -66,7 +72,7 @@ def load_image(path: Path, *, upright: bool = True, least_side: int | None = Non
             image.load()
             if upright and image.getexif().get(_ORIENTATION_TAG, 1) != 1:
                 ImageOps.exif_transpose(image, in_place=True)
-        return _to_eight_bits(image)
+        return image
     except FileNotFoundError as error:
         raise NarrowgaugeError(f"there is no file {path}") from error
     except UnidentifiedImageError as error:

@@ -5,13 +5,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import Layout
-from narrowgauge.common.stored_format import StoredFormat
+from narrowgauge.common.stored_format import Content, StoredFormat
+from narrowgauge.data.dataset import Labelling
+from narrowgauge.data.targets import is_index_mask, read_target
 
-FORMAT = StoredFormat()
+
+def _add_nothing(content: Content) -> None:
+    """Version 2 has more keys, and their defaults describe a folder of version 1."""
+
+
+FORMAT = StoredFormat([_add_nothing])
 MANIFEST_NAME = "manifest.json"
-_BY_SAMPLE = ("names", "hashes", "labels", "boxes", "frames", "sources")
+_BY_SAMPLE = ["names", "hashes", "labels", "boxes", "frames", "sources"]
+_BY_SAMPLE += ["sizes", "outlines", "targets", "texts"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +37,38 @@ class Manifest:
     # Whether the labels come from sorting folder names, so that a missing folder shifts them.
     classes_guessed: bool = False
     skipped: list[str] = field(default_factory=list)
-    # For detection: each sample's `Box` rows, and where its whole image lies in the model's input.
-    boxes: list[list[list[float]]] | None = None
+    boxes: list[list[list[float]]] | None = None  # each sample's `Box` rows
+    # For each box, its `mask` as COCO's run lengths, its `keypoints` and its `area`, if labelled.
+    outlines: list[list[dict[str, Any]]] | None = None
+    category_ids: list[int] = field(default_factory=list)
+    targets: list[str] | None = None  # files in this folder, named by their pixels' hash
+    without_target: list[str] = field(default_factory=list)  # the images left out for that
+    texts: list[str] | None = None
+    # Where positions matter: each image's own width and height, and where it lies in the input.
+    sizes: list[list[int]] | None = None
     frames: list[list[float]] | None = None
+    has_own_sizes: bool = False  # whether the tensors differ in size, and so have a file each
+    # The model's further inputs, by name: the files of each image, and each `OtherInput`.
+    further_images: dict[str, list[str]] = field(default_factory=dict)
+    other_inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Hashes of the samples as they came, which no recipe changes.
     sources: list[str] = field(default_factory=list)
+    folder: Path | None = field(default=None, compare=False)  # where it was read; not stored
+
+    def target(self, row: int) -> np.ndarray:
+        """A sample's index mask, or its reference picture."""
+        assert self.folder is not None
+        assert self.targets is not None
+        return read_target(self.folder / self.targets[row])
+
+    def labelling(self) -> Labelling:
+        if self.boxes is not None:
+            return Labelling("boxes")
+        if self.targets:
+            return Labelling("masks" if is_index_mask(self.target(0)) else "pictures")
+        if self.labels is not None:
+            return Labelling("classes")
+        return Labelling("text" if self.texts else "nothing")
 
     def only(self, rows: Sequence[int]) -> "Manifest":
         """The manifest of just these samples."""
@@ -42,13 +79,14 @@ class Manifest:
         return replace(self, **kept)
 
     def save(self, folder: Path) -> None:
-        FORMAT.write_json(folder / MANIFEST_NAME, vars(self))
+        stored = {key: value for key, value in vars(self).items() if key != "folder"}
+        FORMAT.write_json(folder / MANIFEST_NAME, stored)
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
         path = folder / MANIFEST_NAME
         try:
-            return cls(**FORMAT.read_json(path))
+            return cls(**FORMAT.read_json(path), folder=folder)
         except TypeError as error:
             raise NarrowgaugeError(f"{path} is damaged ({error}). Decode again.") from error
 

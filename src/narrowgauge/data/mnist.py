@@ -11,7 +11,7 @@ from narrowgauge.common.download import check_download, download
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.setting_types import EXAMPLE_FOLDER, SPLITS, Location, Split
-from narrowgauge.data.dataset import Dataset, Sample, SampleSet
+from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.folders import walk
 from narrowgauge.data.idx import read_idx
 
@@ -74,6 +74,9 @@ class Mnist(Dataset):
                 urls = [f"{mirror.rstrip('/')}/{name}.gz" for mirror in self.mirrors]
                 cached = download(urls, self.checksums[key], f"dataset.checksums.{key}")
                 shutil.copyfile(cached, folder / split / f"{name}.gz")
+
+    def labelling(self, split: Split) -> Labelling:
+        return Labelling("classes")
 
     def read(self, split: Split, fetched: Path) -> SampleSet:
         folder = self._local_folder() or fetched

@@ -25,7 +25,7 @@ class Recipe:
     A byte `x` becomes `(x / scale - mean) / std`, with `mean` and `std` in RGB order.
     """
 
-    resize: Literal["none", "stretch", "centre_crop", "letterbox"] = "none"
+    resize: Literal["none", "stretch", "centre_crop", "letterbox", "fit_height"] = "none"
     size: Count | tuple[Count, Count] | None = None
     interpolation: Interpolation = "pillow_bilinear"
     crop_fraction: Annotated[float, Interval(gt=0, le=1)] = 1.0
@@ -46,7 +46,8 @@ class Recipe:
     def request(self) -> InputRequest:
         height, width = self.size if isinstance(self.size, tuple) else (self.size, self.size)
         channels = {"auto": None, "grey": 1, "rgb": 3, "bgr": 3}[self.channels]
-        return InputRequest(channels, height, width, None if self.layout == "auto" else self.layout)
+        layout = None if self.layout == "auto" else self.layout
+        return InputRequest(channels, height, width, layout, resizes=self.resize != "none")
 
     def check(self, target: ModelInput) -> None:
         """Refuse a model that the recipe cannot make images for."""
@@ -83,7 +84,7 @@ class Recipe:
         bottom = min(height, target.height - top)
         visible = (max(-left, 0), max(-top, 0), right, bottom)
         pixels = np.atleast_3d(resize(image, (width, height), self.interpolation, visible))
-        if self.resize != "letterbox":
+        if self.resize not in ("letterbox", "fit_height"):
             return pixels
         canvas = np.full((target.height, target.width, pixels.shape[2]), self.pad, pixels.dtype)
         canvas[top : top + height, left : left + width] = pixels
@@ -96,6 +97,8 @@ class Recipe:
             ratio = min(width / size[0], height / size[1])
             width, height = (max(1, round(side * ratio)) for side in size)
             return (target.width - width) // 2, (target.height - height) // 2, width, height
+        if self.resize == "fit_height":
+            return 0, 0, min(width, math.ceil(height * size[0] / size[1])), height
         if self.resize != "centre_crop":
             return 0, 0, width, height
         # The nudge makes a typed fraction such as 224/232 = 0.9655172414 give 232.

@@ -1,21 +1,29 @@
 """Running a model over a set of samples, and keeping what its task needs of the outputs."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feed, sample_count
+from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.progress import progress
+from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, Task
 
 # Of each sample's output, so that a segmentation model's predictions stay a reasonable size.
 MOST_VALUES_KEPT = 8192
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _MISCOUNTED = "The .batch files and their manifest differ in their samples. Decode them again."
+
+
+class NotFiniteError(NarrowgaugeError):
+    """An output holds NaN or infinity."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +32,35 @@ class Decoding:
 
     task: Task
     output: str | None = None
+    labelling: Labelling | None = None  # `None` takes that of the samples at hand
+    facts: GraphFacts = field(default_factory=GraphFacts)
+
+    def batch(self, arrays: Arrays, feed: Feed, manifest: Manifest, rows: range) -> BatchOutputs:
+        # Tasks compute in at least FP32, whatever type the model gives.
+        wide = {
+            name: array.astype(np.float32) if array.dtype == np.float16 else array
+            for name, array in arrays.items()
+        }
+        labelling = self.labelling or manifest.labelling()
+        return BatchOutputs(wide, self.output, manifest, rows, feed, self.facts, labelling)
+
+    def settled(self, session: Session, feed: Feed, manifest: Manifest) -> "Decoding":
+        """With the task that suits the session's graph. `feed` has the manifest's first samples."""
+        known = replace(self, facts=session.facts)
+        outputs = known.batch(session.run(feed), feed, manifest, range(sample_count(feed)))
+        return replace(known, task=self.task.suited_to(outputs), labelling=outputs.labelling)
 
 
-def _kept_values(output: np.ndarray) -> np.ndarray:
-    rows = output.reshape(len(output), -1)
-    if rows.shape[1] > MOST_VALUES_KEPT:
-        # A large prime stride spreads the values that are kept over the output.
-        rows = rows[:, np.arange(MOST_VALUES_KEPT, dtype=np.int64) * (2**31 - 1) % rows.shape[1]]
-    return rows.astype(np.float32)
+def _kept_values(output: np.ndarray, *, varies: bool) -> np.ndarray:
+    rows = output.reshape(len(output), output.size // len(output)).astype(np.float32)
+    width = rows.shape[1]
+    if width > MOST_VALUES_KEPT:
+        # One from each stretch of the output, at a place in it that follows no row or channel.
+        stretches = np.arange(MOST_VALUES_KEPT)
+        places = (stretches + stretches * _GOLDEN_RATIO % 1) * (width / MOST_VALUES_KEPT)
+        return rows[:, places.astype(np.int64)]
+    # A value that only one of two models gives is then compared with zero.
+    return np.pad(rows, [(0, 0), (0, MOST_VALUES_KEPT - width)]) if varies else rows
 
 
 def _require_usable(outputs: BatchOutputs, title: str) -> None:
@@ -43,14 +72,14 @@ def _require_usable(outputs: BatchOutputs, title: str) -> None:
         if output.shape[:1] != (count,):
             raise NarrowgaugeError(
                 f"The output {name!r} has the shape {output.shape} for {count} samples. Export the "
-                "model with the batch as the first dimension of its outputs, and without NMS."
+                "model with the batch as the first dimension of its outputs."
             )
         # A large output may overflow in cells that nothing reads. In a single row, each counts.
         is_one_row = sum(size != 1 for size in output.shape[1:]) == 1
         faulty = ~np.isfinite(output) if is_one_row else np.isnan(output)
-        broken = faulty.reshape(count, -1).any(axis=1)
+        broken = faulty.any(axis=tuple(range(1, output.ndim)))
         if broken.any():
-            raise NarrowgaugeError(
+            raise NotFiniteError(
                 f"{title}: the output {name!r} holds NaN or infinity for "
                 f"{names[outputs.rows[broken.argmax()]]}. Check the recipe, and calibrate on "
                 "images like this one."
@@ -68,28 +97,31 @@ def collect(
     quiet: bool = False,
 ) -> Predictions:
     """The predictions for the manifest's samples, which `feeds` gives in order."""
-    counts: list[int] = []
+    waiting: deque[Feed] = deque()
 
-    def counted() -> Iterator[Feed]:
+    def noted() -> Iterator[Feed]:
         for feed in feeds:
-            counts.append(sample_count(feed))
+            waiting.append(feed)
             yield feed
 
+    decoding = replace(decoding, labelling=decoding.labelling or manifest.labelling())
     task = decoding.task
     decoded = defaultdict(list)
     kept = defaultdict(list)
     done = 0
     with progress(title, len(manifest.names), quiet=quiet) as advance:
-        for index, arrays in enumerate(run_all(counted())):
-            rows = range(done, done + counts[index])
-            outputs = BatchOutputs(arrays, decoding.output, manifest, rows)
+        for arrays in run_all(noted()):
+            feed = waiting.popleft()
+            rows = range(done, done + sample_count(feed))
+            outputs = decoding.batch(arrays, feed, manifest, rows)
             _require_usable(outputs, title)
-            task = task.suited_to(outputs)
+            if not done:
+                task = task.suited_to(outputs)
             for name, array in task.decode(outputs).items():
                 decoded[name].append(array)
             if task.keeps_outputs:
                 for name, array in arrays.items():
-                    kept[name].append(_kept_values(array))
+                    kept[name].append(_kept_values(array, varies=name in decoding.facts.varying))
             done = rows.stop
             advance(len(rows))
     if done != len(manifest.names):

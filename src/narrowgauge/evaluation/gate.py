@@ -10,6 +10,7 @@ from annotated_types import Ge
 from narrowgauge.common.bounded import Percentage
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.evaluation.intervals import MOST_SAMPLES, Estimate, Flips, Share
+from narrowgauge.evaluation.metric import AGREEMENT
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.speed import Cost, builder_notes, estimated_cost, speed_warnings
@@ -51,6 +52,7 @@ class Check:
     samples: int
     samples_needed: int | None
     runtime: str
+    style: str = ".2f"  # how its figures are printed
 
     def doubt(self) -> str:
         needed = f"Even {MOST_SAMPLES:,} would not, since the figure is so near its limit."
@@ -106,6 +108,7 @@ class Judgement:
         bound: Literal["at most", "at least"],
         limit: float,
         runtime: str,
+        style: str = ".2f",
     ) -> None:
         low, high = found.interval
         ends = [end <= limit if bound == "at most" else end >= limit for end in (low, high)]
@@ -128,6 +131,7 @@ class Judgement:
                 samples=found.samples,
                 samples_needed=needed,
                 runtime=runtime,
+                style=style,
             )
         )
 
@@ -157,25 +161,26 @@ class Judgement:
             if allowed is not None:
                 subject = (precision, against, f"{metric.title} drop")
                 runtime = after.summary[precision]["runtime"]
-                self._check(subject, drop, "at most", allowed, runtime)
+                self._check(subject, drop, "at most", allowed, runtime, metric.style)
 
     def against_fp32(self, run: Results) -> None:
         limits = self.limits
         samples = run.samples
         lower = [precision for precision in run.outcomes if precision != REFERENCE]
-        has_labels = run.metric is not None and run.metric.needs_labels
-        key = "least_agreement" if run.metric else "largest_output_error"
-        if lower and not has_labels and getattr(limits, key) is None:
+        has_drop = run.metric is not None and run.metric.has_drop
+        has_limit = limits.least_agreement is not None or limits.largest_output_error is not None
+        if lower and not has_drop and not has_limit:
+            key = "largest_output_error" if OUTPUT_ERROR in run.metrics else "least_agreement"
             self.problems.append(
                 f"There is no accuracy to judge. Label the samples, or set compare.{key}."
             )
         for precision in lower:
             runtime = run.summary[precision]["runtime"]
-            if has_labels:
+            if has_drop:
                 self._drop(run, REFERENCE, run, precision, REFERENCE)
             if limits.least_agreement is not None:
                 remedy = "compare.least_agreement needs a task with an agreement."
-                if (value := self._figure(run, precision, "agreement", remedy)) is not None:
+                if (value := self._figure(run, precision, AGREEMENT.name, remedy)) is not None:
                     subject = (precision, REFERENCE, "agreement")
                     share = Share(value, samples)
                     self._check(subject, share, "at least", limits.least_agreement, runtime)
@@ -184,7 +189,8 @@ class Judgement:
                 if (value := self._figure(run, precision, OUTPUT_ERROR.name, remedy)) is not None:
                     subject = (precision, REFERENCE, "output error")
                     error = Estimate(value, samples)
-                    self._check(subject, error, "at most", limits.largest_output_error, runtime)
+                    limit = limits.largest_output_error
+                    self._check(subject, error, "at most", limit, runtime, OUTPUT_ERROR.style)
         if limits.least_int8_share is not None:
             remedy = "compare.least_int8_share needs an INT8 engine; see `narrowgauge doctor`."
             if (value := self._figure(run, "int8", "int8_share", remedy)) is not None:

@@ -125,3 +125,33 @@ class Resampled(Estimate):
             for reach in (self.below, self.above)
         )
         return round(self.value - below, 4), round(self.value + above, 4)
+
+
+def _student(freedom: int) -> float:
+    """The 97.5th percentile of Student's t: tabled where Fisher's series is too rough."""
+    if freedom <= 4:
+        return (12.7062, 4.3027, 3.1824, 2.7764)[freedom - 1]
+    terms = (
+        (_Z**3 + _Z) / 4,
+        (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
+        (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
+    )
+    return _Z + sum(term / freedom**power for power, term in enumerate(terms, 1))
+
+
+@dataclass(frozen=True)
+class MeanDrop(Estimate):
+    """A drop in the mean of each sample's own figure, with Student's paired interval."""
+
+    deviation: float
+
+    @classmethod
+    def between(cls, before: np.ndarray, after: np.ndarray) -> "MeanDrop":
+        drops = before.astype(float) - after
+        # One sample shows no spread, so the figure itself stands in for one.
+        deviation = drops.std(ddof=1) if len(drops) > 1 else abs(float(before[0]))
+        return cls(round(float(drops.mean()), 6) + 0.0, len(drops), float(deviation))
+
+    def interval_at(self, samples: int) -> tuple[float, float]:
+        reach = _student(max(samples - 1, 1)) * self.deviation / math.sqrt(samples)
+        return round(self.value - reach, 6), round(self.value + reach, 6)

@@ -14,9 +14,10 @@ class Metric:
     higher_is_better: bool = True
     needs_labels: bool = True  # if not, it is a distance from FP32
     # How two runs are compared on the same samples: by which samples are right in each ("flips"),
-    # or by the figure on the same resamples of the set ("resampled").
-    pairing: Literal["flips", "resampled"] | None = None
+    # by each sample's own figure ("mean"), or by the figure on the same resamples ("resampled").
+    pairing: Literal["flips", "mean", "resampled"] | None = None
     drop_name: str = "drop"  # the key of its drop from FP32, if it has one
+    stands_for_accuracy: bool = False  # whether it has a drop, though it needs no labels
 
     @property
     def heading(self) -> str:
@@ -24,7 +25,11 @@ class Metric:
 
     @property
     def has_drop(self) -> bool:
-        return self.needs_labels and self.pairing is not None
+        return (self.needs_labels or self.stands_for_accuracy) and self.pairing is not None
+
+
+# The share of FP32's answers that stay the same, for the tasks that have answers.
+AGREEMENT = Metric("agreement", "agreement", needs_labels=False)
 
 
 def judged_metric(metrics: Iterable[Metric], paired: Collection[str]) -> Metric | None:

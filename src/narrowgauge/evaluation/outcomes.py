@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.intervals import Estimate, Flips, Resampled
+from narrowgauge.evaluation.intervals import Estimate, Flips, MeanDrop, Resampled
 from narrowgauge.evaluation.metric import Metric
 
 
-def identify(manifest: Manifest) -> tuple[str, np.ndarray]:
+def identify(manifest: Manifest, *, with_outlines: bool = False) -> tuple[str, np.ndarray]:
     """A hash of the samples and their labels, and their rows in an order that is the set's own."""
-    truth: list[Any] = manifest.labels or manifest.boxes or [None] * len(manifest.sources)
+    labels = manifest.labels or manifest.boxes or manifest.targets or manifest.texts
+    truth: list[Any] = labels or [None] * len(manifest.sources)
+    if with_outlines and manifest.outlines:
+        truth = list(zip(truth, manifest.outlines, strict=True))
     keys = [json.dumps(pair) for pair in zip(manifest.sources, truth, strict=True)]
     order = sorted(range(len(keys)), key=keys.__getitem__)
     return hashlib.sha256("".join(sorted(keys)).encode()).hexdigest(), np.array(order, int)
@@ -29,12 +32,14 @@ def paired_drop(metric: Metric, before: np.ndarray, after: np.ndarray, samples: 
         before, after = after, before
     if metric.pairing == "flips":
         return Flips.between(before, after)
+    if metric.pairing == "mean":
+        return MeanDrop.between(before, after)
     return Resampled.between(before, after, samples)
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """An array for each paired metric: true or false for each sample, or a figure by resample."""
+    """For each paired metric, a value for each sample that counts, or for each resample."""
 
     samples: int
     predictions: str  # their hash
@@ -53,7 +58,11 @@ class Outcomes:
             for name, array in self.arrays.items()
         }
         texts = {name: base64.b64encode(array.tobytes()).decode() for name, array in packed.items()}
-        return {"samples": self.samples, "predictions": self.predictions, "arrays": texts}
+        content = {"samples": self.samples, "predictions": self.predictions, "arrays": texts}
+        # Packed bits do not show where they end.
+        counts = {name: len(each) for name, each in self.arrays.items() if each.dtype == bool}
+        fewer = {name: count for name, count in counts.items() if count != self.samples}
+        return content | ({"counted": fewer} if fewer else {})
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any], metrics: Sequence[Metric]) -> "Outcomes":
@@ -62,10 +71,11 @@ class Outcomes:
         arrays: dict[str, np.ndarray] = {}
         for name, text in content["arrays"].items():
             stored = np.frombuffer(base64.b64decode(text, validate=True), np.uint8)
-            if pairings[name] == "resampled":
+            count = content.get("counted", {}).get(name, samples)
+            if pairings[name] != "flips":
                 arrays[name] = stored.view("<f4")
-            elif len(stored) == math.ceil(samples / 8):
-                arrays[name] = np.unpackbits(stored, count=samples).astype(bool)
+            elif len(stored) == math.ceil(count / 8):
+                arrays[name] = np.unpackbits(stored, count=count).astype(bool)
             else:
-                raise ValueError(f"{name} does not have {samples} samples")
+                raise ValueError(f"{name} does not have {count} samples")
         return cls(samples, content["predictions"], arrays)

@@ -27,16 +27,6 @@ def require_same_widths(
         )
 
 
-def squared_error(expected: np.ndarray, found: np.ndarray) -> float:
-    """The squared error relative to the signal. Only floats of the same shape have one."""
-    if expected.dtype.kind != "f" or found.shape != expected.shape:
-        return 0.0
-    if not np.isfinite(found).all():
-        return np.inf
-    energy = np.square(expected, dtype=float).sum()
-    return float(np.square(found - expected, dtype=float).sum() / (energy or 1))
-
-
 def _errors(expected: np.ndarray, found: np.ndarray) -> dict[str, float]:
     both_finite = np.isfinite(expected) & np.isfinite(found)
     signal = expected[both_finite].astype(float)
@@ -63,3 +53,15 @@ def output_errors(reference: Predictions, found: Predictions) -> dict[str, Any]:
         OUTPUT_ERROR.name: max(each["relative_error"] for each in errors.values()),
         "outputs": errors,
     }
+
+
+def sample_errors(reference: Predictions, found: Predictions) -> np.ndarray:
+    """Each sample's largest relative error in any output."""
+    errors = []
+    for expected, values in zip(reference.outputs.values(), found.outputs.values(), strict=True):
+        both_finite = np.isfinite(expected) & np.isfinite(values)
+        signal = np.where(both_finite, expected, 0)
+        difference = np.where(both_finite, values, 0) - signal
+        norms = np.linalg.norm(signal, axis=1)
+        errors.append(np.linalg.norm(difference, axis=1) / np.where(norms, norms, 1))
+    return np.asarray(np.max(errors, axis=0))

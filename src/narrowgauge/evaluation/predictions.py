@@ -1,8 +1,9 @@
 """What a model gave for every sample, with the runtime that produced it."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,14 @@ def _name_the_task(content: Content) -> None:
 FORMAT = StoredFormat([_name_the_task])
 
 
+def packed(name: str, items: Sequence[bytes]) -> dict[str, np.ndarray]:
+    """Byte strings of any lengths, as arrays that can be joined with those of other batches."""
+    return {
+        f"{name}_bytes": np.frombuffer(b"".join(items), np.uint8),
+        f"{name}_lengths": np.array(list(map(len, items)), np.int64),
+    }
+
+
 @dataclass(frozen=True)
 class Predictions:
     runtime: str
@@ -28,6 +37,12 @@ class Predictions:
     decoded: Mapping[str, np.ndarray] = field(default_factory=dict)
     outputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # raw, a row for each sample
     measured: Mapping[str, float | str] = field(default_factory=dict)  # of an engine, on a GPU
+
+    def unpacked(self, name: str) -> list[bytes]:
+        """The byte strings that were `packed` under this name."""
+        content = self.decoded[f"{name}_bytes"].tobytes()
+        ends = [0, *np.cumsum(self.decoded[f"{name}_lengths"]).tolist()]
+        return [content[start:end] for start, end in pairwise(ends)]
 
     def content_hash(self) -> str:
         hashed = hashlib.sha256()

@@ -34,6 +34,13 @@ class Ranking:
     warnings: list[str]
 
 
+def _is_coarse(metric: Metric) -> tuple[bool, bool]:
+    """Among metrics without a drop: whether it needs labels, and whether it is a share."""
+    if metric.has_drop:
+        return False, False
+    return metric.needs_labels, metric.unit == "%"
+
+
 def criteria(metrics: Iterable[Metric]) -> list[Metric]:
     """The metrics in the order in which points are best ranked by them.
 
@@ -42,7 +49,7 @@ def criteria(metrics: Iterable[Metric]) -> list[Metric]:
     """
     return sorted(
         dict.fromkeys(metrics),
-        key=lambda metric: (not metric.has_drop, metric.needs_labels, metric.pairing is not None),
+        key=lambda metric: (not metric.has_drop, _is_coarse(metric)),
     )
 
 

@@ -1,7 +1,6 @@
 """Running a graph or an engine over a set of samples."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +9,9 @@ import onnx_ir as ir
 from narrowgauge.backends.engine import Engine
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import Feed, TensorSpec
-from narrowgauge.data.batch_stream import BatchStream
+from narrowgauge.common.feeds import Feeds
 from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored_samples import stored_feeds
 from narrowgauge.evaluation.collect import Decoding, collect
 from narrowgauge.evaluation.predictions import Predictions
 
@@ -30,20 +29,20 @@ def _manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def batch_size(session: Session, values_per_sample: int) -> int:
-    return session.fixed_batch or max(1, BATCH_VALUES // values_per_sample)
-
-
-def _stored_feeds(
-    stream: BatchStream, inputs: Sequence[TensorSpec], limit: int | None = None
-) -> Iterator[Feed]:
-    """The stream's batches, up to `limit` samples. A `.batch` file holds one image input."""
-    if len(inputs) != 1:
-        names = ", ".join(each.name for each in inputs)
-        raise NarrowgaugeError(f"The model has the inputs {names}. Build it with one image input.")
-    for index, batch in enumerate(stream):
-        left = None if limit is None else limit - index * stream.batch_size
-        yield {inputs[0].name: batch.tensors[:left]}
+def predict(
+    session: Session,
+    samples: Feeds,
+    rows: Sequence[int],
+    manifest: Manifest,
+    decoding: Decoding,
+    title: str = "evaluating",
+    *,
+    quiet: bool = False,
+) -> Predictions:
+    """ONNX Runtime's predictions for these rows of the samples, which `manifest` describes."""
+    size = 1 if session.runs_singly else max(1, BATCH_VALUES // samples.values_per_sample())
+    feeds = samples.batches(rows, 1 if manifest.has_own_sizes else session.fixed_batch or size)
+    return collect(session.run_all, feeds, manifest, RUNTIME, decoding, title, quiet=quiet)
 
 
 def run_graph(
@@ -52,23 +51,24 @@ def run_graph(
     """ONNX Runtime's predictions for the samples in a folder, or for the first `limit` of them."""
     manifest = _manifest(folder)
     session = Session(model)
-    size = batch_size(session, math.prod(BatchStream(folder, 1).dims))
-    most_batches = None
-    if limit is not None:
-        manifest = manifest.only(range(min(limit, len(manifest.names))))
-        most_batches = math.ceil(limit / size)
-    stream = BatchStream(folder, size, max_batches=most_batches)
-    feeds = _stored_feeds(stream, session.inputs, limit)
-    return collect(session.run_all, feeds, manifest, RUNTIME, decoding, title)
+    samples = stored_feeds(manifest, session.inputs)
+    rows = range(len(samples))[:limit]
+    decoding = replace(decoding, facts=session.facts)
+    return predict(session, samples, rows, manifest.only(rows), decoding, title)
 
 
 def run_engine(
     engine: Engine, runtime: str, folder: Path, decoding: Decoding, title: str
 ) -> Predictions:
-    """An engine's predictions for the samples in a folder, with its timings."""
+    """An engine's predictions for the samples in a folder, with its timings.
+
+    An engine has no metadata, so `decoding` must have the facts of its graph.
+    """
     manifest = _manifest(folder)
-    stream = BatchStream(folder, engine.batch_size)
-    feeds = _stored_feeds(stream, engine.inputs)
+    samples = stored_feeds(manifest, engine.inputs)
+    is_single = manifest.has_own_sizes or decoding.facts.data_sized
+    size = 1 if is_single else engine.batch_size
+    feeds = samples.batches(range(len(samples)), size)
     found = collect(engine.run_all, feeds, manifest, runtime, decoding, title)
-    timings = engine.latency(next(_stored_feeds(stream, engine.inputs)))
+    timings = engine.latency(samples.batch(range(min(size, len(samples)))))
     return replace(found, measured={**timings, "device_memory_bytes": engine.device_memory()})

@@ -1,5 +1,6 @@
 """The figures of any task's predictions, against the labels and against a reference."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +18,7 @@ class Scorer:
 
     def __init__(self, task: Task, reference: Predictions, truth: Truth) -> None:
         self.task = task.that_made(reference)
-        self.truth = truth
+        self.truth = truth = replace(truth, with_outlines=self.task.scores_outlines)
         self._reference = reference
         self._reference_marks = self.task.mark(reference, reference, truth)
 
@@ -61,8 +62,8 @@ class Scorer:
             key = metric.drop_name
             if not metric.has_drop or metric.name not in marks.paired or key in drops:
                 continue
-            before = reference.paired[metric.name]
-            after = marks.paired[metric.name]
+            before = np.ma.compressed(reference.paired[metric.name])
+            after = np.ma.compressed(marks.paired[metric.name])
             drop = paired_drop(metric, before, after, len(self.truth.manifest.names))
             # The reference differs from itself by exactly nothing, on any samples.
             low, high = (0.0, 0.0) if marks is reference else drop.interval
@@ -82,6 +83,10 @@ class Scorer:
         for metric in self.task.metrics:
             values = scored.marks.paired.get(metric.name)
             if values is not None:
-                is_by_sample = metric.pairing == "flips"
-                arrays[metric.name] = values[order] if is_by_sample else values.astype(np.float32)
+                values = np.ma.compressed(
+                    values if metric.pairing == "resampled" else values[order]
+                )
+                arrays[metric.name] = values.astype(
+                    bool if metric.pairing == "flips" else np.float32
+                )
         return Outcomes(len(order), scored.predictions.content_hash(), arrays)

@@ -1,5 +1,6 @@
 """Warnings about the calibration and evaluation sets themselves."""
 
+from narrowgauge.common.model_input import ModelInput, shape_text
 from narrowgauge.data.manifest import Manifest
 
 _NAMES_SHOWN = 5
@@ -23,8 +24,33 @@ def overlap_warnings(shared: list[tuple[str, str]]) -> list[str]:
 
 
 def skip_warnings(calibration: Manifest, evaluation: Manifest) -> list[str]:
+    warnings = []
+    for split, manifest in (("calibration", calibration), ("evaluation", evaluation)):
+        if count := len(manifest.skipped):
+            warnings.append(
+                f"{count} unreadable {split} samples were skipped; its manifest names them."
+            )
+        if left_out := manifest.without_target:
+            warnings.append(
+                f"{len(left_out)} {split} images, such as {left_out[0]}, have no file in "
+                f"dataset.{split}_targets, and were left out."
+            )
+    return warnings
+
+
+def size_warnings(evaluation: Manifest, image: ModelInput | None) -> list[str]:
+    """ONNX Runtime takes any size, so only this shows that an engine would not."""
+    if not (evaluation.has_own_sizes and image and image.size_range):
+        return []
+    least, most = image.size_range
+    beyond = [
+        name
+        for name, (width, height) in zip(evaluation.names, evaluation.sizes or (), strict=True)
+        if not (least[0] <= height <= most[0] and least[1] <= width <= most[1])
+    ]
+    if not beyond:
+        return []
     return [
-        f"{len(manifest.skipped)} unreadable {split} samples were skipped; its manifest names them."
-        for split, manifest in (("calibration", calibration), ("evaluation", evaluation))
-        if manifest.skipped
+        f"The engines take {shape_text(least)} to {shape_text(most)}, and {len(beyond)} evaluation "
+        f"images, such as {beyond[0]}, are beyond that. Change model.min_size or model.max_size."
     ]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.task import Marks, Scored
@@ -47,9 +48,12 @@ def csv_text(table: pd.DataFrame, float_format: str | None = None) -> str:
 def columns_for(metrics: Sequence[Metric]) -> dict[str, Column]:
     """Every column that can be shown, in order: accuracy, its drops, distances, and costs."""
     own = {metric: Column(metric.heading, metric.style) for metric in metrics}
+    drops: dict[str, Column] = {}
+    for metric in (each for each in own if each.has_drop):
+        drops.setdefault(metric.drop_name, Column(metric.drop_name, metric.style))
     return {
         **{metric.name: own[metric] for metric in own if metric.needs_labels},
-        **{m.drop_name: Column(m.drop_name, m.style) for m in own if m.has_drop},
+        **drops,
         **{metric.name: own[metric] for metric in own if not metric.needs_labels},
         **_ENGINE_COLUMNS,
         **_ESTIMATE_COLUMNS,
@@ -81,12 +85,13 @@ def formatted(
 
 def shown_table(results: Results) -> pd.DataFrame:
     """The run's table for a terminal or the page, without the columns that it has no figure for."""
-    table = accuracy_table(results, results.metrics)
-    columns = columns_for(results.metrics)
+    metrics = [metric for metric in results.metrics if metric.name in results.summary[REFERENCE]]
+    table = accuracy_table(results, metrics)
+    columns = columns_for(metrics)
     whole = [str(name) for name in table.dropna(axis="columns") if name in columns]
     # FP32 has no estimate, so these are never whole.
     estimated = [name for name in RELATIVE_COSTS if table[name].notna().any()]
-    return formatted(table, [*whole, *estimated], results.metrics).reset_index()
+    return formatted(table, [*whole, *estimated], metrics).reset_index()
 
 
 def footer(results: Results) -> str:

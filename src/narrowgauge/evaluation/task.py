@@ -1,7 +1,7 @@
 """What a task provides: how a kind of model is decoded, scored, compared and shown."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal
@@ -9,14 +9,22 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.graph_facts import GraphFacts
+from narrowgauge.common.model_input import guess_layout, shape_text
+from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.intervals import resampling_weights
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.outcomes import identify
-from narrowgauge.evaluation.output_errors import OUTPUT_ERROR, output_errors, squared_error
+from narrowgauge.evaluation.output_errors import (
+    OUTPUT_ERROR,
+    output_errors,
+    sample_errors,
+)
 from narrowgauge.evaluation.predictions import Predictions
 
 Arrays = Mapping[str, np.ndarray]
+NOT_LABELLED = Labelling("nothing")
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,38 @@ class BatchOutputs:
     main_name: str | None  # the setting model.output
     manifest: Manifest
     rows: range  # where the batch's samples are in the manifest
+    inputs: Arrays = field(default_factory=dict)
+    facts: GraphFacts = field(default_factory=GraphFacts)
+    labelling: Labelling = NOT_LABELLED  # of the evaluation set, whichever set this batch is from
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        """What the exporter wrote into the ONNX file."""
+        return self.facts.metadata
+
+    @property
+    def input_size(self) -> tuple[int, int]:
+        """The width and height of the model's image input, or 1 and 1 if it has none."""
+        further = self.manifest.further_images.keys() | self.manifest.other_inputs.keys()
+        for name, array in self.inputs.items():
+            if array.ndim == 4 and name not in further:
+                is_chw = guess_layout(array.shape[1:]) == "chw"
+                height, width = array.shape[2:] if is_chw else array.shape[1:3]
+                return width, height
+        return 1, 1
+
+    def frame(self, row: int) -> Sequence[float]:
+        """The left, top, width and height of a sample's whole image, in the model's input."""
+        return self.manifest.frames[row] if self.manifest.frames else (0, 0, *self.input_size)
+
+    def image_size(self, row: int) -> tuple[int, int]:
+        """The width and height of a sample's image before the recipe."""
+        width, height = self.manifest.sizes[row] if self.manifest.sizes else self.input_size
+        return width, height
+
+    def shapes_text(self) -> str:
+        shapes = (f"{name} ({shape_text(each.shape[1:])})" for name, each in self.by_name.items())
+        return ", ".join(shapes)
 
     def main(self) -> np.ndarray:
         """The output that model.output names, or the only one."""
@@ -47,15 +87,21 @@ class Truth:
 
     manifest: Manifest
     label_offset: int = 0  # the output index of label 0
+    with_outlines: bool = False  # whether the objects' masks and keypoints are among the answers
 
     @property
     def labels(self) -> np.ndarray | None:
         return None if self.manifest.labels is None else np.array(self.manifest.labels)
 
+    @property
+    def texts(self) -> list[str] | None:
+        """The labels of a list that has `dataset.labels=text`."""
+        return self.manifest.texts
+
     @cached_property
     def identity(self) -> tuple[str, np.ndarray]:
         """A hash of the samples and their labels, and the order in which runs pair them."""
-        return identify(self.manifest)
+        return identify(self.manifest, with_outlines=self.with_outlines)
 
     def resamples(self) -> np.ndarray:
         """How often each sample counts in each resample. The first row is the set itself."""
@@ -71,7 +117,8 @@ class Marks:
     """What one model's predictions earn."""
 
     figures: Mapping[str, float] = field(default_factory=dict)  # the metrics that need labels
-    # For each metric with a pairing: whether each sample is right, or the figure on each resample.
+    # For each metric with a pairing: a value for each sample, or the figure on each resample.
+    # Samples that do not count are masked, as NumPy's masked arrays do.
     paired: Arrays = field(default_factory=dict)
     classes: Arrays = field(default_factory=dict)  # columns for classes.csv, `class` among them
     found: np.ndarray | None = None  # whether each labelled thing was found, for lost and gained
@@ -96,8 +143,11 @@ class ChangedSample:
 
     row: int
     captions: list[tuple[ChangeKind, str]]  # the first one's kind is the sample's
-    # As left, top, width and height, in the pixels of the model's input.
+    # In fractions of the image: left, top, width and height, and x and y.
     boxes: list[tuple[BoxRole, Sequence[float]]] = field(default_factory=list)
+    points: list[tuple[BoxRole, Sequence[float]]] = field(default_factory=list)
+    # Makes further pictures, with their titles. It is called only for the samples that are shown.
+    details: Callable[[], Sequence[tuple[str, np.ndarray]]] | None = None
 
 
 @dataclass(frozen=True)
@@ -111,6 +161,12 @@ class Changes:
     classes_note: str = ""
 
 
+def furthest_samples(distances: np.ndarray, caption: Callable[[int], str]) -> list[ChangedSample]:
+    """The samples that changed at all, those at the greatest distance first."""
+    rows = (row for row in np.argsort(-distances, kind="stable").tolist() if distances[row] > 0)
+    return [ChangedSample(row, [("changed", caption(row))]) for row in rows]
+
+
 class Task:
     """A kind of model. Subclasses are dataclasses whose fields are their settings.
 
@@ -120,7 +176,14 @@ class Task:
     # The first that a run has paired outcomes of is the one that it is judged by.
     metrics: ClassVar[tuple[Metric, ...]] = (OUTPUT_ERROR,)
     class_metric: ClassVar[Metric] = Metric("recall", "recall")  # the column that the page shows
-    keeps_outputs: ClassVar[bool] = True  # whether `distance` needs the raw outputs
+    scores_outlines: ClassVar[bool] = False  # whether it scores objects' masks or keypoints
+    # Whether it can read an output that has the batch on a later axis, one sample at a time.
+    reads_any_layout: ClassVar[bool] = True
+
+    @property
+    def keeps_outputs(self) -> bool:
+        """Whether `distance` needs the raw outputs."""
+        return True
 
     @property
     def name(self) -> str:
@@ -128,8 +191,18 @@ class Task:
         return type(self).__name__.lower()
 
     def suited_to(self, outputs: BatchOutputs) -> "Task":
-        """The task that handles a model with these outputs. Only `auto` chooses another."""
+        """The task with all that it left open settled for such outputs. It may refuse them.
+
+        It is first called on import, with noise for inputs.
+        """
         return self
+
+    def explain(self, outputs: BatchOutputs) -> str:
+        """A phrase for the user on how such outputs are read."""
+        return self.name
+
+    def require_labels_to_fit(self, outputs: BatchOutputs, label_offset: int) -> None:
+        """Refuse a dataset that cannot score such outputs, by what `outputs.labelling` says."""
 
     def that_made(self, predictions: Predictions) -> "Task":
         """The task that `suited_to` chose when these predictions were made."""
@@ -147,9 +220,9 @@ class Task:
         """The metrics that need no labels, over the samples that the reference has."""
         return output_errors(reference, found)
 
-    def error(self, reference: Arrays, outputs: Arrays) -> float:
-        """One figure for how far raw outputs are from FP32's, which quantising keeps low."""
-        return sum(squared_error(expected, outputs[name]) for name, expected in reference.items())
+    def error(self, reference: Predictions, found: Predictions) -> float:
+        """One figure for how far predictions are from FP32's, which quantising keeps low."""
+        return float(self.distance(reference, found)[OUTPUT_ERROR.name])
 
     def check(self, reference: Scored, truth: Truth) -> list[str]:
         """Warnings that FP32's figures measure a mistake in the set-up. It may also refuse."""
@@ -157,7 +230,13 @@ class Task:
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes | None:
         """What the page shows of the samples that `subject`, such as INT8, changed."""
-        return None
+        if not before.predictions.outputs:
+            return None
+        errors = sample_errors(before.predictions, after.predictions)
+        return Changes(
+            f"The samples whose outputs {subject} moved furthest from FP32's come first.",
+            furthest_samples(errors, lambda row: f"an error of {errors[row]:.2g}"),
+        )
 
     def label_count(self, shape: Sequence[int]) -> int | None:
         """How many labels an output of this shape needs. `None` leaves it to the dataset."""

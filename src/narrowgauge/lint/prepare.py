@@ -105,7 +105,7 @@ def _shaped(model: ir.Model, batch: int, size: int) -> ir.Model:
                 "Export the model with both."
             )
     try:
-        return with_shapes(model, input_shapes(model.graph, batch, size))
+        return with_shapes(model, input_shapes(model, batch, size))
     except NarrowgaugeError as error:
         raise NarrowgaugeError(
             f"The shapes of the graph's tensors cannot be worked out with a batch of {batch} and "
@@ -129,5 +129,6 @@ def _compute_parameters(model: ir.Model) -> None:
         if value is not None and value.const_value is None and value not in data
     }
     if computed:
-        for value, array in zip(computed, run_on_zeros(model, list(computed)), strict=True):
+        found = run_on_zeros(model, list(computed), input_shapes(model, batch=1))
+        for value, array in zip(computed, found, strict=True):
             value.const_value = ir.tensor(array, name=value.name)

@@ -93,7 +93,7 @@ def lint(model: ir.Model, tuned_for: TunedFor, batch: int = 8, size: int = 224) 
     findings += checks.fp32_remainder(graph, kernels)
     return LintVerdict(
         tuned_for=tuned_for,
-        input_shapes=input_shapes(graph, batch, size),
+        input_shapes=input_shapes(model, batch, size),
         findings=tuple(sorted(findings, key=lambda each: -each.bytes)),
         expected_floats=tuple(expected),
         layers=tuple(

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.backends.session import Session
+from narrowgauge.backends.session import run_on_zeros
+from narrowgauge.common.feeds import fixed_batch
 from narrowgauge.common.graphs import MULTIPLYING, activations, constant, name_of
 from narrowgauge.models.shapes import input_shapes
 
@@ -27,10 +27,10 @@ def multiply_accumulates(model: ir.Model) -> dict[str, int]:
     values = {value for node in nodes for value in (*node.inputs[:2], node.outputs[0]) if value}
     if not values:
         return {}
-    session = Session(model, sorted(name_of(value) for value in values if constant(value) is None))
+    computed = [value for value in values if constant(value) is None]
     # One pass shows the shapes.
-    shapes = input_shapes(model.graph, batch=1)
-    tensors = session.run_once({name: np.zeros(shape) for name, shape in shapes.items()})
+    found = run_on_zeros(model, computed, input_shapes(model, batch=1))
+    tensors = dict(zip(map(name_of, computed), found, strict=True))
 
     def shape(value: ir.Value | None) -> tuple[int, ...]:
         assert value is not None
@@ -43,5 +43,5 @@ def multiply_accumulates(model: ir.Model) -> dict[str, int]:
         second = shape(node.inputs[1])
         output = shape(node.outputs[0])
         count = node_cost(node, first, second, output)
-        costs[name_of(node)] = count // (session.fixed_batch or 1)
+        costs[name_of(node)] = count // (fixed_batch(model.graph) or 1)
     return costs

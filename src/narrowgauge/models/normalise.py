@@ -1,6 +1,8 @@
 """Any supported ONNX model to the one FP32 form that the later stages expect."""
 
+import contextlib
 import logging
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,16 +12,26 @@ from onnxscript import optimizer
 
 from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import Feed, part_of
-from narrowgauge.common.graphs import MAX_BYTES, Editor, constant, dimensions, name_of, with_opset
-from narrowgauge.common.model_input import InputRequest, ModelInput
-from narrowgauge.models.inputs import image_input, settle_input
+from narrowgauge.common.feeds import fixed_batch
+from narrowgauge.common.graph_facts import Profile, set_size_profile, size_profile
+from narrowgauge.common.graphs import (
+    MAX_BYTES,
+    Editor,
+    constant,
+    dimensions,
+    fed_inputs,
+    name_of,
+    with_opset,
+)
+from narrowgauge.common.model_input import InputRequest, ModelInputs
+from narrowgauge.models.inputs import settle_inputs
+from narrowgauge.models.probe import probe_feed
+from narrowgauge.models.same_outputs import require_same_outputs
+from narrowgauge.models.widen import widen
 
 log = logging.getLogger(__name__)
 LEAST_OPSET = 17
 LEAST_IR_VERSION = 8
-# The largest difference from the original's output, as a share of that output's largest value.
-TOLERANCE = 1e-3
 
 
 def _refuse_unsupported_operators(model: ir.Model) -> None:
@@ -56,14 +68,52 @@ def _free_reshapes(model: ir.Model, batch: int) -> None:
             node.attributes.pop("allowzero", None)
 
 
-def _simplified(original: ir.Model, target: ModelInput, batch: int | None) -> ir.Model:
-    """A copy with fixed shapes and folded constants. `batch` is `None` for a dynamic one."""
+def _register_lost_constants(editor: Editor) -> None:
+    """The optimiser can give two new constants one name, and the graph then drops the first."""
+    for node in editor.graph:
+        for value in node.inputs:
+            is_lost = value is not None and not value.is_initializer() and value.producer() is None
+            if value is not None and is_lost and (array := constant(value)) is not None:
+                value.replace_all_uses_with(editor.constant(name_of(value), array))
+
+
+def _input_shapes(inputs: ModelInputs, batch: int | None) -> dict[str, list[int | str]]:
+    """Each input's shape in the imported graph, with a name for what stays dynamic."""
+    first: list[int | str] = [batch or "batch"]
+    shapes = {}
+    for name, image in inputs.images.items():
+        least, most = map(image.of_size, image.size_range or [(image.height, image.width)] * 2)
+        names = ("", "height", "width") if image.layout == "chw" else ("height", "width", "")
+        ends = zip(least.shape, most.shape, names, strict=True)
+        shapes[name] = first + [low if low == high else side for low, high, side in ends]
+    for name, other in inputs.others.items():
+        sides = {-2: "height", -1: "width"}
+        sample = [size or sides[axis] for axis, size in enumerate(other.shape, -len(other.shape))]
+        shapes[name] = (first if other.is_batched else []) + sample
+    return shapes
+
+
+def _size_profile(inputs: ModelInputs) -> Profile:
+    profile = {}
+    for name, image in inputs.images.items():
+        if image.size_range:
+            sizes = (image.size_range[0], (image.height, image.width), image.size_range[1])
+            profile[name] = [list(image.of_size(size).shape) for size in sizes]
+            for other_name, other in inputs.others.items():
+                if None in other.shape:
+                    profile.setdefault(other_name, [list(other.shape_beside(s)) for s in sizes])
+    return profile
+
+
+def _simplified(original: ir.Model, inputs: ModelInputs, batch: int | None) -> ir.Model:
+    """A copy with settled shapes and folded constants. `batch` is `None` for a dynamic one."""
     model = _upgraded(original.clone())
-    value = image_input(model.graph)
-    declared_batch = dimensions(value)[0]
+    declared_batch = fixed_batch(model.graph)
     if declared_batch and not batch:
         _free_reshapes(model, declared_batch)
-    value.shape = ir.Shape([batch or "batch", *target.shape])
+    shapes = _input_shapes(inputs, batch)
+    for value in fed_inputs(model.graph):
+        value.shape = ir.Shape(shapes[name_of(value)])
     for node in model.graph.all_nodes():
         for output in node.outputs:
             output.shape = None
@@ -71,49 +121,81 @@ def _simplified(original: ir.Model, target: ModelInput, batch: int | None) -> ir
     optimizer.optimize_ir(model, input_size_limit=MAX_BYTES, output_size_limit=2**24)
     passes.ClearMetadataAndDocStringPass()(model)
     editor = Editor(model)
+    _register_lost_constants(editor)
     for node in model.graph:
         node.name = node.name or editor.fresh(node.op_type)
     passes.ShapeInferencePass(strict_mode=False)(model)
+    set_size_profile(model, _size_profile(inputs))
+    _complete_output_shapes(model, original, batch)
     return model
 
 
-def _require_same_outputs(model: ir.Model, probe: Feed, expected: dict[str, np.ndarray]) -> None:
-    found = Session(model).run(probe)
-    for name, wanted in expected.items():
-        limit = TOLERANCE * np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=1e-6)
-        if found[name].shape != wanted.shape or not np.allclose(
-            found[name], wanted, rtol=0, atol=limit, equal_nan=True
-        ):
-            raise NarrowgaugeError(
-                f"After import, the output {name!r} differs from the original model's. Export the "
-                f"model in inference mode, with opset {LEAST_OPSET} or later."
-            )
+def _complete_output_shapes(model: ir.Model, original: ir.Model, batch: int | None) -> None:
+    """Where inference lost track of an output's size, keep the one that the original declares."""
+    for value, before in zip(model.graph.outputs, original.graph.outputs, strict=True):
+        declared = dimensions(before)
+        if value.shape is None and declared:
+            value.shape = ir.Shape([None] * len(declared))
+        if value.shape is None or len(value.shape) != len(declared) or size_profile(model):
+            continue
+        if declared and not batch:
+            declared[0] = None
+        sizes = zip(dimensions(value), declared, value.shape, strict=True)
+        value.shape = ir.Shape([found or said or unknown for found, said, unknown in sizes])
 
 
-def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, ModelInput]:
-    """Return a graph with a fixed sample shape, folded constants and, if it can, a dynamic batch.
+def _with_least_size_that_runs(inputs: ModelInputs, session: Session) -> ModelInputs:
+    """Raise the least size until the model takes it. One that halves its input needs room."""
+    image = inputs.image
+    if image is None or image.size_range is None:
+        return inputs
+    usual = (image.height, image.width)
+    least = image.size_range[0]
+    while least != usual:
+        try:
+            session.run_once(probe_feed(inputs, 1, least))
+            break
+        except NarrowgaugeError:
+            least = (min(2 * least[0], usual[0]), min(2 * least[1], usual[1]))
+    images = {
+        name: replace(each, size_range=(least, each.size_range[1])) if each.size_range else each
+        for name, each in inputs.images.items()
+    }
+    return replace(inputs, images=images)
+
+
+def _needs_single_samples(inputs: ModelInputs, session: Session) -> bool:
+    """Whether an output or an input has no room for a second sample."""
+    unbatched = (each for each in inputs.others.values() if not each.is_batched)
+    is_per_sample = any(isinstance(each.fill, str) and each.fill != "ones" for each in unbatched)
+    return is_per_sample or bool(session.facts.data_sized)
+
+
+def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, ModelInputs]:
+    """Return a graph with settled shapes, folded constants and, if it can, a dynamic batch.
 
     The result is checked against the original on seeded noise.
     """
     passes.InlinePass()(original)
     _refuse_unsupported_operators(original)
-    value = image_input(original.graph)
-    target = settle_input(value, request)
-    batch = dimensions(value)[0]
-
-    noise = np.random.default_rng(0).random((2 * (batch or 1), *target.shape), np.float32)
-    probe: Feed = {name_of(value): np.rint(noise * 255) if target.dtype == "uint8" else noise}
+    inputs = settle_inputs(original.graph, request)
+    if not any(node.op_type == "DequantizeLinear" for node in original.graph):
+        widen(original)
     session = Session(original)
-    try:
-        expected = session.run(probe)
-        model = _simplified(original, target, batch=None)
-        _require_same_outputs(model, probe, expected)
-    except NarrowgaugeError:
-        # Also the case of a model that claims a dynamic batch and was traced with a batch of 1.
-        batch = batch or 1
-        probe = part_of(probe, 0, batch)
-        expected = session.run(probe)
-        model = _simplified(original, target, batch)
-        _require_same_outputs(model, probe, expected)
+    if not request.min_size:
+        inputs = _with_least_size_that_runs(inputs, session)
+    batch = session.fixed_batch
+    # The largest size times the largest batch may be more than the model was ever meant for.
+    is_kept = batch and (request.keep_batch or _size_profile(inputs))
+    if not is_kept and not _needs_single_samples(inputs, session):
+        # This also fails for a model that claims a dynamic batch and was traced with one sample.
+        with contextlib.suppress(NarrowgaugeError):
+            model = _simplified(original, inputs, batch=None)
+            require_same_outputs(model, session, probe_feed(inputs, 2 * (batch or 1)))
+            return model, inputs
+    batch = batch or 1
+    model = _simplified(original, inputs, batch)
+    require_same_outputs(model, session, probe_feed(inputs, batch))
+    if not is_kept:
         log.warning("The graph only works with a batch of %d, so its engines keep that.", batch)
-    return model, target
+    return model, inputs

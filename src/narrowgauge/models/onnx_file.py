@@ -3,7 +3,9 @@
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -15,6 +17,7 @@ from narrowgauge.common.setting_types import EXAMPLE_FOLDER, Location, is_url
 from narrowgauge.models.external_data import external_tensors, load_external_data
 from narrowgauge.models.hub import download_from_hub, hub_parts
 from narrowgauge.models.source import ModelSource
+from narrowgauge.models.ultralytics_export import exported_defaults, exported_recipe
 from narrowgauge.models.wts import replace_weights
 
 _DOWNLOADED = "model.onnx"
@@ -69,6 +72,18 @@ class OnnxFile(ModelSource):
             yield from _external_files(load_graph(path), path)
         if self.weights:
             yield existing(self.weights, "model.weights")
+
+    @cached_property
+    def _metadata(self) -> dict[str, str]:
+        """That of a local file. Settings are settled before anything is downloaded."""
+        is_here = not is_url(self.path) and Path(self.path).is_file()
+        return dict(load_graph(Path(self.path)).metadata_props) if is_here else {}
+
+    def recipe(self) -> tuple[str, dict[str, Any]] | None:
+        return exported_recipe(self._metadata)
+
+    def defaults(self) -> dict[str, dict[str, Any]]:
+        return exported_defaults(self._metadata)
 
     def _file(self, fetched: Path) -> Path:
         return fetched / _DOWNLOADED if is_url(self.path) else Path(self.path)

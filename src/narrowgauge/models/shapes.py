@@ -7,19 +7,25 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from narrowgauge.backends.session import run_on_zeros
-from narrowgauge.common.graphs import activations, dimensions, fed_inputs, name_of
+from narrowgauge.common.feeds import input_specs
+from narrowgauge.common.graph_facts import size_profile
+from narrowgauge.common.graphs import activations, fed_inputs, name_of
 
 Shape = tuple[int, ...]
 
 
-def input_shapes(graph: ir.Graph, batch: int, size: int = 1) -> dict[str, Shape]:
-    """Each input's shape, with `batch` for a dynamic first axis and `size` for any other."""
-    return {
-        name_of(value): tuple(
-            known or (size if axis else batch) for axis, known in enumerate(dimensions(value))
-        )
-        for value in fed_inputs(graph)
-    }
+def input_shapes(model: ir.Model, batch: int, size: int = 1) -> dict[str, Shape]:
+    """Each input's shape, with `batch` for a dynamic first axis.
+
+    Any other dynamic axis has its usual size if import settled one, and else `size`.
+    """
+    profile = size_profile(model)
+    shapes = {}
+    for spec in input_specs(model.graph):
+        usual = profile[spec.name][1] if spec.name in profile else [size] * len(spec.shape)
+        sizes = zip(spec.shape, [batch, *usual], strict=False)
+        shapes[spec.name] = tuple(known or otherwise for known, otherwise in sizes)
+    return shapes
 
 
 def with_shapes(model: ir.Model, inputs: Mapping[str, Shape]) -> ir.Model:
@@ -35,7 +41,7 @@ def with_shapes(model: ir.Model, inputs: Mapping[str, Shape]) -> ir.Model:
     unknown = [v for v in activations(graph) if v.shape is None or not v.shape.is_static()]
     if unknown:
         # Inference cannot follow every calculation of a shape, and a run can.
-        for value, found in zip(unknown, run_on_zeros(model, unknown), strict=True):
+        for value, found in zip(unknown, run_on_zeros(model, unknown, inputs), strict=True):
             array = np.asarray(found)
             value.shape = ir.Shape(array.shape)
             value.type = value.type or ir.TensorType(ir.DataType.from_numpy(array.dtype))

@@ -22,6 +22,10 @@ class ModelSource(ABC):
         """Its own recipe, if it knows one: a file in conf/preprocess, and keys to change."""
         return None
 
+    def defaults(self) -> dict[str, dict[str, Any]]:
+        """Settings by section that suit this model, for the keys that the user does not set."""
+        return {}
+
     def fetch(self, folder: Path) -> None:  # noqa: B027 - local files need no fetching
         """Download into the empty `folder`."""
 

@@ -6,7 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.graphs import dimensions
+from narrowgauge.common.feeds import fixed_batch
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.lint.verdict import LintVerdict, lint
 
@@ -32,7 +32,7 @@ def estimate(model: ir.Model, tuned_for: TunedFor, batch: int) -> CostEstimate:
 
     `batch` holds unless the graph has its own. Accuracy is worth a report without a verdict.
     """
-    batch = dimensions(model.graph.inputs[0])[0] or batch
+    batch = fixed_batch(model.graph) or batch
     try:
         verdict = lint(model, tuned_for, batch=batch)
     except NarrowgaugeError as error:

@@ -16,6 +16,7 @@ from narrowgauge.configuration.conf_folder import packaged_conf, yaml_files
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.provenance import flat_settings, model_name, params_hash
 from narrowgauge.configuration.schema import Settings, field_names, target_class
+from narrowgauge.data.dataset import Labelling
 from narrowgauge.pipeline.fingerprints import code_fingerprint, files_fingerprint
 from narrowgauge.pipeline.memo import Memo
 from narrowgauge.pipeline.settings_file import NoSettings, Target
@@ -48,8 +49,17 @@ class _Resolver:
     def _target(self, section: str) -> Target[Any]:
         return Target(section, self._sections[section].settings)
 
-    def _decoding_task(self) -> Target[Any]:
-        return Target("task", self._configuration.decoding_task_settings())
+    def _decoding(self, *, only_measures: bool) -> dict[str, Any]:
+        """The fields of `DecodingSettings`."""
+        return {
+            "task": Target("task", self._configuration.task_settings(only_measures=only_measures)),
+            "output": self._sections["model"].shared.output,
+            "labelling": self._labelling,
+        }
+
+    @cached_property
+    def _labelling(self) -> Labelling | None:
+        return self._configuration.labelling()
 
     @cached_property
     def _builder(self) -> str | None:
@@ -67,7 +77,12 @@ class _Resolver:
         return FetchModelSettings(self._target("model"), files_fingerprint(files, self._memo))
 
     def import_model(self) -> ImportSettings:
-        return ImportSettings(self._target("model"), self._sections["preprocess"].target.request())
+        return ImportSettings(
+            model=self._target("model"),
+            request=self._configuration.input_request(),
+            label_offset=self._sections["model"].shared.label_offset,
+            **self._decoding(only_measures=True),
+        )
 
     def decode(self, split: str) -> DecodeSettings:
         dataset = self._sections["dataset"]
@@ -90,24 +105,21 @@ class _Resolver:
     def quantize(self) -> QuantizeSettings:
         method = self._sections["calibration"]
         options = {key: getattr(method.shared, key) for key in field_names(Int8Options)}
-        settings = QuantizeSettings(
+        # Only a budget scores outputs, so only then may the settings for that rerun the stage.
+        has_budget = method.shared.has_budget
+        return QuantizeSettings(
             method=self._target("calibration"),
             options=Int8Options(**options),
             placement=self._target("tuned_for"),
-            task=self._target("task"),
             local_files=files_fingerprint(method.target.local_files(), self._memo),
+            label_offset=self._sections["model"].shared.label_offset if has_budget else 0,
+            **self._decoding(only_measures=not has_budget),
         )
-        if not method.shared.has_budget:
-            return settings
-        # Only a budget decodes and scores outputs, so only then may these settings rerun the stage.
-        model = self._sections["model"].shared
-        task = self._decoding_task()
-        return replace(settings, task=task, output=model.output, label_offset=model.label_offset)
 
     def rank_layers(self) -> RankSettings:
         calibration = self._sections["calibration"].shared
         return RankSettings(
-            task=self._target("task"),
+            **self._decoding(only_measures=True),
             samples=self._sections["report"].shared.ranking_samples,
             float_type=calibration.float_type,
             exclude=calibration.exclude,
@@ -121,7 +133,7 @@ class _Resolver:
         return BuildStageSettings(self._target("backend"), self._builder)
 
     def evaluate(self) -> EvaluateSettings:
-        settings = EvaluateSettings(self._decoding_task(), self._sections["model"].shared.output)
+        settings = EvaluateSettings(**self._decoding(only_measures=False))
         if self._on_this_host and self._sections["backend"].target.runs_engines():
             return replace(settings, backend=self._target("backend"), builder=self._builder)
         return settings
@@ -133,7 +145,7 @@ class _Resolver:
         flat = flat_settings(configuration)
         libraries = dict(sorted(self.versions.items()))
         return ReportSettings(
-            task=self._target("task"),
+            task=Target("task", configuration.task_settings()),
             precisions=configuration.precisions,
             tuned_for=configuration.tuned_for,
             linted_as=self._sections["tuned_for"].target.linted_as,

@@ -1,11 +1,14 @@
 """A project's predictions, scored, with what else its stages found out about each precision."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
+from narrowgauge.common.graph_facts import class_names
+from narrowgauge.common.graphs import load_graph
+from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.data.manifest import Manifest
@@ -13,7 +16,12 @@ from narrowgauge.evaluation.engines import int8_share, precisions_table
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.scoring import Scorer
-from narrowgauge.evaluation.set_checks import overlap_warnings, shared_samples, skip_warnings
+from narrowgauge.evaluation.set_checks import (
+    overlap_warnings,
+    shared_samples,
+    size_warnings,
+    skip_warnings,
+)
 from narrowgauge.evaluation.task import Scored, Task, Truth
 from narrowgauge.pipeline.cost_estimate import CostEstimate
 from narrowgauge.pipeline.receipts import read_receipt
@@ -39,17 +47,20 @@ def score_run(
 ) -> ScoredRun:
     calibration = Manifest.load(paths.BATCHES / "calibration")
     evaluation = Manifest.load(paths.BATCHES / "evaluation")
+    names = class_names(load_graph(paths.graph(REFERENCE)).metadata_props)
+    evaluation = replace(evaluation, classes=evaluation.classes or names[label_offset:])
     predictions = {name: Predictions.load(paths.predictions(name)) for name in precisions}
     receipts = {name: read_receipt(paths.ENGINES / name) for name in precisions}
     layer_costs = read_receipt(paths.IMPORTED)["multiply_accumulates"]
     scheme = Scheme.load(paths.SCHEME)
 
-    truth = Truth(evaluation, label_offset)
-    scorer = Scorer(task, predictions[REFERENCE], truth)
+    scorer = Scorer(task, predictions[REFERENCE], Truth(evaluation, label_offset))
+    truth = scorer.truth
     shared = shared_samples(calibration, evaluation)
     warnings = [
         *overlap_warnings(shared),
         *skip_warnings(calibration, evaluation),
+        *size_warnings(evaluation, ModelInputs.load(paths.MODEL_INPUT).image),
         *scheme.warnings,
         *scorer.warnings(),
         *estimate.warnings,

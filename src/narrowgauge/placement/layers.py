@@ -106,12 +106,12 @@ def weighted_layers(graph: ir.Graph) -> list[Layer]:
 def decodes_boxes(node: ir.Node) -> bool:
     """Whether a layer belongs to a detector's box decoding.
 
-    YOLOv8's last convolution turns a Softmax into distances, and is part of the decoding.
+    YOLOv8's last convolution and D-FINE's last product turn a Softmax into distances.
     """
     source = producer(node, 0)
     while source and source.op_type in ("Transpose", "Reshape"):
         source = producer(source, 0)
-    return node.op_type == "Conv" and source is not None and source.op_type == "Softmax"
+    return source is not None and source.op_type == "Softmax"
 
 
 def by_input(layers: Sequence[Layer]) -> dict[str, list[Layer]]:

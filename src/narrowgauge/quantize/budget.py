@@ -8,13 +8,12 @@ from functools import cache
 
 import onnx_ir as ir
 
-from narrowgauge.backends.session import RUNTIME, Session
+from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import Feeds
-from narrowgauge.evaluation.collect import Decoding, collect
-from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.comparison import Comparison
+from narrowgauge.evaluation.metric import AGREEMENT
+from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.scoring import Scorer
-from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.scheme import Scheme
@@ -24,6 +23,12 @@ log = logging.getLogger(__name__)
 RANKING_SAMPLES = 16
 # How many of the worst layers are also tried on their own.
 _TRIED_ALONE = 3
+# The figure that each setting limits.
+_FIGURES = {
+    "least_agreement": AGREEMENT.name,
+    "largest_drop": "drop",
+    "largest_output_error": OUTPUT_ERROR.name,
+}
 
 
 def cheapest_set(
@@ -55,59 +60,60 @@ class Budget:
     def __init__(
         self,
         model: ir.Model,
-        samples: Feeds,
         rows: Sequence[int],
         options: Int8Options,
-        decoding: Decoding,
-        truth: Truth,
+        compared_on: Callable[[Sequence[int]], Comparison],
         graph_of: Callable[[Scheme], ir.Model],
     ) -> None:
         self._model = model
-        self._samples = samples
         self._rows = rows
-        self._options = options
-        self._decoding = decoding
         self._graph_of = graph_of
-        self._truth = replace(truth, manifest=truth.manifest.only(rows))
-        reference = self._predictions(model)
-        self._scorer = Scorer(decoding.task, reference, self._truth)
-        self._require_figures(self._scorer.score(reference).summary)
+        self._compared_on = compared_on
+        self._comparison = comparison = self._compared_on(rows)
+        self._scorer = Scorer(comparison.task, comparison.reference, comparison.truth)
+        # Each limit by its setting, with the figure that it limits.
+        self._limits = {
+            key: (figure, limit)
+            for key, figure in _FIGURES.items()
+            if (limit := getattr(options, key)) is not None
+        }
+        self._require_figures(self._scorer.score(comparison.reference).summary)
 
     def _require_figures(self, figures: Collection[str]) -> None:
-        if self._options.largest_drop is not None and "drop" not in figures:
+        usable = " or ".join(f"calibration.{key}" for key in _FIGURES if _FIGURES[key] in figures)
+        task = self._scorer.task
+        for key, (figure, _) in self._limits.items():
+            if figure in figures:
+                continue
+            if figure == "drop" and any(metric.has_drop for metric in task.metrics):
+                raise NarrowgaugeError(
+                    "calibration.largest_drop needs labelled calibration samples. Label them, or "
+                    f"set {usable} instead."
+                )
             raise NarrowgaugeError(
-                "calibration.largest_drop needs labelled calibration samples, and a task that "
-                "scores them. Label them, or set calibration.least_agreement instead."
+                f"The model's task is {task.name}, which has no {figure} for calibration.{key}. "
+                f"Set {usable} instead, or set model.output and the task."
             )
-        if self._options.least_agreement is not None and "agreement" not in figures:
-            raise NarrowgaugeError(
-                f"The model's task is {self._scorer.task.name}, which has no agreement for "
-                "calibration.least_agreement. Set model.output to a row of class scores, or set "
-                "no such budget."
-            )
-
-    def _predictions(self, model: ir.Model) -> Predictions:
-        session = Session(model)
-        feeds = self._samples.batches(self._rows, session.fixed_batch or 1)
-        manifest = self._truth.manifest
-        title = "checking the budget"
-        return collect(session.run_all, feeds, manifest, RUNTIME, self._decoding, title, quiet=True)
 
     def _metrics(self, scheme: Scheme) -> dict[str, float]:
-        return self._scorer.score(self._predictions(self._graph_of(scheme))).summary
+        found = self._comparison.predictions(Session(self._graph_of(scheme)).run_all)
+        return self._scorer.score(found).summary
 
     def _is_met(self, metrics: dict[str, float]) -> bool:
-        least = self._options.least_agreement
-        largest = self._options.largest_drop
-        agrees = least is None or metrics["agreement"] >= least
-        return agrees and (largest is None or metrics["drop"] <= largest)
+        return all(
+            metrics[figure] >= limit if key.startswith("least") else metrics[figure] <= limit
+            for key, (figure, limit) in self._limits.items()
+        )
 
     def _described(self, metrics: dict[str, float]) -> str:
-        parts = []
-        if "agreement" in metrics:
-            parts.append(f"agreement is {metrics['agreement']:.2f}%")
-        if "drop" in metrics:
-            parts.append(f"the drop is {metrics['drop']:.2f}")
+        own = (each for each in self._scorer.task.metrics if each.has_drop and each.name in metrics)
+        drop_style = next((each.style for each in own), "")
+        phrases = {
+            AGREEMENT.name: "agreement is {:.2f}%",
+            "drop": f"the drop is {{:{drop_style}}}",
+            OUTPUT_ERROR.name: "the output error is {:.2g}",
+        }
+        parts = [phrases[figure].format(metrics[figure]) for figure, _ in self._limits.values()]
         return f"{' and '.join(parts)} on {len(self._rows)} calibration samples"
 
     def is_met_by(self, scheme: Scheme) -> bool:
@@ -126,16 +132,18 @@ class Budget:
 
         if meets(()):
             return scheme
-        rows = self._rows[-RANKING_SAMPLES:]
-        ranked = sensitivities(self._model, scheme, self._samples, rows, self._scorer.task)
+        ranked = sensitivities(
+            self._model, scheme, self._compared_on(self._rows[-RANKING_SAMPLES:])
+        )
         costs = multiply_accumulates(self._model)
         kept = cheapest_set({name: each.error for name, each in ranked.items()}, costs, meets)
         if kept is None:
+            keys = " or ".join(f"calibration.{key}" for key in self._limits)
             raise NarrowgaugeError(
                 "The accuracy budget cannot be met with any layer in INT8. With all of them in "
                 f"INT8, {self._described(self._metrics(scheme))}; with all in FP16, "
                 f"{self._described(self._metrics(keeping(scheme.layers)))}. Loosen "
-                "calibration.least_agreement or calibration.largest_drop, or deploy the FP16 graph."
+                f"{keys}, or deploy the FP16 graph."
             )
         chosen = keeping(kept)
         share = sum(costs[name] for name in kept) / sum(costs.values())

@@ -79,7 +79,7 @@ def trace_channels(
 
     A Mul may follow the tensors named in `starts`, if no factor can reach them without one.
     """
-    shaped = with_shapes(model, input_shapes(model.graph, _TRACED_BATCH))
+    shaped = with_shapes(model, input_shapes(model, _TRACED_BATCH))
     return _Tracer(shaped, regions).trace(starts)
 
 
@@ -104,7 +104,8 @@ class _Tracer:
 
     def trace(self, starts: Container[str | None]) -> ChannelMap:
         for value in self._graph.inputs:
-            is_channels_last = guess_layout(self._shapes[value][1:]) == "hwc"
+            shape = self._shapes[value]
+            is_channels_last = len(shape) != 4 or guess_layout(shape[1:]) == "hwc"
             self._pins.append(self._number(value, -1 if is_channels_last else 1))
         for node in self._graph:
             outputs = [value for value in node.outputs if value in self._shapes]

@@ -1,4 +1,4 @@
-"""The FP16 graph, with FP32 inputs and outputs."""
+"""The FP16 graph, with the inputs and outputs of the FP32 one."""
 
 import logging
 from collections.abc import Collection
@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from narrowgauge.common.graph_facts import SELECTING, downstream_of
 from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, constant, name_of, operand
 from narrowgauge.placement.operators import CLAMPS
 from narrowgauge.quantize.number_formats import NumberFormat, format_stored_as
@@ -77,13 +78,35 @@ def _is_beyond_half(value: ir.Value, statistics: Statistics) -> bool:
     return any(_is_beyond_half(each, statistics) for each in clamped)
 
 
+def _after_last_selection(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes that finish the few rows which a TopK or NMS has picked, with no layer to come.
+
+    FP16 would round the pixels of a large image, and class numbers. A node that also reads other
+    floats is left out, so that no large tensor is cast for it.
+    """
+    selected = downstream_of(graph, SELECTING)
+    candidates = set(activations(graph)) - selected
+    before_a_layer: set[ir.Node] = set()
+    found = set()
+    for node in reversed(graph):
+        reads_candidates = any(v in candidates and v.dtype == SINGLE for v in node.inputs if v)
+        if node.op_type in MULTIPLYING or not before_a_layer.isdisjoint(node.successors()):
+            before_a_layer.add(node)
+        elif not selected.isdisjoint(node.inputs) and not reads_candidates:
+            found.add(node)
+    return found
+
+
 def _half_nodes(
     graph: ir.Graph, statistics: Statistics, only: Collection[str] | None
 ) -> set[ir.Node]:
     """Shape arithmetic, control flow and whatever FP16 cannot hold stay in FP32."""
     data = set(activations(graph))
     chosen = set()
+    exact = _after_last_selection(graph)
     for node in (node for node in graph if only is None or node.name in only):
+        if node in exact:
+            continue
         has_subgraph = any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
         if has_subgraph or (data.isdisjoint(node.inputs) and node.op_type not in _PAIR):
             continue
@@ -131,6 +154,11 @@ def to_fp16(
     def in_type(value: ir.Value, dtype: ir.DataType) -> ir.Value:
         if value.dtype == dtype:
             return value
+        # An FP16 model's input was widened on import, and need not be cast there and back.
+        maker = value.producer()
+        source = maker.inputs[0] if maker and maker.op_type == "Cast" else None
+        if source is not None and source.is_graph_input() and source.dtype == dtype == HALF:
+            return source
         if value not in copies:
             array = constant(value)
             copies[value] = (

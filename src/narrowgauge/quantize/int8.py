@@ -1,18 +1,20 @@
 """From a float graph and its statistics to the INT8 graph, by any method."""
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import onnx_ir as ir
 
 from narrowgauge.backends.graph_rules import rule_faults
-from narrowgauge.backends.session import outputs_of
+from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feeds
 from narrowgauge.common.graphs import with_opset
 from narrowgauge.evaluation.collect import Decoding
-from narrowgauge.evaluation.task import Task, Truth
+from narrowgauge.evaluation.comparison import Comparison
+from narrowgauge.evaluation.task import Truth
 from narrowgauge.placement.placement import Placement
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.budget import Budget
@@ -51,7 +53,12 @@ def deployed_graph(plan: Plan, statistics: Statistics, scheme: Scheme) -> ir.Mod
 
 
 def _auto_scheme(
-    plan: Plan, statistics: Statistics, samples: Feeds, seen: int, method: Auto, task: Task
+    plan: Plan,
+    statistics: Statistics,
+    samples: Feeds,
+    seen: int,
+    method: Auto,
+    compared_on: Callable[[Sequence[int]], Comparison],
 ) -> Scheme:
     """Fit on the first samples, and keep the result only if it beats `mse` on the last ones."""
     from narrowgauge.quantize.auto.fit import fit
@@ -63,10 +70,9 @@ def _auto_scheme(
         scheme = fit(plan, statistics, plain, samples, range(seen), method)
         checked = max(LEAST_CHECKED, CHECKED_VALUES // samples.values_per_sample())
         rows = usual_rows(statistics, plain.grids, range(seen, len(samples)))[-checked:]
-        reference = outputs_of(plan.model, samples, rows)
+        comparison = compared_on(rows)
         ours, theirs = (
-            task.error(reference, outputs_of(insert_qdq(plan, each), samples, rows))
-            for each in (scheme, plain)
+            comparison.error(Session(insert_qdq(plan, each)).run_all) for each in (scheme, plain)
         )
         log.info("error on %d unseen samples: auto %.3g, mse %.3g", len(rows), ours, theirs)
         if ours < theirs:
@@ -93,6 +99,7 @@ def quantize(
     """
     plan = make_plan(model, options, placement, method.known_tensors(statistics))
     graph_of = partial(deployed_graph, plan, statistics)
+    compared_on = partial(Comparison, model, samples, decoding=decoding, truth=truth)
     seen = 0
     if isinstance(method, Auto) and len(samples) >= LEAST_FOR_AUTO:
         spare = len(samples) // (2 if options.has_budget else 4)
@@ -100,15 +107,13 @@ def quantize(
 
     budget = None
     if options.has_budget:
-        budget = Budget(
-            model, samples, range(seen, len(samples)), options, decoding, truth, graph_of
-        )
+        budget = Budget(model, range(seen, len(samples)), options, compared_on, graph_of)
     if isinstance(method, Auto):
-        scheme = _auto_scheme(plan, statistics, samples, seen, method, decoding.task)
+        scheme = _auto_scheme(plan, statistics, samples, seen, method, compared_on)
         if budget and method.reconstruction and not budget.is_met_by(scheme):
             # Layers would go on making up for the errors of those that the budget takes out.
             independent = replace(method, reconstruction=False)
-            scheme = _auto_scheme(plan, statistics, samples, seen, independent, decoding.task)
+            scheme = _auto_scheme(plan, statistics, samples, seen, independent, compared_on)
     else:
         scheme = plain_scheme(plan, statistics, method)
     if isinstance(method, RangeMethod):

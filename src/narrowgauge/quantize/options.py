@@ -1,7 +1,9 @@
 """The settings of the INT8 graph that hold for every calibration method."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from annotated_types import Ge
 
 from narrowgauge.common.bounded import Percentage
 
@@ -14,7 +16,9 @@ class Int8Options:
     extra_nodes: bool = False
     least_agreement: Percentage | None = None
     largest_drop: Percentage | None = None
+    largest_output_error: Annotated[float, Ge(0)] | None = None
 
     @property
     def has_budget(self) -> bool:
-        return self.least_agreement is not None or self.largest_drop is not None
+        limits = (self.least_agreement, self.largest_drop, self.largest_output_error)
+        return any(limit is not None for limit in limits)

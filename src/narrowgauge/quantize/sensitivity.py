@@ -1,17 +1,18 @@
 """The error that each layer causes, measured by quantising it alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import Session, in_parallel
-from narrowgauge.common.feeds import Feed, Feeds
+from narrowgauge.common.feeds import Feed, sample_count
 from narrowgauge.common.graphs import Editor, name_of
 from narrowgauge.common.progress import progress
-from narrowgauge.evaluation.task import Arrays, Task
+from narrowgauge.evaluation.comparison import Comparison
+from narrowgauge.evaluation.task import Arrays
 from narrowgauge.placement.layers import Layer, weighted_layers
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.simulation import simulated
@@ -39,46 +40,41 @@ def _with_float_twin(model: ir.Model, name: str) -> tuple[ir.Model, list[str]]:
 
 
 def _sensitivity(
-    model: ir.Model,
-    layer: Layer,
-    scheme: Scheme,
-    batches: list[Feed],
-    expected: Sequence[Arrays],
-    task: Task,
+    model: ir.Model, layer: Layer, scheme: Scheme, comparison: Comparison
 ) -> Sensitivity:
     watching, names = _with_float_twin(model, layer.name)
     session = Session(simulated(watching, scheme.only([layer.name]), alone=True))
     grid = scheme.grids[name_of(layer.activation)]
+    number_format = grid.number_format
+    own_outputs = list(map(name_of, model.graph.outputs))
+    at_layer = []
 
-    def measure(index: int) -> list[float]:
-        outputs = session.run_once(batches[index])
+    def run(feed: Feed) -> tuple[Arrays, list[float]]:
+        outputs = session.run_once(feed)
         values, noisy, exact = (outputs[name] for name in names)
         levels = grid.levels(values)
-        return [
-            task.error(expected[index], outputs),
-            float(np.square(exact).sum(dtype=float)),
-            float(np.square(noisy - exact).sum(dtype=float)),
-            float(
-                np.mean(
-                    (levels < grid.number_format.lowest) | (levels > grid.number_format.highest)
-                )
-            ),
-        ]
+        is_clipped = (levels < number_format.lowest) | (levels > number_format.highest)
+        signal, noise = (np.square(each).sum(dtype=float) for each in (exact, noisy - exact))
+        own = session.by_sample({name: outputs[name] for name in own_outputs}, sample_count(feed))
+        return own, [signal, noise, is_clipped.mean()]
 
-    error, signal, noise, clipped = np.mean(list(in_parallel(measure, range(len(batches)))), axis=0)
+    def run_all(feeds: Iterable[Feed]) -> Iterator[Arrays]:
+        for outputs, figures in in_parallel(run, feeds):
+            at_layer.append(figures)
+            yield outputs
+
+    error = comparison.error(run_all)
+    signal, noise, clipped = np.nanmean(at_layer, axis=0)
     snr_db = 10 * math.log10(signal / noise) if signal and noise else math.nan
-    return Sensitivity(float(error), snr_db, 100 * float(clipped))
+    return Sensitivity(error, snr_db, 100 * float(clipped))
 
 
 def sensitivities(
-    model: ir.Model, scheme: Scheme, samples: Feeds, rows: Sequence[int], task: Task
+    model: ir.Model, scheme: Scheme, comparison: Comparison
 ) -> dict[str, Sensitivity]:
-    session = Session(model)
-    batches = list(samples.batches(rows, session.fixed_batch or 1))
-    expected = list(in_parallel(session.run_once, batches))
     found = {}
     with progress("ranking layers", len(scheme.layers)) as advance:
         for layer in (each for each in weighted_layers(model.graph) if each.name in scheme.layers):
-            found[layer.name] = _sensitivity(model, layer, scheme, batches, expected, task)
+            found[layer.name] = _sensitivity(model, layer, scheme, comparison)
             advance(1)
     return found

@@ -121,5 +121,6 @@ class Page:
             classes=self._class_changes(precision),
             changes=changes,
             thumbnails=pictures,
-            has_boxes=any(each.sample.boxes for each in pictures),
+            has_boxes=any(each.boxes for each in pictures),
+            has_details=any(each.details for each in pictures),
         )

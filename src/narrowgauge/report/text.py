@@ -30,18 +30,18 @@ def markdown_table(table: pd.DataFrame) -> str:
     return "\n".join("| " + " | ".join(map(escaped, row)) + " |" for row in rows)
 
 
-def interval_text(low: float, high: float) -> str:
-    return "" if pd.isna(low) or low == high else f"{low:.2f} to {high:.2f}"
+def interval_text(low: float, high: float, style: str = ".2f") -> str:
+    return "" if pd.isna(low) or low == high else f"{low:{style}} to {high:{style}}"
 
 
 def _row(check: Check) -> dict[str, str]:
-    style = ".2g" if check.measure == "output error" else ".2f"
+    style = check.style
     return {
         "precision": check.precision,
         "against": check.against,
         "measure": check.measure,
         "value": f"{check.value:{style}}",
-        "95% interval": interval_text(check.low, check.high),
+        "95% interval": interval_text(check.low, check.high, style),
         "lost/gained": "" if check.lost is None else f"{check.lost}/{check.gained}",
         "limit": f"{check.bound} {check.limit:{style}}",
         "verdict": check.verdict,
@@ -74,9 +74,9 @@ def cost_legend(cost: Cost) -> str:
     return f"{ESTIMATES_LEGEND}, for {cost.tuned_for} at a batch of {cost.batch}."
 
 
-def run_text(results: Results, judgement: Judgement, warnings: Sequence[str]) -> str:
+def run_text(results: Results, task: str, judgement: Judgement, warnings: Sequence[str]) -> str:
     """What a run of the pipeline ends with."""
-    lines = [table_text(results)]
+    lines = [f"{table_text(results)} The task is {task}."]
     for cost in judgement.costs:
         lines.append(cost_legend(cost))
         if count := cost.lint_findings:

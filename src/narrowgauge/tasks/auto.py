@@ -1,37 +1,162 @@
-"""`task=auto`: the task that the dataset and the shapes of the outputs suggest."""
+"""`task=auto`: the task that the model's metadata, the dataset and the outputs suggest."""
 
+import re
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import BatchOutputs, Task
-from narrowgauge.tasks.classification import AGREEMENT, KL, TOP1, TOP5, Classification
+from narrowgauge.tasks.box_layouts import DENSE, MOST_FRACTION, BoxReader
+from narrowgauge.tasks.classification import (
+    KL,
+    SAME_ANSWER,
+    TOP1,
+    TOP5,
+    Classification,
+    ScoresOrEmbedding,
+)
 from narrowgauge.tasks.detection import MAP, MAP50, BoxDetection
-from narrowgauge.tasks.outputs import GuessingTask, Outputs
+from narrowgauge.tasks.embedding import Embedding
+from narrowgauge.tasks.instance_segmentation import InstanceSegmentation, prototypes_name
+from narrowgauge.tasks.outputs import Outputs
+from narrowgauge.tasks.planes import as_planes, picture_output, plane_layout
+from narrowgauge.tasks.pose import Pose, one_class_keypoint_shape
+from narrowgauge.tasks.restoration import Restoration
 from narrowgauge.tasks.scores import is_score_row
-from narrowgauge.tasks.yolo_outputs import DetectionSettings
+from narrowgauge.tasks.semantic_segmentation import SemanticSegmentation
+from narrowgauge.tasks.settings import DetectionSettings, RestorationSettings, SegmentationSettings
+
+_SCORE_WORDS = re.compile("logit|prob|score|class|softmax", re.IGNORECASE)
+_SURE_EMBEDDING_WORDS = re.compile("embed|pooler", re.IGNORECASE)
+_EMBEDDING_WORDS = re.compile("embed|pooler|feat|descriptor", re.IGNORECASE)
+_ROUNDING = 0.01
+# A task, and the reason for it.
+Choice = tuple[Task, str]
 
 
-def _gives_class_scores(outputs: BatchOutputs) -> bool:
-    if outputs.main_name is None and len(outputs.by_name) > 1:
-        # With labels, the user is then asked which output to score.
-        has_labels = outputs.manifest.labels is not None
-        return has_labels and any(map(is_score_row, outputs.by_name.values()))
-    return is_score_row(outputs.main())
+def _for_row(outputs: BatchOutputs, name: str) -> Choice:
+    output = outputs.by_name[name]
+    rows = output.reshape(len(output), -1)
+    if rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=_ROUNDING):
+        return Classification(), "the output is a row of probabilities"
+    # Logits of length 1 would hardly be an accident, so the test is a tight one.
+    if np.allclose(np.linalg.norm(rows, axis=1), 1, atol=_ROUNDING / 5):
+        return Embedding(), "the output is a vector of length 1"
+    has_classes = outputs.labelling.kind == "classes"
+    # A classifier's last layer may well have "features" in its name.
+    words = _SURE_EMBEDDING_WORDS if has_classes else _EMBEDDING_WORDS
+    if words.search(name) and not _SCORE_WORDS.search(name):
+        return Embedding(), f"the output is called {name!r}"
+    if has_classes:
+        return Classification(), "the output is one row, and the samples have classes"
+    task = Classification() if _SCORE_WORDS.search(name) else ScoresOrEmbedding()
+    return task, f"the output {name!r} is one row"
+
+
+def _for_rows(outputs: BatchOutputs) -> Choice | None:
+    """The task of a model that gives a row for each sample, perhaps among other outputs."""
+    rows = [name for name, array in outputs.by_name.items() if is_score_row(array)]
+    if outputs.main_name or len(outputs.by_name) == 1:
+        is_row = is_score_row(outputs.main())
+        return _for_row(outputs, outputs.main_name or rows[0]) if is_row else None
+    if len(rows) == 1 and isinstance((choice := _for_row(outputs, rows[0]))[0], Embedding):
+        return choice
+    if rows and outputs.labelling.kind == "classes":
+        return Classification(), "the samples have classes"  # which asks for model.output
+    return None
+
+
+def _has_objects(task: BoxDetection, outputs: BatchOutputs) -> bool:
+    """Whether the outputs are clearly a detector's, when read as this task reads them."""
+    try:
+        reader = BoxReader(outputs, task.extra_columns(outputs))
+    except NarrowgaugeError:
+        return False
+    layout = reader.guess()
+    if layout is None or not reader.is_plausible(layout):
+        return False
+    boxes = reader.objects(0, layout, least_score=-np.inf).boxes
+    if layout not in DENSE:
+        names = " ".join(outputs.by_name).lower()
+        return bool(outputs.facts.selected) or "box" in names or layout == "end_to_end"
+    is_in_pixels = bool(np.nan_to_num(boxes[:, 2:]).max(initial=0) > MOST_FRACTION)
+    return is_in_pixels and bool((boxes[:, 2:] >= 0).mean() > 0.99)
 
 
 @dataclass(frozen=True)
-class AutoTask(GuessingTask):
+class AutoTask(Task):
     detection: DetectionSettings = field(default_factory=DetectionSettings)
+    segmentation: SegmentationSettings = field(default_factory=SegmentationSettings)
+    restoration: RestorationSettings = field(default_factory=RestorationSettings)
 
-    # Those of all the tasks that it chooses from.
-    metrics = (TOP1, TOP5, MAP, MAP50, AGREEMENT, KL, OUTPUT_ERROR)
+    # The columns that metrics/table.csv has for every task.
+    metrics = (TOP1, TOP5, MAP, MAP50, SAME_ANSWER, KL, OUTPUT_ERROR)
+    reads_any_layout = False
+
+    def _by_metadata(self, outputs: BatchOutputs) -> Choice | None:
+        named = outputs.metadata.get("task")
+        tasks: dict[str | None, Task] = {
+            "classify": Classification(),
+            "detect": BoxDetection(self.detection),
+            "segment": InstanceSegmentation(self.detection),
+            "pose": Pose(self.detection),
+            "semantic": SemanticSegmentation(self.segmentation),
+            "obb": Outputs(),  # rotated boxes, which no task scores
+        }
+        return (tasks[named], f"the model's metadata says {named}") if named in tasks else None
+
+    def _by_targets(self, outputs: BatchOutputs) -> Choice | None:
+        kind = outputs.labelling.kind
+        if kind not in ("masks", "pictures"):
+            return None
+        output = picture_output(outputs, "auto")
+        planes = as_planes(output, plane_layout(output.shape, outputs.input_size)).shape[1]
+        if kind == "pictures" and planes in (1, 3):
+            return Restoration(self.restoration), "the targets are pictures"
+        return SemanticSegmentation(self.segmentation), "the targets are masks"
+
+    def _by_objects(self, outputs: BatchOutputs) -> Choice | None:
+        boxes = BoxDetection(self.detection)
+        candidates = [boxes]
+        if prototypes_name(outputs):
+            candidates.insert(0, InstanceSegmentation(self.detection))
+        if self.detection.keypoint_shape:
+            candidates.insert(0, Pose(self.detection))
+        elif one_class_keypoint_shape(outputs):
+            # Final rows have room for anything after their class, and candidates only for scores.
+            is_final = BoxReader(outputs).guess() == "end_to_end"
+            candidates.insert(0 if is_final else len(candidates), Pose(self.detection))
+        for task in candidates:
+            if _has_objects(task, outputs):
+                return task, "the outputs have that form"
+        return (boxes, "the samples have boxes") if outputs.labelling.kind == "boxes" else None
+
+    def _choice(self, outputs: BatchOutputs) -> Choice:
+        choice = (
+            self._by_metadata(outputs) or self._by_targets(outputs) or self._by_objects(outputs)
+        )
+        return choice or _for_rows(outputs) or (Outputs(), "nothing says what the outputs mean")
 
     def suited_to(self, outputs: BatchOutputs) -> Task:
-        if outputs.manifest.frames is not None:
-            return BoxDetection(self.detection)
-        return Classification() if _gives_class_scores(outputs) else Outputs()
+        return self._choice(outputs)[0].suited_to(outputs)
+
+    def explain(self, outputs: BatchOutputs) -> str:
+        task, reason = self._choice(outputs)
+        return f"since {reason}, auto chose {task.suited_to(outputs).explain(outputs)}"
 
     def that_made(self, predictions: Predictions) -> Task:
-        tasks = (Classification(), BoxDetection(self.detection), Outputs())
+        tasks = (
+            Classification(),
+            ScoresOrEmbedding(),
+            BoxDetection(self.detection),
+            InstanceSegmentation(self.detection),
+            Pose(self.detection),
+            SemanticSegmentation(self.segmentation),
+            Embedding(),
+            Restoration(self.restoration),
+            Outputs(),
+        )
         return next(task for task in tasks if task.name == predictions.task)

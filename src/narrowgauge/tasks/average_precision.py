@@ -2,29 +2,41 @@
 
 import contextlib
 import io
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from narrowgauge.tasks.resampled_precision import average_precisions
-from narrowgauge.tasks.yolo_outputs import CONFIDENT_SCORE
+from narrowgauge.tasks.settings import CONFIDENT_SCORE
 
 
 def _coco(images: int, labels: Sequence[int], annotations: list[dict[str, Any]]) -> Any:
     coco = COCO()
     coco.dataset = {
-        "images": [{"id": image} for image in range(images)],
+        # Masks come as run lengths, which have their own size.
+        "images": [{"id": image, "width": 0, "height": 0} for image in range(images)],
         "categories": [{"id": label} for label in labels],
         "annotations": [
-            {**each, "id": number, "area": each["bbox"][2] * each["bbox"][3]}
+            {"id": number, "area": each["bbox"][2] * each["bbox"][3], **each}
             for number, each in enumerate(annotations, 1)
         ],
     }
     coco.createIndex()
     return coco
+
+
+@dataclass(frozen=True)
+class Outlined:
+    """Masks or keypoints to match by, as COCO's keys for each labelled and each found object."""
+
+    kind: Literal["segm", "keypoints"]
+    labelled: Sequence[Mapping[str, Any]]
+    found: Sequence[Mapping[str, Any]]
+    sigmas: np.ndarray | None = None  # how far each keypoint may stray
 
 
 class Matching:
@@ -34,7 +46,12 @@ class Matching:
     are fractions of their image, which gives the same IoU as pixels do.
     """
 
-    def __init__(self, truth: Sequence[Sequence[Sequence[float]]], detections: np.ndarray) -> None:
+    def __init__(
+        self,
+        truth: Sequence[Sequence[Sequence[float]]],
+        detections: np.ndarray,
+        outlined: Outlined | None = None,
+    ) -> None:
         labelled: list[dict[str, Any]] = [
             {
                 "image_id": image,
@@ -45,18 +62,25 @@ class Matching:
             for image, boxes in enumerate(truth)
             for box in boxes
         ]
-        found = [
+        found: list[dict[str, Any]] = [
             {"image_id": int(row[0]), "category_id": int(row[1]), "score": row[2], "bbox": row[3:]}
             for row in detections.tolist()
         ]
-        self._labels = sorted({each["category_id"] for each in labelled if not each["iscrowd"]})
+        if outlined:
+            labelled = [{**a, **b} for a, b in zip(labelled, outlined.labelled, strict=True)]
+            found = [{**a, **b} for a, b in zip(found, outlined.found, strict=True)]
+        kind = outlined.kind if outlined else "bbox"
+        counted = (e for e in labelled if not e["iscrowd"] and e.get("num_keypoints") != 0)
+        self._labels = sorted({each["category_id"] for each in counted})
         with contextlib.redirect_stdout(io.StringIO()):
             evaluation = COCOeval(
-                *(_coco(len(truth), self._labels, each) for each in (labelled, found)), "bbox"
+                *(_coco(len(truth), self._labels, each) for each in (labelled, found)), kind
             )
+            if outlined and outlined.sigmas is not None:
+                evaluation.params.kpt_oks_sigmas = outlined.sigmas
             evaluation.params.areaRng = [[0, np.inf]]
             evaluation.params.areaRngLbl = ["all"]
-            evaluation.params.maxDets = [100]
+            evaluation.params.maxDets = [20 if kind == "keypoints" else 100]  # COCO's limits
             evaluation.evaluate()
             evaluation.accumulate()
         self._curves = evaluation.eval

@@ -1,14 +1,14 @@
 """`task=classification`: a row of class scores for each sample."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.intervals import percent
-from narrowgauge.evaluation.metric import Metric
+from narrowgauge.evaluation.metric import AGREEMENT, Metric
 from narrowgauge.evaluation.output_errors import require_same_widths
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import (
@@ -19,17 +19,22 @@ from narrowgauge.evaluation.task import (
     Changes,
     Marks,
     Scored,
+    Task,
     Truth,
 )
-from narrowgauge.tasks.label_checks import label_warnings, require_settled_labels
-from narrowgauge.tasks.outputs import GuessingTask
+from narrowgauge.tasks.embedding import COSINE, cosines
+from narrowgauge.tasks.label_checks import label_warnings, require_a_folder_per_class
 from narrowgauge.tasks.scores import is_score_row, kl_divergence, ranks
 
 TOP1 = Metric("top1", "top-1", pairing="flips")
 TOP5 = Metric("top5", "top-5")
-AGREEMENT = Metric("agreement", "agreement", needs_labels=False, pairing="flips")
+SAME_ANSWER = replace(AGREEMENT, pairing="flips")
 KL = Metric("kl", "KL", "", ".2g", higher_is_better=False, needs_labels=False)
 CONFUSIONS_SHOWN = 10
+_QUESTION = (
+    "Is the output a row of class scores, or an embedding? Agreement and KL only mean something "
+    "for scores, and the cosine for an embedding. Set task=classification or task=embedding."
+)
 
 
 def _answers(predictions: Predictions, truth: Truth) -> np.ndarray:
@@ -76,9 +81,21 @@ def _added_confusion(
 
 
 @dataclass(frozen=True)
-class Classification(GuessingTask):
-    metrics = (TOP1, TOP5, AGREEMENT, KL)
-    keeps_outputs = False
+class Classification(Task):
+    metrics: ClassVar[tuple[Metric, ...]] = (TOP1, TOP5, SAME_ANSWER, KL)
+    reads_any_layout = False
+
+    @property
+    def keeps_outputs(self) -> bool:
+        return False
+
+    def suited_to(self, outputs: BatchOutputs) -> Task:
+        self.decode(outputs)
+        return self
+
+    def require_labels_to_fit(self, outputs: BatchOutputs, label_offset: int) -> None:
+        if folders := outputs.labelling.class_folders:
+            require_a_folder_per_class(folders, outputs.main()[0].size, label_offset)
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
         scores = outputs.main()
@@ -115,11 +132,17 @@ class Classification(GuessingTask):
             KL.name: float(f"{kl_divergence(expected, scores):.4g}"),
         }
 
+    def error(self, reference: Predictions, found: Predictions) -> float:
+        return kl_divergence(reference.decoded["scores"], found.decoded["scores"])
+
     def check(self, reference: Scored, truth: Truth) -> list[str]:
         if truth.labels is None:
             return []
         scores = reference.predictions.decoded["scores"]
-        require_settled_labels(truth.manifest, scores.shape[1], truth.label_offset)
+        if truth.manifest.classes_guessed:
+            require_a_folder_per_class(
+                len(truth.manifest.classes), scores.shape[1], truth.label_offset
+            )
         return label_warnings(scores, truth.labels, truth.label_offset)
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
@@ -139,3 +162,26 @@ class Classification(GuessingTask):
             confusion=_added_confusion(was, now, truth),
             classes_note=classes_note,
         )
+
+
+@dataclass(frozen=True)
+class ScoresOrEmbedding(Classification):
+    """An unlabelled row that gives no sign of what it is. It gets the figures of both."""
+
+    metrics = (*Classification.metrics, replace(COSINE, pairing=None, stands_for_accuracy=False))
+
+    @property
+    def name(self) -> str:
+        return "classification or embedding"
+
+    def explain(self, outputs: BatchOutputs) -> str:
+        return f"classification, for now. {_QUESTION}"
+
+    def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
+        figures = super().distance(reference, found)
+        expected = reference.decoded["scores"]
+        similar = cosines(expected, found.decoded["scores"][: len(expected)])
+        return {**figures, COSINE.name: round(float(similar.mean()), 6)}
+
+    def check(self, reference: Scored, truth: Truth) -> list[str]:
+        return [_QUESTION]

@@ -1,13 +1,15 @@
-"""`task=detection`: YOLO's boxes, scored by COCO's mAP."""
+"""`task=detection`: boxes, scored by COCO's mAP. Masks and keypoints build on it."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.evaluation.metric import Metric
-from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
+from narrowgauge.evaluation.intervals import percent
+from narrowgauge.evaluation.metric import AGREEMENT, Metric
+from narrowgauge.evaluation.output_errors import OUTPUT_ERROR, output_errors
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import (
     Arrays,
@@ -18,18 +20,21 @@ from narrowgauge.evaluation.task import (
     Changes,
     Marks,
     Scored,
+    Task,
     Truth,
+    furthest_samples,
 )
-from narrowgauge.tasks.outputs import GuessingTask
-from narrowgauge.tasks.yolo_outputs import CONFIDENT_SCORE, DetectionSettings, detect
+from narrowgauge.tasks.box_layouts import DENSE, BoxReader
+from narrowgauge.tasks.boxes import Objects, box_overlaps, chosen, on_image
+from narrowgauge.tasks.category_ids import as_labels
+from narrowgauge.tasks.object_distance import BOX, CLASS, ROW, SCORE, Likeness, weights_lost
+from narrowgauge.tasks.settings import CONFIDENT_SCORE, DetectionSettings
+
+if TYPE_CHECKING:
+    from narrowgauge.tasks.average_precision import Outlined
 
 MAP = Metric("map", "mAP", pairing="resampled")
 MAP50 = Metric("map50", "mAP50", pairing="resampled", drop_name="drop50")
-# The columns of the decoded detections. The box is in fractions of its image.
-_ROW = 0
-_CLASS = 1
-_SCORE = 2
-_BOX = slice(3, 7)
 
 
 def _has_boxes(truth: Truth) -> bool:
@@ -38,60 +43,97 @@ def _has_boxes(truth: Truth) -> bool:
     return any(not is_crowd for boxes in images for *_, is_crowd in boxes)
 
 
-def _in_pixels(box: Sequence[float], frame: Sequence[float]) -> list[float]:
-    """Where a box lies in the model's input, given where its whole image does."""
-    left, top, width, height = frame
-    pixels = np.multiply(box, [width, height, width, height]) + np.array([left, top, 0, 0])
-    return [float(value) for value in pixels.round(1)]
+def _image_count(predictions: Predictions) -> int:
+    # 0.1.0 stored no list of the images, but always the raw outputs.
+    return len(predictions.decoded.get("images", next(iter(predictions.outputs.values()), ())))
 
 
-def _changed_samples(before: Scored, after: Scored, truth: Truth) -> list[ChangedSample]:
-    """The images with a labelled box that only one of the two finds."""
-    was = before.marks.found
-    frames = truth.manifest.frames
-    assert was is not None
-    assert frames is not None
+def _lost_and_gained(before: Marks, after: Marks, truth: Truth) -> list[ChangedSample]:
+    """The images with a labelled object that only one of the two finds."""
+    assert before.found is not None
     labelled = [(row, box) for row, boxes in enumerate(truth.manifest.boxes or ()) for box in boxes]
     changed: dict[int, ChangedSample] = {}
-    for index in np.flatnonzero(was != after.marks.found):
+    for index in np.flatnonzero(before.found != after.found):
         row, (label, *box, _) = labelled[index]
-        kind: ChangeKind = "lost" if was[index] else "gained"
+        kind: ChangeKind = "lost" if before.found[index] else "gained"
         sample = changed.setdefault(row, ChangedSample(row, captions=[]))
         sample.captions.append((kind, truth.class_name(int(label))))
-        sample.boxes.append(("truth", _in_pixels(box, frames[row])))
-    runs: dict[BoxRole, Scored] = {"before": before, "after": after}
-    for role, scored in runs.items():
-        detections = scored.predictions.decoded["detections"]
-        for found in detections[detections[:, _SCORE] >= CONFIDENT_SCORE]:
-            row = int(found[_ROW])
-            if row in changed:
-                changed[row].boxes.append((role, _in_pixels(found[_BOX], frames[row])))
+        sample.boxes.append(("truth", box))
     return list(changed.values())
 
 
 @dataclass(frozen=True)
-class BoxDetection(GuessingTask):
+class BoxDetection(Task):
     detection: DetectionSettings = field(default_factory=DetectionSettings)
 
-    metrics = (MAP, MAP50, OUTPUT_ERROR)
+    metrics: ClassVar[tuple[Metric, ...]] = (MAP, MAP50, AGREEMENT, OUTPUT_ERROR)
     class_metric = MAP
+    reads_any_layout = False
+    # For a subclass: its own mAP and mAP50, and what the objects are matched by.
+    outline_metrics: ClassVar[tuple[Metric, ...]] = ()
+    likeness_name: ClassVar[str] = "an IoU"
 
     @property
     def name(self) -> str:
         return "detection"
 
+    @property
+    def keeps_outputs(self) -> bool:
+        # Only there does a place in the output mean the same in two models.
+        return self.detection.layout in DENSE
+
+    def extra_columns(self, outputs: BatchOutputs) -> int:
+        """How many columns follow each candidate's scores."""
+        return 0
+
+    def decode_extras(self, outputs: BatchOutputs, found: Sequence[Objects]) -> Arrays:
+        """What those columns mean, given each sample's objects."""
+        return {}
+
+    def outlined(self, found: Predictions, truth: Truth) -> "Outlined | None":
+        """The masks or keypoints to match by, if the labels have them."""
+        return None
+
+    def likeness(self, reference: Predictions, found: Predictions) -> Likeness:
+        before, after = (each.decoded["detections"][:, BOX] for each in (reference, found))
+        return lambda ours, theirs: box_overlaps(before[ours], after[theirs])
+
+    def illustrate(
+        self, sample: ChangedSample, shown: dict[BoxRole, tuple[Predictions, np.ndarray]]
+    ) -> None:
+        """Add these rows of each model's detections to a sample's picture."""
+        for role, (predictions, rows) in shown.items():
+            boxes = predictions.decoded["detections"][rows, BOX]
+            sample.boxes += [(role, box) for box in boxes.tolist()]
+
+    def suited_to(self, outputs: BatchOutputs) -> Task:
+        layout = BoxReader(outputs, self.extra_columns(outputs)).settled(self.detection.layout)
+        return replace(self, detection=replace(self.detection, layout=layout))
+
+    def explain(self, outputs: BatchOutputs) -> str:
+        layout = BoxReader(outputs, self.extra_columns(outputs)).settled(self.detection.layout)
+        return f"{self.name}, in the layout {layout}"
+
     def decode(self, outputs: BatchOutputs) -> Arrays:
-        frames = outputs.manifest.frames
-        if frames is None:
-            raise NarrowgaugeError(
-                "task=detection needs a dataset of boxes. Use dataset=detection, or task=outputs "
-                "to compare raw outputs."
-            )
-        rows = []
-        for row, output in zip(outputs.rows, outputs.main(), strict=True):
-            found = detect(output, frames[row], self.detection)
-            rows.append(np.insert(found, _ROW, row, axis=1))
-        return {"detections": np.concatenate(rows)}
+        settings = self.detection
+        reader = BoxReader(outputs, self.extra_columns(outputs))
+        class_count = reader.class_count(settings.layout)
+        found = []
+        tables = []
+        for index, row in enumerate(outputs.rows):
+            objects = reader.objects(index, settings.layout, settings.least_score)
+            labels = as_labels(objects.labels, class_count, outputs.manifest, settings)
+            objects = replace(objects, labels=labels)
+            objects = chosen(objects, settings, needs_nms=settings.layout in DENSE)
+            objects = on_image(objects, outputs.frame(row), settings)
+            found.append(objects)
+            rows = np.full(len(objects.scores), row)
+            tables.append(np.column_stack([rows, objects.labels, objects.scores, objects.boxes]))
+        return {
+            "detections": np.concatenate(tables),
+            "images": np.array([outputs.image_size(row) for row in outputs.rows]),
+            **self.decode_extras(outputs, found),
+        }
 
     def mark(self, found: Predictions, reference: Predictions, truth: Truth) -> Marks:
         if not _has_boxes(truth):
@@ -100,17 +142,42 @@ class BoxDetection(GuessingTask):
         from narrowgauge.tasks.average_precision import Matching
 
         detections = found.decoded["detections"].copy()
-        detections[:, _CLASS] -= truth.label_offset
-        matching = Matching(truth.manifest.boxes or (), detections)
-        by_class = matching.by_class()
-        return Marks(
-            figures={m.name: round(float(by_class[m.name].mean()), 4) for m in (MAP, MAP50)},
-            paired=matching.resampled(truth.resamples()),
-            classes=by_class,
-            found=matching.found_boxes(),
-        )
+        detections[:, CLASS] -= truth.label_offset
+        boxes = truth.manifest.boxes or ()
+        matchings = [((MAP, MAP50), Matching(boxes, detections))]
+        if outlined := self.outlined(found, truth):
+            whole, at_half = self.outline_metrics
+            matchings.insert(0, ((whole, at_half), Matching(boxes, detections, outlined)))
+        figures: dict[str, float] = {}
+        classes: dict[str, np.ndarray] = {}
+        paired = {}
+        for metrics, matching in matchings:
+            by_class = matching.by_class()
+            names = {"map": metrics[0].name, "map50": metrics[1].name}
+            figures |= {names[key]: round(float(by_class[key].mean()), 4) for key in names}
+            if not classes:  # the main metric's
+                classes = {names.get(key, key): column for key, column in by_class.items()}
+                resampled = matching.resampled(truth.resamples())
+                paired = {names[key]: values for key, values in resampled.items()}
+        return Marks(figures, paired, classes, found=matchings[0][1].found_boxes())
+
+    def _weights_lost(
+        self, reference: Predictions, found: Predictions
+    ) -> tuple[np.ndarray, np.ndarray]:
+        before, after = (each.decoded["detections"] for each in (reference, found))
+        return weights_lost(before, after, _image_count(reference), self.likeness(reference, found))
+
+    def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
+        raw = output_errors(reference, found) if reference.outputs and found.outputs else {}
+        lost, whole = (each.sum() for each in self._weights_lost(reference, found))
+        # Where neither finds anything, only the raw outputs can show a difference.
+        error = float(f"{lost / whole:.4g}") if whole else raw.get(OUTPUT_ERROR.name, 0.0)
+        agreement = percent(1 - lost / whole) if whole else 100.0
+        return {AGREEMENT.name: agreement, **raw, OUTPUT_ERROR.name: error}
 
     def check(self, reference: Scored, truth: Truth) -> list[str]:
+        if truth.manifest.boxes is None:
+            return []
         if not _has_boxes(truth):
             return ["No image has a box, so there is no mAP. YOLO's `labels` go beside `images`."]
         if reference.summary[MAP50.name] < 1:
@@ -118,19 +185,43 @@ class BoxDetection(GuessingTask):
                 "FP32 mAP50 is under 1%. Likely causes: the recipe, the order of the classes, "
                 "detection.layout, or boxes that are not in pixels of the input."
             ]
+        if self.outline_metrics and self.outline_metrics[0].name not in reference.summary:
+            title = self.outline_metrics[0].title
+            return [f"The labels have only boxes, so there is no {title}, and box mAP is judged."]
         return []
 
-    def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes | None:
-        if not _has_boxes(truth):
-            return None
-        note = (
-            f"{subject} lost {after.summary['lost']} labelled boxes and gained "
-            f"{after.summary['gained']}, at a score of {CONFIDENT_SCORE} and an IoU of 0.5."
-        )
-        return Changes(note, _changed_samples(before, after, truth))
+    def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
+        if _has_boxes(truth):
+            samples = _lost_and_gained(before.marks, after.marks, truth)
+            note = (
+                f"{subject} lost {after.summary['lost']} labelled objects and gained "
+                f"{after.summary['gained']}, at a score of {CONFIDENT_SCORE} and "
+                f"{self.likeness_name} of 0.5. Those are dashed."
+            )
+        else:
+            lost, whole = self._weights_lost(before.predictions, after.predictions)
+            samples = furthest_samples(
+                lost, lambda row: f"an error of {lost[row] / whole[row]:.2g}"
+            )
+            note = f"The images whose detections {subject} changed most come first."
+        runs: dict[BoxRole, Predictions] = {
+            "before": before.predictions,
+            "after": after.predictions,
+        }
+        for sample in samples:
+            shown = {role: (each, _confident(each, sample.row)) for role, each in runs.items()}
+            self.illustrate(sample, shown)
+        return Changes(note, samples)
 
     def label_count(self, shape: Sequence[int]) -> None:
         return None
 
     def deployment_obstacles(self) -> list[str]:
         return ["a detector's output needs a box parser of your own"]
+
+
+def _confident(predictions: Predictions, row: int) -> np.ndarray:
+    """The rows of one image's confident detections."""
+    detections = predictions.decoded["detections"]
+    rows = np.arange(bisect_left(detections[:, ROW], row), bisect_right(detections[:, ROW], row))
+    return np.asarray(rows[detections[rows, SCORE] >= CONFIDENT_SCORE])

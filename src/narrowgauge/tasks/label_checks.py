@@ -5,19 +5,20 @@ import math
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.data.manifest import Manifest
 
 # An offset is worth suggesting when it would at least double the accuracy.
 _OFFSET_GAIN = 2
 
 
-def require_settled_labels(evaluation: Manifest, outputs: int, offset: int) -> None:
-    if evaluation.classes_guessed and len(evaluation.classes) + offset != outputs:
+def require_a_folder_per_class(folders: int, outputs: int, offset: int) -> None:
+    """Refuse labels that come from sorting folders, unless the model has an output for each."""
+    if folders + offset != outputs:
         raise NarrowgaugeError(
-            f"The dataset has {len(evaluation.classes)} class folders and the model has {outputs} "
+            f"The dataset has {folders} class folders and the model has {outputs} "
             f"outputs (model.label_offset is {offset}), so the order of the folders does not give "
             "the labels. Set dataset.classes to a file with all the model's classes, one a line "
-            "in label order; for ImageNet, LOC_synset_mapping.txt or synset_words.txt."
+            "in label order; for ImageNet, LOC_synset_mapping.txt or synset_words.txt. If the "
+            "output is an embedding and the folders are identities, set task=embedding."
         )
 
 

@@ -1,17 +1,17 @@
 """The stage that gathers the statistics of the activations on the calibration samples."""
 
-from narrowgauge.common.feeds import image_feeds
+from narrowgauge.common.feeds import input_specs
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
-from narrowgauge.data.batch_stream import StoredSamples
 from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored_samples import stored_feeds
 from narrowgauge.pipeline.settings_file import NoSettings
 from narrowgauge.quantize.observe import observe
 
 
 def run(settings: NoSettings) -> None:
-    folder = paths.BATCHES / "calibration"
+    manifest = Manifest.load(paths.BATCHES / "calibration")
     model = load_graph(paths.graph(REFERENCE))
-    samples = image_feeds(model, StoredSamples(folder))
-    observe(model, samples, Manifest.load(folder).names).save(paths.STATISTICS)
+    samples = stored_feeds(manifest, input_specs(model.graph))
+    observe(model, samples, manifest.names).save(paths.STATISTICS)

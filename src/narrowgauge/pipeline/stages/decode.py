@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from narrowgauge.common.files import replacing_folder
-from narrowgauge.common.model_input import ModelInput
+from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.setting_types import Split
 from narrowgauge.configuration import paths
 from narrowgauge.data.dataset import Dataset
@@ -32,21 +32,24 @@ class DecodeSettings:
 
 def run(settings: DecodeSettings, split: Split) -> None:
     dataset = settings.dataset.make()
-    target = ModelInput.load(paths.MODEL_INPUT)
+    inputs = ModelInputs.load(paths.MODEL_INPUT)
     if split not in dataset.splits():
         with replacing_folder(paths.BATCHES / split) as folder:
-            Manifest(layout=target.layout, names=[]).save(folder)
+            Manifest(names=[]).save(folder)
         return
     sample_set = dataset.read(split, paths.DATASET / split)
     if settings.draw:
-        drawn = draw(sample_set.samples, settings.draw.samples, settings.draw.seed)
+        # Only a budget needs targets, and then of every sample that is drawn.
+        samples = [each for each in sample_set.samples if each.target] or sample_set.samples
+        drawn = draw(samples, settings.draw.samples, settings.draw.seed)
         sample_set = replace(sample_set, samples=drawn)
     decode(
         sample_set,
         settings.recipe.make(),
-        target,
+        inputs,
         paths.BATCHES / split,
         per_file=settings.samples_per_file,
         workers=settings.workers,
         skip_unreadable=settings.skip_unreadable,
+        own_sizes=split == "evaluation",
     )

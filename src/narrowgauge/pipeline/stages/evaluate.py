@@ -8,14 +8,15 @@ import onnx_ir as ir
 from narrowgauge.backends.backend import Backend
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import digest
+from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.configuration import paths
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.runs import run_engine, run_graph
-from narrowgauge.evaluation.task import Task
 from narrowgauge.pipeline.current_backend import current_backend
+from narrowgauge.pipeline.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.receipts import read_receipt
 from narrowgauge.pipeline.settings_file import Target
 
@@ -24,10 +25,8 @@ COMPARED_SAMPLES = 256
 _BATCHES = paths.BATCHES / "evaluation"
 
 
-@dataclass(frozen=True)
-class EvaluateSettings:
-    task: Target[Task]
-    output: str | None
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(DecodingSettings):
     # Only where engines can run. Elsewhere ONNX Runtime runs the graph.
     backend: Target[Backend] | None = None
     builder: str | None = None
@@ -59,7 +58,7 @@ def _compared_with_graph(found: Predictions, model: ir.Model, decoding: Decoding
 
 def run(settings: EvaluateSettings, precision: str) -> None:
     model = load_graph(paths.graph(precision))
-    decoding = Decoding(settings.task.make(), settings.output)
+    decoding = replace(settings.decoding(), facts=GraphFacts.of(model))
     title = f"evaluating {precision}"
     if settings.backend is None:
         predictions = run_graph(model, _BATCHES, decoding, title)

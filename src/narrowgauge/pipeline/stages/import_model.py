@@ -1,5 +1,6 @@
 """The stage that turns the model into the FP32 graph that all later stages read."""
 
+import logging
 from dataclasses import dataclass
 
 from narrowgauge.common.files import replacing_folder
@@ -7,26 +8,32 @@ from narrowgauge.common.graphs import save_graph
 from narrowgauge.common.model_input import InputRequest
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
+from narrowgauge.evaluation.first_look import first_look
 from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.models.dequantize import dequantize, is_quantized
 from narrowgauge.models.normalise import normalise
 from narrowgauge.models.source import ModelSource
+from narrowgauge.pipeline.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.receipts import write_receipt
 from narrowgauge.pipeline.settings_file import Target
 
+log = logging.getLogger(__name__)
 
-@dataclass(frozen=True)
-class ImportSettings:
+
+@dataclass(frozen=True, kw_only=True)
+class ImportSettings(DecodingSettings):
     model: Target[ModelSource]
     request: InputRequest
+    label_offset: int
 
 
 def run(settings: ImportSettings) -> None:
     original = settings.model.make().load(paths.MODEL)
     came_quantized = is_quantized(original)
-    model, model_input = normalise(original, settings.request)
+    model, inputs = normalise(original, settings.request)
+    log.info("task: %s", first_look(model, inputs, settings.decoding(), settings.label_offset))
     with replacing_folder(paths.IMPORTED) as folder:
-        model_input.save(folder / paths.MODEL_INPUT.name)
+        inputs.save(folder / paths.MODEL_INPUT.name)
         if came_quantized:
             save_graph(model, folder / paths.GIVEN_INT8.name)
             model = dequantize(model)

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from narrowgauge.common.feeds import image_feeds
+from narrowgauge.common.feeds import input_specs
 from narrowgauge.common.files import write_bytes
 from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
-from narrowgauge.data.batch_stream import StoredSamples
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.collect import Decoding
-from narrowgauge.evaluation.task import Task, Truth
+from narrowgauge.data.stored_samples import stored_feeds
+from narrowgauge.evaluation.task import Truth
+from narrowgauge.pipeline.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.settings_file import Target
 from narrowgauge.placement.placement import Placement
 from narrowgauge.quantize.int8 import quantize
@@ -30,13 +30,11 @@ _AS_IT_CAME = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuantizeSettings:
+class QuantizeSettings(DecodingSettings):
     method: Target[Calibration]
     options: Int8Options
     placement: Target[Placement]
-    task: Target[Task]
     local_files: str  # the fingerprint of those that the method reads
-    output: str | None = None
     label_offset: int = 0
 
 
@@ -55,16 +53,16 @@ def run(settings: QuantizeSettings) -> None:
 def _quantize(
     settings: QuantizeSettings, model: ir.Model, statistics: Statistics, method: Calibration
 ) -> None:
-    folder = paths.BATCHES / "calibration"
+    manifest = Manifest.load(paths.BATCHES / "calibration")
     quantized = quantize(
         model,
         statistics,
-        image_feeds(model, StoredSamples(folder)),
+        stored_feeds(manifest, input_specs(model.graph)),
         method,
         options=settings.options,
         placement=settings.placement.make(),
-        decoding=Decoding(settings.task.make(), settings.output),
-        truth=Truth(Manifest.load(folder), settings.label_offset),
+        decoding=settings.decoding(),
+        truth=Truth(manifest, settings.label_offset),
     )
     save_graph(quantized.model, paths.graph("int8"))
     quantized.scheme.save(paths.SCHEME)

@@ -4,24 +4,25 @@ from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 
 from narrowgauge.backends.session import RUNTIME
-from narrowgauge.common.feeds import image_feeds
+from narrowgauge.common.feeds import input_specs
 from narrowgauge.common.files import write_text
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
-from narrowgauge.data.batch_stream import StoredSamples
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored_samples import stored_feeds
+from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.layer_table import layers_csv
-from narrowgauge.evaluation.task import Task
+from narrowgauge.evaluation.task import Truth
+from narrowgauge.pipeline.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.receipts import read_receipt
-from narrowgauge.pipeline.settings_file import Target
 from narrowgauge.placement.layers import Layer, weighted_layers
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.sensitivity import sensitivities
 
 
 @dataclass(frozen=True, kw_only=True)
-class RankSettings:
-    task: Target[Task]
+class RankSettings(DecodingSettings):
     samples: int
     float_type: str
     exclude: tuple[str, ...]
@@ -41,9 +42,13 @@ def _float_precision(layer: Layer, scheme: Scheme, settings: RankSettings) -> st
 def run(settings: RankSettings) -> None:
     model = load_graph(paths.graph(REFERENCE))
     scheme = Scheme.load(paths.SCHEME)
-    samples = image_feeds(model, StoredSamples(paths.BATCHES / "calibration"))
+    manifest = Manifest.load(paths.BATCHES / "calibration")
+    samples = stored_feeds(manifest, input_specs(model.graph))
     rows = range(max(0, len(samples) - settings.samples), len(samples))
-    measured = sensitivities(model, scheme, samples, rows, settings.task.make()) if rows else {}
+    measured = {}
+    if rows and scheme.layers:
+        comparison = Comparison(model, samples, rows, settings.decoding(), Truth(manifest))
+        measured = sensitivities(model, scheme, comparison)
     costs = read_receipt(paths.IMPORTED)["multiply_accumulates"]
     table = []
     # A model that came quantised has no scheme of ours, and so no rows.

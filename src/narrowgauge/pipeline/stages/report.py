@@ -70,6 +70,7 @@ def _provenance(settings: ReportSettings, scored: ScoredRun) -> dict[str, str]:
         **{f"{name}.onnx": f"sha256:{digest(paths.graph(name))}" for name in results.summary},
         "calibration": f"{scored.calibration_samples:,} samples, sha256:{calibration_hash}",
         "evaluation": f"{results.samples:,} samples, sha256:{results.data_hash}",
+        "task": scored.task.name,
         "tuned for": settings.tuned_for,
         "run by": reference["runtime"],
         "built by": reference.get("builder", "no engines"),
@@ -115,7 +116,7 @@ def _render(settings: ReportSettings, scored: ScoredRun, judgement: Judgement) -
     provenance = _provenance(settings, scored)
     # The page is made before anything is written, since it is the most likely to fail.
     html = _page(scored, judgement, provenance, settings.presentation).html()
-    text = run_text(scored.results, judgement, scored.warnings)
+    text = run_text(scored.results, scored.task.name, judgement, scored.warnings)
     text += f"\nThe report is {paths.REPORT / 'index.html'}."
     Record(scored.results, provenance, settings.presentation.settings, settings.params_hash).save()
     _write_tables(scored)

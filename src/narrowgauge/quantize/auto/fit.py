@@ -7,8 +7,7 @@ from functools import partial
 import onnx_ir as ir
 from threadpoolctl import ThreadpoolController
 
-from narrowgauge.common.feeds import Feeds
-from narrowgauge.common.graphs import dimensions, name_of
+from narrowgauge.common.feeds import Feeds, input_specs, lead_input
 from narrowgauge.common.progress import progress
 from narrowgauge.quantize.auto.blocks import blocks_of, fitting_order
 from narrowgauge.quantize.auto.float_outputs import FloatOutputs
@@ -33,10 +32,10 @@ _LEAST_THREADED_WEIGHTS = 2**17
 
 
 def _affordable_samples(plan: Plan, order: Sequence[ir.Node]) -> int:
-    first_input = plan.model.graph.inputs[0]
+    lead = lead_input(input_specs(plan.model.graph))
     shapes = plan.channels.shapes
     # A pass holds one sample, or as many copies of it as a fixed batch has.
-    share = (dimensions(first_input)[0] or 1) / shapes[name_of(first_input)][0]
+    share = (lead.shape[0] or 1) / shapes[lead.name][0]
     sizes = {name: math.prod(shape) * share for name, shape in shapes.items()}
     held = values_held(plan.model.graph, order, (layer.node for layer in plan.layers), sizes)
     return max(min(MOST_SAMPLES, int(MOST_BYTES / 4 / max(held, 1))), LEAST_SAMPLES)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import in_parallel, open_runtime
-from narrowgauge.common.feeds import Feed, input_specs, repeated_to
+from narrowgauge.common.feeds import Feed, as_inputs, input_specs, lead_input, repeated_to
 from narrowgauge.common.graphs import name_of, reads
 
 _LEAST_OFF_HEAP_BYTES = 2**17
@@ -24,11 +24,8 @@ class Layerwise:
         self._done = 0
         self._live = [value for value in model.graph.inputs if value in self._last_read]
         inputs = input_specs(model.graph)
-        copies = inputs[0].shape[0] or 1
-        self._batches = []
-        for sample in samples:
-            feed = repeated_to(sample, copies)
-            self._batches.append({each.name: feed[each.name].astype(each.dtype) for each in inputs})
+        copies = lead_input(inputs).shape[0] or 1
+        self._batches = [as_inputs(repeated_to(sample, copies), inputs) for sample in samples]
 
     def holds(self, values: Iterable[ir.Value]) -> bool:
         return all(value in self._live or value.is_initializer() for value in values)

@@ -1,51 +1,44 @@
-"""Labelled boxes, from YOLO's text files and from COCO's JSON."""
+"""COCO's JSON: boxes, masks and keypoints."""
 
 import json
 import math
-import re
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
-from narrowgauge.data.batch_file import MAX_LABEL
-from narrowgauge.data.dataset import Box, Sample, SampleSet
-
-# Labelling tools let a box overhang the image a little; pixels would go far beyond this.
-_MOST_RELATIVE = 1.5
+from narrowgauge.data.dataset import Box, Outline, Sample, SampleSet
 
 
-def label_file(image: Path) -> Path:
-    """The path of an image's labels: under `labels` in place of `images`, or else beside it."""
-    parts = list(image.absolute().with_suffix(".txt").parts)
-    places = [
-        index for index, part in enumerate(parts[:-1]) if part.lower() in ("images", "jpegimages")
-    ]
-    if places:
-        labels = Path(*parts[: places[-1]], "labels")
-        if labels.is_dir():
-            return labels.joinpath(*parts[places[-1] + 1 :])
-    return image.with_suffix(".txt")
+def _in_fractions(numbers: list[float], units: list[float]) -> tuple[float, ...]:
+    fractions = np.array(numbers, float).reshape(-1, len(units)) / units
+    if not np.isfinite(fractions).all():
+        raise ValueError("a position is not a number")
+    return tuple(fractions.ravel().tolist())
 
 
-def read_yolo_labels(path: Path) -> tuple[Box, ...]:
-    """The boxes in a YOLO label file. An absent or empty file means a background image."""
-    boxes = []
-    for number, line in enumerate(read_text(path).split("\n") if path.is_file() else (), 1):
-        words = re.findall(r"[^\s,;]+", line.partition("#")[0])
-        if not words:
-            continue
-        try:
-            label, x, y, width, height = map(float, words)
-        except ValueError:
-            label = x = y = width = height = math.nan
-        is_label = label.is_integer() and 0 <= label <= MAX_LABEL
-        if not (is_label and all(0 <= each <= _MOST_RELATIVE for each in (x, y, width, height))):
-            raise NarrowgaugeError(
-                f"{path}, line {number}: {line.strip()[:60]!r} is not a box. Write `class x y "
-                "width height`: a whole number, then the centre and size in fractions of the image."
-            )
-        boxes.append(Box(int(label), x - width / 2, y - height / 2, width, height))
-    return tuple(boxes)
+def _outline(entry: dict[str, Any], width: float, height: float) -> Outline:
+    segmentation = entry.get("segmentation") or []
+    run_lengths = None
+    if isinstance(segmentation, dict):
+        rows, columns = segmentation["size"]
+        counts = segmentation["counts"]
+        if isinstance(counts, list) and sum(counts) != rows * columns:
+            raise ValueError("its mask's run lengths do not add up to its size")
+        run_lengths = {"size": [int(rows), int(columns)], "counts": counts}
+        segmentation = []
+    elif segmentation and not isinstance(segmentation[0], list):  # one polygon, not in a list
+        segmentation = [segmentation]
+    # Tools that only draw boxes leave stubs, which enclose nothing.
+    whole = (each for each in segmentation if len(each) >= 6 and len(each) % 2 == 0)
+    return Outline(
+        polygons=tuple(_in_fractions(each, [width, height]) for each in whole),
+        run_lengths=run_lengths,
+        keypoints=_in_fractions(entry.get("keypoints") or [], [width, height, 1]),
+        area=float(entry.get("area") or 0) / (width * height) or None,
+    )
 
 
 def _image_folder(path: Path) -> Path:
@@ -55,7 +48,7 @@ def _image_folder(path: Path) -> Path:
     """
     split = path.stem.rpartition("_")[2]
     above = path.absolute().parent.parent
-    usual = (above / split, above / "images" / split, path.parent / "images")
+    usual = (above / split, above / "images" / split, path.parent / split, path.parent / "images")
     return next(filter(Path.is_dir, usual), path.parent)
 
 
@@ -69,6 +62,7 @@ def read_coco(path: Path, images: Path | None) -> SampleSet:
         labels = {category["id"]: label for label, category in enumerate(categories)}
         listed = {image["id"]: image for image in content["images"]}
         boxes: dict[object, list[Box]] = {key: [] for key in listed}
+        outlines: dict[object, list[Outline]] = {key: [] for key in listed}
         for index, entry in enumerate(content.get("annotations", [])):
             place = f"annotation {index}"
             image = listed[entry["image_id"]]
@@ -80,6 +74,7 @@ def read_coco(path: Path, images: Path | None) -> SampleSet:
             boxes[entry["image_id"]].append(
                 Box(labels[entry["category_id"]], x, y, width, height, is_crowd)
             )
+            outlines[entry["image_id"]].append(_outline(entry, *sides[:2]))
         place = "its images and categories"
         samples = [
             Sample(
@@ -87,10 +82,13 @@ def read_coco(path: Path, images: Path | None) -> SampleSet:
                 folder / image["file_name"],
                 place=str(path),
                 boxes=tuple(boxes[key]),
+                outlines=tuple(outlines[key]),
             )
             for key, image in listed.items()
         ]
-        return SampleSet(samples, [str(category["name"]) for category in categories])
+        names = [str(category["name"]) for category in categories]
+        ids = list(labels) if all(isinstance(each, int) for each in labels) else []
+        return SampleSet(samples, names, category_ids=ids)
     except (
         ValueError,
         KeyError,

@@ -1,0 +1,3 @@
+# Ultralytics' detection, segmentation and pose models.
+defaults: [yolo_letterbox, _self_]
+pad: 114

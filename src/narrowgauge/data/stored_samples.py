@@ -1,0 +1,95 @@
+"""The samples that we decoded into a folder, as a model's inputs."""
+
+import itertools
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pydantic
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.feeds import Feeds, Rows, TensorSpec
+from narrowgauge.common.model_input import OtherInput
+from narrowgauge.data.batch_file import BatchFile
+from narrowgauge.data.manifest import Manifest
+
+
+def input_folder(index: int) -> Path:
+    """Where a further input's files lie, within a split's folder. Its name may be any text."""
+    return Path(f"input{index}")
+
+
+ARRAYS_NAME = "arrays.npy"
+
+
+class StoredImages:
+    """Random access to the tensors in some `.batch` files."""
+
+    def __init__(self, folder: Path, names: Sequence[str]) -> None:
+        for path in (folder / name for name in names):
+            if not path.is_file():
+                raise NarrowgaugeError(f"{path} is in the manifest and is missing. Decode again.")
+        self._files = [BatchFile.open(folder / name) for name in names]
+        self._starts = [0, *itertools.accumulate(file.count for file in self._files)]
+        # One file stays mapped. More would keep their pages in memory.
+        self._mapped: tuple[int, np.ndarray] = (-1, np.empty(0))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def shape(self, row: int) -> tuple[int, int, int]:
+        return self._files[bisect_right(self._starts, row) - 1].sample_shape
+
+    def __getitem__(self, row: int, /) -> np.ndarray:
+        index = bisect_right(self._starts, row) - 1
+        mapped = self._mapped
+        if mapped[0] != index:
+            mapped = self._mapped = (index, np.asarray(self._files[index].tensors()))
+        return np.array(mapped[1][row - self._starts[index]])
+
+
+@dataclass(frozen=True)
+class _Filled:
+    """An input that is worked out from each image's size, and so is not stored."""
+
+    spec: OtherInput
+    manifest: Manifest
+    images: StoredImages
+
+    def __len__(self) -> int:
+        return len(self.manifest.names)
+
+    def __getitem__(self, row: int, /) -> np.ndarray:
+        shape = self.images.shape(row) if len(self.images) else (1, 1, 1)
+        height, width = shape[1:] if self.manifest.layout == "chw" else shape[:2]
+        own_width, own_height = self.manifest.sizes[row] if self.manifest.sizes else (width, height)
+        return self.spec.filled((height, width), (own_height, own_width))
+
+
+def stored_feeds(manifest: Manifest, specs: Sequence[TensorSpec]) -> Feeds:
+    """The samples of a manifest's folder, for a graph or an engine with these inputs."""
+    folder = manifest.folder
+    assert folder is not None
+    images = StoredImages(folder, manifest.files)
+    found: dict[str, Rows] = {}
+    for name, files in manifest.further_images.items():
+        found[name] = StoredImages(folder, files)
+    for index, (name, stored) in enumerate(manifest.other_inputs.items(), 1 + len(found)):
+        spec = pydantic.TypeAdapter(OtherInput).validate_python(stored)
+        if spec.fill == "dataset":
+            found[name] = np.load(folder / input_folder(index) / ARRAYS_NAME, mmap_mode="r")
+        else:
+            found[name] = _Filled(spec, manifest, images)
+    names = [spec.name for spec in specs]
+    # The first image goes by no name, so that an engine of the user's own may call it anything.
+    main = [name for name in names if name not in found]
+    if not manifest.names:
+        return Feeds(dict.fromkeys(names, images), 0)
+    if len(main) != bool(manifest.files) or not found.keys() <= set(names):
+        raise NarrowgaugeError(
+            f"The model has the inputs {', '.join(names)}, and {folder} was decoded for "
+            f"{bool(manifest.files) + len(found)}. Use a model with the project's inputs."
+        )
+    return Feeds(dict.fromkeys(main, images) | found, len(manifest.names))

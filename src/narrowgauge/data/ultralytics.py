@@ -1,0 +1,112 @@
+"""`dataset=ultralytics`: the `data.yaml` that a YOLO was trained with."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import existing, read_text
+from narrowgauge.common.setting_types import SPLITS, Location, Split
+from narrowgauge.data.dataset import Dataset, Labelling, SampleSet
+from narrowgauge.data.detection_dataset import Detection
+
+
+def _parsed(path: Path) -> dict[str, Any]:
+    if path.is_dir():
+        raise NarrowgaugeError(
+            f"dataset.path: {path} is a folder. Give its data.yaml; for a classifier's folders, "
+            "use dataset=images."
+        )
+    try:
+        # Everything stays text, since a class may be called `no`, `null` or `007`.
+        content = yaml.load(read_text(path), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        reason = getattr(error, "problem", error)
+        raise NarrowgaugeError(f"{place}: {reason}. Correct the YAML.") from error
+    if not isinstance(content, dict):
+        raise NarrowgaugeError(f"{path} is no data.yaml. Write `train`, `val` and `names` in it.")
+    return {str(key).lower(): value for key, value in content.items()}
+
+
+def _class_names(path: Path, names: Any) -> list[str]:
+    if isinstance(names, dict) and set(names) == set(map(str, range(len(names)))):
+        names = [names[str(label)] for label in range(len(names))]
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise NarrowgaugeError(
+            f"{path}: `names` is neither a list nor numbered from 0 without gaps. Correct it."
+        )
+    return names
+
+
+def _keypoint_shape(path: Path, shape: Any) -> tuple[int, Literal[2, 3]] | None:
+    match shape:
+        case None:
+            return None
+        case [str(count), "2" | "3" as width] if count.isdecimal() and int(count):
+            return int(count), 2 if width == "2" else 3
+    raise NarrowgaugeError(
+        f"{path}: `kpt_shape` is {shape}. Write [keypoints, 2] or [keypoints, 3]."
+    )
+
+
+def _located(path: Path, root: str, key: str, entry: str) -> Path:
+    """Where an entry of data.yaml lies.
+
+    Ultralytics starts a relative `path` from a folder in its own settings, which data.yaml usually
+    lies in, beside or below. Roboflow writes `../train/images` for a folder beside the file.
+    """
+    here = path.parent
+    root, entry = (text.replace("\\", "/") for text in (root, entry))
+    roots = [start / Path(root).expanduser() for start in (here, here.parent, here / "datasets")]
+    entries = (entry, entry.removeprefix("../"))
+    tried = [start / each for start in (*roots, here) for each in entries]
+    found = next(filter(Path.exists, tried), None)
+    if found is None:
+        raise NarrowgaugeError(
+            f"{path}: `{key}` names {tried[0]}, which does not exist. Set `path` in that file to "
+            "the dataset's folder, as seen from the file."
+        )
+    return found
+
+
+@dataclass(frozen=True)
+class Ultralytics(Dataset):
+    path: Location
+    evaluation_split: Literal["val", "test"] = "val"
+
+    def splits(self) -> list[Split]:
+        return list(SPLITS)
+
+    def labelling(self, split: Split) -> Labelling:
+        return Labelling("boxes")
+
+    def _parts(self, split: Split) -> list[Detection]:
+        """A dataset for each of the folders or lists that make up the split."""
+        path = existing(self.path, "dataset.path")
+        content = _parsed(path)
+        key = "train" if split == "calibration" else self.evaluation_split
+        listed = content.get(key) or (content.get("validation") if key == "val" else None)
+        entries = [listed] if isinstance(listed, str) else listed
+        root = content.get("path") or ""
+        if not (entries and all(isinstance(each, str) for each in (root, *entries))):
+            raise NarrowgaugeError(f"{path} has no `{key}`. Give it a folder or a list of images.")
+        shape = _keypoint_shape(path, content.get("kpt_shape"))
+        places = (Location(str(_located(path, root, key, entry))) for entry in entries)
+        return [Detection(place, place, keypoint_shape=shape) for place in places]
+
+    def local_files(self, split: Split) -> Iterator[Path]:
+        yield Path(self.path)
+        for part in self._parts(split):
+            yield from part.local_files(split)
+
+    def read(self, split: Split, fetched: Path) -> SampleSet:
+        path = Path(self.path)
+        parts = [part.read(split, fetched) for part in self._parts(split)]
+        samples = [sample for part in parts for sample in part.samples]
+        names = _class_names(path, _parsed(path).get("names", []))
+        return replace(parts[0], samples=samples, classes=names or parts[0].classes)

@@ -1,0 +1,54 @@
+"""Checking that an imported graph computes what its original does."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from narrowgauge.backends.session import Session
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.feeds import Feed, sample_count
+
+# The largest difference from the original's output, as a share of that output's largest value.
+TOLERANCE = 1e-3
+_LEAST_SAME_SELECTION = 0.9
+
+
+def _is_close(found: np.ndarray, wanted: np.ndarray) -> bool:
+    if found.shape != wanted.shape:
+        return False
+    wanted = wanted.astype(float)
+    limit = TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-6)
+    return np.allclose(found.astype(float), wanted, rtol=0, atol=limit, equal_nan=True)
+
+
+def _is_same_selection(found: np.ndarray, wanted: np.ndarray) -> bool:
+    """Folding changes the last bits, which reorders near ties, and moves a few in or out."""
+    if found.shape != wanted.shape:
+        return math.isclose(found.size, wanted.size, rel_tol=1 - _LEAST_SAME_SELECTION)
+    quantiles = (np.sort(each.astype(float), axis=None) for each in (found, wanted))
+    gaps = np.abs(np.subtract(*quantiles))
+    return bool(gaps.sum() <= (1 - _LEAST_SAME_SELECTION) * np.abs(wanted.astype(float)).sum())
+
+
+def require_same_outputs(model: ir.Model, original: Session, probe: Feed) -> None:
+    session = Session(model)
+    # Freeing a batch can mix samples up, which only the strict comparison is sure to see.
+    is_freed = original.fixed_batch and not session.fixed_batch
+    expected = original.run(probe)
+    found = session.run(probe)
+    for name, wanted in expected.items():
+        if name in session.facts.data_sized:  # the two may differ in having a batch axis
+            found[name], wanted = found[name].ravel(), wanted.ravel()
+        elif session.fixed_batch == 1 and found[name].ndim > wanted.ndim:
+            wanted = wanted[None]
+        is_lenient = name in session.facts.selected and not is_freed
+        if not _is_close(found[name], wanted) and not (
+            is_lenient and _is_same_selection(found[name], wanted)
+        ):
+            raise NarrowgaugeError(
+                f"After import, the output {name!r} differs from the original model's. Export the "
+                "model in inference mode, with a recent opset."
+            )
+        if not session.fixed_batch and found[name].shape[:1] != (sample_count(probe),):
+            raise NarrowgaugeError(f"The output {name!r} does not start with the batch.")

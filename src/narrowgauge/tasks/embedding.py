@@ -1,0 +1,147 @@
+"""`task=embedding`: a vector for each sample, compared by its direction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.evaluation.intervals import percent
+from narrowgauge.evaluation.metric import Metric
+from narrowgauge.evaluation.output_errors import OUTPUT_ERROR, require_same_widths
+from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.task import (
+    Arrays,
+    BatchOutputs,
+    ChangedSample,
+    ChangeKind,
+    Changes,
+    Marks,
+    Scored,
+    Task,
+    Truth,
+    furthest_samples,
+)
+from narrowgauge.tasks.scores import is_score_row
+
+RANK1 = Metric("rank1", "rank-1", pairing="flips")
+COSINE = Metric(
+    "cosine", "cosine", "", ".4f", needs_labels=False, pairing="mean", stands_for_accuracy=True
+)
+_ROWS_AT_ONCE = 1024
+
+
+def _directions(vectors: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(vectors.astype(float), axis=1, keepdims=True)
+    return np.asarray(vectors / np.where(lengths, lengths, 1))
+
+
+def cosines(expected: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Of each pair of rows. Two equal rows have 1, even if they are all zeros."""
+    products = (_directions(expected) * _directions(found)).sum(axis=1)
+    return np.where((expected == found).all(axis=1), 1.0, products.clip(-1, 1))
+
+
+def _nearest_others(vectors: np.ndarray) -> np.ndarray:
+    """For each sample, the row of the most similar other one."""
+    directions = _directions(vectors).astype(np.float32)
+    nearest = []
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        similarities = directions[start : start + _ROWS_AT_ONCE] @ directions.T
+        np.fill_diagonal(similarities[:, start:], -np.inf)
+        nearest.append(similarities.argmax(axis=1))
+    return np.concatenate(nearest)
+
+
+def _cosines_of(reference: Predictions, found: Predictions) -> np.ndarray:
+    expected = reference.decoded["vectors"]
+    vectors = found.decoded["vectors"][: len(expected)]
+    require_same_widths([expected], [vectors], found.runtime)
+    return cosines(expected, vectors)
+
+
+def _vectors(outputs: BatchOutputs) -> np.ndarray:
+    """The output that model.output names, or else the only one that is a row."""
+    rows = list(filter(is_score_row, outputs.by_name.values()))
+    output = rows[0] if len(rows) == 1 and not outputs.main_name else outputs.main()
+    if not is_score_row(output):
+        raise NarrowgaugeError(
+            f"The model gives {outputs.shapes_text()}, and an embedding is one vector for each "
+            "sample. Set model.output to such an output, or choose task=outputs."
+        )
+    return output.reshape(len(output), -1).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Embedding(Task):
+    metrics = (RANK1, COSINE, OUTPUT_ERROR)
+    reads_any_layout = False
+
+    @property
+    def keeps_outputs(self) -> bool:
+        return False
+
+    def suited_to(self, outputs: BatchOutputs) -> Task:
+        _vectors(outputs)
+        return self
+
+    def decode(self, outputs: BatchOutputs) -> Arrays:
+        return {"vectors": _vectors(outputs)}
+
+    def mark(self, found: Predictions, reference: Predictions, truth: Truth) -> Marks:
+        paired = {COSINE.name: _cosines_of(reference, found)}
+        if (labels := truth.labels) is None:
+            return Marks(paired=paired)
+        identities, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        if counts.max() < 2:
+            return Marks(paired=paired)
+        right = labels[_nearest_others(found.decoded["vectors"])] == labels
+        # The only picture of someone has nothing to find, but can still mislead the others.
+        counted = np.ma.masked_where(counts[places] < 2, right)
+        recalls = 100 * np.bincount(places, weights=right) / counts
+        columns = {"class": identities, "recall": recalls, "samples": counts}
+        return Marks(
+            figures={RANK1.name: percent(counted.mean())},
+            paired={**paired, RANK1.name: counted},
+            classes={name: column[counts >= 2] for name, column in columns.items()},
+        )
+
+    def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
+        cosine = float(_cosines_of(reference, found).mean())
+        # The root mean square distance between the unit vectors: their relative error.
+        error = (2 * (1 - cosine)) ** 0.5
+        return {COSINE.name: round(cosine, 6), OUTPUT_ERROR.name: float(f"{error:.4g}")}
+
+    def check(self, reference: Scored, truth: Truth) -> list[str]:
+        if truth.labels is not None and not reference.marks.figures:
+            return ["No identity has two samples, so there is no rank-1, and the cosine is judged."]
+        return []
+
+    def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
+        similar = after.marks.paired[COSINE.name]
+        samples = furthest_samples(1 - similar, lambda row: f"a cosine of {similar[row]:.4f}")
+        note = f"The samples whose vectors {subject} turned furthest come first."
+        if (labels := truth.labels) is None or not before.marks.figures:
+            return Changes(note, samples)
+        was, now = (
+            labels[_nearest_others(each.predictions.decoded["vectors"])] for each in (before, after)
+        )
+        flipped = {}
+        for row in np.flatnonzero((was == labels) != (now == labels)).tolist():
+            kind: ChangeKind = "lost" if was[row] == labels[row] else "gained"
+            caption = f"{truth.class_name(was[row])} → {truth.class_name(now[row])}"
+            flipped[row] = ChangedSample(row, [(kind, caption)])
+        figures = after.summary
+        return Changes(
+            f"{subject} lost {figures['lost']} right matches and gained {figures['gained']}. Each "
+            f"has FP32's nearest identity, then {subject}'s. Of the others, those that turned "
+            "furthest come first.",
+            [*flipped.values(), *(each for each in samples if each.row not in flipped)],
+        )
+
+    def label_count(self, shape: Sequence[int]) -> None:
+        return None
+
+    def deployment_obstacles(self) -> list[str]:
+        return ["an embedding needs settings of your own, with output-tensor-meta=1"]

@@ -1,0 +1,178 @@
+"""`task=restoration`: a picture, scored by its PSNR against a reference picture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.data.preview import stored_recipe
+from narrowgauge.data.recipe import Recipe
+from narrowgauge.evaluation.metric import Metric
+from narrowgauge.evaluation.output_errors import OUTPUT_ERROR, sample_errors
+from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.task import (
+    Arrays,
+    BatchOutputs,
+    ChangedSample,
+    Changes,
+    Marks,
+    Scored,
+    Task,
+    Truth,
+    furthest_samples,
+)
+from narrowgauge.tasks.planes import as_planes, picture_output, plane_layout
+from narrowgauge.tasks.settings import RestorationSettings
+
+PSNR = Metric("psnr", "PSNR", "dB", pairing="mean")
+# Identical pictures have an infinite PSNR, which no mean survives.
+MOST_PSNR = 100.0
+_LEAST_LIKELY_PSNR = 10
+# ITU-R BT.601's luma from 16 to 235, on which super-resolution's figures are published.
+_LUMA = np.array([65.481, 128.553, 24.966]) / 255
+_CROP_SIDE = 64
+_DIFFERENCE_GAIN = 8
+
+
+def _planes(outputs: BatchOutputs) -> np.ndarray:
+    output = picture_output(outputs, "restoration")
+    planes = as_planes(output, plane_layout(output.shape, outputs.input_size))
+    if planes.shape[1] not in (1, 3):
+        raise NarrowgaugeError(
+            f"The model gives {outputs.shapes_text()}, and a picture has 1 or 3 channels. Set "
+            "model.output to a picture, or choose another task."
+        )
+    return planes
+
+
+def _as_bytes(outputs: BatchOutputs, planes: np.ndarray) -> np.ndarray:
+    """HWC bytes. A picture is taken to be scaled as the model's input is."""
+    if planes.dtype == np.uint8:
+        return planes.transpose(1, 2, 0)
+    recipe = stored_recipe(outputs.manifest) or Recipe()
+    if len(planes) == 1:
+        mean, std = (float(np.mean(each)) for each in (recipe.mean, recipe.std))
+        recipe = Recipe(scale=recipe.scale, mean=mean, std=std)
+    return recipe.undo(planes, "chw")
+
+
+def _shared_part(outputs: BatchOutputs, row: int, picture: np.ndarray) -> list[np.ndarray]:
+    """The parts of the picture and of its reference that show the same."""
+    factors = np.tile(np.divide(picture.shape[1::-1], outputs.input_size), 2)
+    left, top, width, height = np.rint(outputs.frame(row) * factors).astype(int).tolist()
+    target = outputs.manifest.target(row)
+    spare = np.subtract(target.shape[1::-1], (width, height))
+    if (spare < 0).any() or (spare >= factors[:2]).any():
+        if tuple(outputs.frame(row)[2:]) == outputs.image_size(row):
+            raise NarrowgaugeError(
+                f"For {outputs.manifest.names[row]}, the model gives {width}x{height} pixels, "
+                f"and the reference is {target.shape[1]}x{target.shape[0]}. Use references made "
+                "for this model's factor."
+            )
+        # The recipe resized the image, and so its reference too.
+        target = np.asarray(
+            Image.fromarray(target).resize((width, height), Image.Resampling.BICUBIC)
+        )
+    picture = picture[max(top, 0) : top + height, max(left, 0) : left + width]
+    target = target[max(-top, 0) :, max(-left, 0) :][: picture.shape[0], : picture.shape[1]]
+    return [picture, np.atleast_3d(target // 257 if target.dtype == np.uint16 else target)]
+
+
+def _middle(picture: np.ndarray) -> np.ndarray:
+    """A small RGB crop, for the page."""
+    rows, columns = (
+        np.clip(np.arange(_CROP_SIDE) + (side - _CROP_SIDE) // 2, 0, side - 1)
+        for side in picture.shape[:2]
+    )
+    return np.broadcast_to(picture[np.ix_(rows, columns)], (_CROP_SIDE, _CROP_SIDE, 3))
+
+
+def _side_by_side(
+    subject: str, before: np.ndarray, after: np.ndarray
+) -> list[tuple[str, np.ndarray]]:
+    difference = np.clip(_DIFFERENCE_GAIN * np.abs(before.astype(int) - after), 0, 255)
+    title = f"{_DIFFERENCE_GAIN} times the difference"
+    return [("FP32", before), (subject, after), (title, difference.astype(np.uint8))]
+
+
+@dataclass(frozen=True)
+class Restoration(Task):
+    restoration: RestorationSettings = field(default_factory=RestorationSettings)
+
+    metrics = (PSNR, OUTPUT_ERROR)
+    reads_any_layout = False
+
+    def suited_to(self, outputs: BatchOutputs) -> Task:
+        _planes(outputs)
+        return self
+
+    def _psnr(self, outputs: BatchOutputs, row: int, picture: np.ndarray) -> float:
+        pair = _shared_part(outputs, row, picture)
+        is_grey = picture.shape[2] == 1
+        if is_grey:
+            pair[1] = np.atleast_3d(np.asarray(Image.fromarray(pair[1].squeeze()).convert("L")))
+        difference = pair[0].astype(float) - pair[1]
+        if self.restoration.channels == "luma" and not is_grey:
+            difference = difference @ _LUMA
+        factor = round(picture.shape[1] / outputs.input_size[0])
+        border = self.restoration.border
+        border = (factor if factor > 1 else 0) if border is None else border
+        if 0 < 2 * border < min(difference.shape[:2]):
+            difference = difference[border:-border, border:-border]
+        error = np.square(difference).mean()
+        return min(MOST_PSNR, float(10 * np.log10(255**2 / error))) if error else MOST_PSNR
+
+    def decode(self, outputs: BatchOutputs) -> Arrays:
+        pictures = [_as_bytes(outputs, planes) for planes in _planes(outputs)]
+        decoded = {"crops": np.stack(list(map(_middle, pictures)))}
+        if outputs.manifest.targets:
+            figures = map(partial(self._psnr, outputs), outputs.rows, pictures)
+            decoded[PSNR.name] = np.array(list(figures))
+        return decoded
+
+    def mark(self, found: Predictions, reference: Predictions, truth: Truth) -> Marks:
+        if (figures := found.decoded.get(PSNR.name)) is None:
+            return Marks()
+        return Marks({PSNR.name: round(float(figures.mean()), 4)}, {PSNR.name: figures})
+
+    def check(self, reference: Scored, truth: Truth) -> list[str]:
+        if reference.summary.get(PSNR.name, MOST_PSNR) < _LEAST_LIKELY_PSNR:
+            return [
+                f"FP32 PSNR is under {_LEAST_LIKELY_PSNR} dB. Likely causes: the recipe, "
+                "references of other images, or an output that is not scaled as the input is."
+            ]
+        return []
+
+    def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
+        if before.marks.paired:
+            was, now = (each.marks.paired[PSNR.name] for each in (before, after))
+            samples = [
+                ChangedSample(
+                    row,
+                    [
+                        (
+                            "lost" if was[row] > now[row] else "gained",
+                            f"{was[row]:.2f} → {now[row]:.2f} dB",
+                        )
+                    ],
+                )
+                for row in np.argsort(-np.abs(was - now), kind="stable").tolist()
+                if was[row] != now[row]
+            ]
+        else:
+            errors = sample_errors(before.predictions, after.predictions)
+            samples = furthest_samples(errors, lambda row: f"an error of {errors[row]:.2g}")
+        for sample in samples:
+            crops = (each.predictions.decoded["crops"][sample.row] for each in (before, after))
+            sample.details = partial(_side_by_side, subject, *crops)
+        note = f"The pictures that {subject} changed most come first, with each output's middle."
+        return Changes(note, samples)
+
+    def label_count(self, shape: Sequence[int]) -> None:
+        return None
+
+    def deployment_obstacles(self) -> list[str]:
+        return ["it does not turn an output into a picture"]

@@ -1,0 +1,63 @@
+"""The sections of the configuration that say how a task's outputs are decoded and scored."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+from annotated_types import Interval
+
+from narrowgauge.common.bounded import Count, Index
+
+Fraction = Annotated[float, Interval(ge=0, le=1)]
+BoxLayout = Literal[
+    "auto",
+    "yolov5",
+    "yolov8",
+    "yolov8_transposed",
+    "end_to_end",
+    "indexed_rows",
+    "rtdetr",
+    "detr_softmax",
+    "detr_sigmoid",
+    "labels_boxes_scores",
+    "boxes_scores",
+]
+# From this score on, a person would count a box as found. mAP does not use it.
+CONFIDENT_SCORE = 0.25
+
+
+@dataclass(frozen=True)
+class DetectionSettings:
+    layout: BoxLayout = "auto"
+    least_score: Fraction = 0.005
+    nms_iou: Fraction = 0.45
+    most_per_class: Count = 100
+    most_per_image: Count | None = None
+    clip: bool | None = None  # by default, in all layouts but yolov5 and yolov8
+    class_numbers: Literal["auto", "labels", "category_ids"] = "auto"
+    keypoint_shape: tuple[Count, Literal[2, 3]] | None = None
+
+    def for_measuring(self) -> "DetectionSettings":
+        """What the quantiser measures errors with, so that a threshold refits nothing.
+
+        Lower scores weigh next to nothing in that measure, and would only take time.
+        """
+        fixed = DetectionSettings(least_score=0.02, nms_iou=0.7, most_per_image=100)
+        return replace(fixed, layout=self.layout, keypoint_shape=self.keypoint_shape)
+
+
+@dataclass(frozen=True)
+class SegmentationSettings:
+    layout: Literal["auto", "chw", "hwc"] = "auto"
+    ignore_label: Index | None = 255
+
+    def for_measuring(self) -> "SegmentationSettings":
+        return SegmentationSettings(self.layout)
+
+
+@dataclass(frozen=True)
+class RestorationSettings:
+    channels: Literal["luma", "rgb"] = "luma"
+    border: Index | None = None  # by default, the factor by which the model enlarges
+
+    def for_measuring(self) -> "RestorationSettings":
+        return RestorationSettings()
