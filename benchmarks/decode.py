@@ -24,7 +24,7 @@ import numpy as np
 from PIL import Image
 
 from narrowgauge import BatchStream
-from narrowgauge.common.model_input import ModelInput
+from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.image_list import read_image_list
@@ -70,7 +70,7 @@ def data_loader(paths: Sequence[Path]) -> None:
 
 def ours(samples: Sequence[Sample], recipe: Recipe, scratch: Path) -> Path:
     folder = Path(tempfile.mkdtemp(dir=scratch)) / "batches"
-    decode(SampleSet(samples), recipe, ModelInput(3, 224, 224), folder)
+    decode(SampleSet(samples), recipe, ModelInputs.of(ModelInput(3, 224, 224)), folder)
     return folder
 
 

@@ -26,12 +26,13 @@ from int8_tables import write_tables
 from rtx_plan import plan_cost
 
 from narrowgauge import BatchStream, NarrowgaugeError
-from narrowgauge.backends.session import RUNTIME, outputs_of
+from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.graphs import load_graph, save_graph
-from narrowgauge.data.batch_stream import StoredSamples
 from narrowgauge.data.dataset import SampleSet
 from narrowgauge.data.decode import decode
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored_samples import stored_feeds
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth
@@ -122,10 +123,10 @@ class Bench:
 
     def outputs(self, graph: Path) -> np.ndarray:
         """All of each sample's outputs, as one row."""
-        model = load_graph(graph)
-        samples = image_feeds(model, StoredSamples(self.folder / "evaluation"))
-        found = outputs_of(model, samples, range(len(samples))).values()
-        return np.concatenate([each.reshape(len(each), -1) for each in found], axis=1)
+        session = Session(load_graph(graph))
+        samples = stored_feeds(Manifest.load(self.folder / "evaluation"), session.inputs)
+        passes = session.run_all(samples.batches(range(len(samples)), 1))
+        return np.stack([np.concatenate(list(map(np.ravel, each.values()))) for each in passes])
 
     def errors(self, found: np.ndarray) -> dict:
         if self.model.group == "classifier":

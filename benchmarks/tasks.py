@@ -3,8 +3,8 @@
     python benchmarks/tasks.py DATA WORK [--models NAME ...]
 
 Each model goes through `narrowgauge init` and `dvc repro`. Model Optimizer then gets the project's
-FP32 graph and calibration tensors, and the project's task scores its graph. DATA and WORK are as for
-benchmarks/int8.py, and what --models leaves out comes from the last run in WORK.
+FP32 graph and calibration tensors, and the project's task scores its graph. DATA and WORK are as
+for benchmarks/int8.py, and what --models leaves out comes from the last run in WORK.
 """
 
 import argparse
