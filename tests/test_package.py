@@ -32,10 +32,11 @@ def test_the_public_signatures():
 
     assert parameters(narrowgauge.quantize_model) == (
         "(source, target, samples, *, method='auto', exclude=(), least_agreement=None, "
-        "tuned_for='tensorrt')"
+        "tuned_for='tensorrt', task='auto', output=None, largest_output_error=None, "
+        "keep_batch=False)"
     )
     assert parameters(narrowgauge.evaluate_model) == (
-        "(reference, model, samples, labels=None, *, output=None)"
+        "(reference, model, samples, labels=None, *, output=None, task='auto')"
     )
     assert parameters(narrowgauge.run_stage) == "(stage, *items)"
 

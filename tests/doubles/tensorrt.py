@@ -31,6 +31,26 @@ def _shape(value):
     return tuple(size.dim_value or -1 for size in value.type.tensor_type.shape.dim)
 
 
+def _settled_shapes(content, inputs):
+    """Each input's and output's shape, with -1 where only the data decides."""
+    model = onnx.load_from_string(content)
+    del model.graph.value_info[:]
+    for value in model.graph.input:
+        for dim, size in zip(value.type.tensor_type.shape.dim, inputs[value.name], strict=True):
+            dim.dim_value = size
+    for value in model.graph.output:
+        value.type.tensor_type.ClearField("shape")
+    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    return {value.name: _shape(value) for value in (*graph.input, *graph.output)}
+
+
+class IOutputAllocator:
+    """Its callbacks are the subclass's. The real base shows none of them either."""
+
+    def __init__(self):
+        self._is_initialised = True
+
+
 class _Strict:
     """Like a real binding, it refuses to set an attribute that it does not have."""
 
@@ -58,14 +78,8 @@ def _building(gpu, version, enums):
     class ILogger:
         Severity = _enum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE")
 
-    class ITensor:
-        name = shape = None
-
     class INetworkDefinition:
-        def get_input(self, index):
-            value, tensor = self._model.graph.input[index], ITensor()
-            tensor.name, tensor.shape = value.name, _shape(value)
-            return tensor
+        pass
 
     class OnnxParser:
         num_errors = 0
@@ -84,8 +98,11 @@ def _building(gpu, version, enums):
         node_name = desc = None
 
     class IOptimizationProfile:
+        def __init__(self):
+            self._shapes = {}
+
         def set_shape(self, name, *shapes):
-            self._shapes = shapes
+            self._shapes[name] = shapes
 
     class ITimingCache:
         def serialize(self):
@@ -96,7 +113,7 @@ def _building(gpu, version, enums):
 
         def __init__(self):
             self._flags, self._limits, self._targets = {"TF32"}, {}, {}
-            self._profile = self._cache = None
+            self._profile, self._cache = {}, None
             gpu.configs.append(self)
 
         def set_flag(self, flag):
@@ -149,7 +166,8 @@ def _building(gpu, version, enums):
                 return None
             for warning in gpu.warnings:
                 self._logger.log(ILogger.Severity.WARNING, warning)
-            require(config._profile or -1 not in network.get_input(0).shape, "no profile")
+            for value in network._model.graph.input:
+                require(value.name in config._profile or -1 not in _shape(value), "no profile")
             host_code = "VERSION_COMPATIBLE" in config._flags
             header = {"stamp": stamp, "profile": config._profile, "host_code": host_code}
             return memoryview(
@@ -157,7 +175,7 @@ def _building(gpu, version, enums):
             )
 
     return [
-        *(ILogger, ITensor, INetworkDefinition, OnnxParser, ParserError),
+        *(ILogger, INetworkDefinition, OnnxParser, ParserError),
         *(IOptimizationProfile, ITimingCache, IBuilderConfig, Builder),
     ]
 
@@ -171,6 +189,7 @@ def _running(gpu, version, enums, severity):
     class IExecutionContext:
         def __init__(self, engine, config):
             self._engine, self._shapes, self._addresses, self._queued = engine, None, {}, []
+            self._told, self._allocators = {}, {}
             self._has_run = False  # with its present shapes
             self._config = config and weakref.ref(config)
             strategy = config and config.dynamic_shapes_kernel_specialization_strategy
@@ -186,8 +205,36 @@ def _running(gpu, version, enums, severity):
             if not all(a <= b <= c for a, b, c in zip(least, shape, most, strict=True)):
                 return False
             self._has_run = False
-            self._shapes = {n: (shape[0], *_shape(v)[1:]) for n, v in engine._values.items()}
+            self._told[name] = tuple(shape)
+            if len(self._told) == len(engine._inputs):
+                self._shapes = _settled_shapes(engine._content, self._told)
             return True
+
+        def set_output_allocator(self, name, allocator):
+            require(allocator._is_initialised, "an allocator whose base was not initialised")
+            self._allocators[name] = weakref.ref(allocator)
+            return True
+
+        def _array(self, name, shape):
+            dtype = self._engine.get_tensor_dtype(name)
+            raw = gpu.device_bytes(self._addresses.get(name), math.prod(shape) * dtype.itemsize)
+            return raw.view(dtype).reshape(shape)
+
+        def _size_outputs(self, names, stream):
+            """Wait for the GPU, as TensorRT does, and ask for memory for these outputs."""
+            gpu.run(stream)
+            inputs = {name: self._array(name, self._shapes[name]) for name in self._told}
+            results = dict(zip(names, self._engine._session.run(names, inputs), strict=True))
+            for name, result in results.items():
+                allocator = self._allocators.get(name, lambda: None)()
+                require(allocator, "an output of unknown size with no living allocator")
+                asked = (name, 0, max(result.nbytes, 1), 256)
+                if version == "10.0.1":
+                    self._addresses[name] = allocator.reallocate_output(*asked)
+                else:
+                    self._addresses[name] = allocator.reallocate_output_async(*asked, stream)
+                allocator.notify_shape(name, result.shape)
+            return {name: result.shape for name, result in results.items()}
 
         def get_tensor_shape(self, name):
             return self._shapes[name] if self._shapes else self._engine.get_tensor_shape(name)
@@ -210,11 +257,9 @@ def _running(gpu, version, enums, severity):
                     gpu.invalidate_capture()
                     return False
             self._has_run = True
-            arrays = {}
-            for name, shape in self._shapes.items():
-                dtype = self._engine.get_tensor_dtype(name)
-                raw = gpu.device_bytes(self._addresses.get(name), math.prod(shape) * dtype.itemsize)
-                arrays[name] = raw.view(dtype).reshape(shape)
+            unsized = [name for name, shape in self._shapes.items() if -1 in shape]
+            sized = self._size_outputs(unsized, stream_handle) if unsized else {}
+            arrays = {n: self._array(n, shape) for n, shape in (self._shapes | sized).items()}
             session, queued, inputs = self._engine._session, self._queued, self._engine._inputs
             outputs = [name for name in arrays if name not in inputs]
             context, shapes = weakref.ref(self), self._shapes
@@ -257,6 +302,7 @@ def _running(gpu, version, enums, severity):
 
         def __init__(self, header, content):
             self._graph, self._profile = onnx.load_from_string(content).graph, header["profile"]
+            self._content = content
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1
             options.add_session_config_entry("session.disable_quant_qdq", "1")
@@ -281,7 +327,7 @@ def _running(gpu, version, enums, severity):
             return _shape(self._values[name])
 
         def get_tensor_profile_shape(self, name, index):
-            return self._profile or [self.get_tensor_shape(name)] * 3
+            return self._profile.get(name) or [self.get_tensor_shape(name)] * 3
 
         def create_execution_context(self, runtime_config=None):
             if gpu.fails("create_execution_context"):
@@ -317,7 +363,7 @@ def _running(gpu, version, enums, severity):
                 return None
             return ICudaEngine(header, content)
 
-    classes = [IExecutionContext, EngineInspector, ICudaEngine, Runtime]
+    classes = [IExecutionContext, IOutputAllocator, EngineInspector, ICudaEngine, Runtime]
     return [*classes, IRuntimeConfig] if is_rtx else classes
 
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from threadpoolctl import ThreadpoolController
 
 from narrowgauge.common.feeds import Feeds, input_specs, lead_input
+from narrowgauge.common.graph_facts import SELECTING, downstream_of
 from narrowgauge.common.progress import progress
 from narrowgauge.quantize.auto.blocks import blocks_of, fitting_order
 from narrowgauge.quantize.auto.float_outputs import FloatOutputs
@@ -56,7 +57,13 @@ def fit(
     blocks = blocks_of(plan)
     order = fitting_order(plan.model.graph, list(blocks.values()))
     fitted = usual_rows(statistics, plain.grids, rows)[: _affordable_samples(plan, order)]
-    reconstructed = [b for b in blocks.values() if method.reconstruction and b.is_reconstructable]
+    # After a TopK or an NMS, one place holds different objects in the float model and in this one.
+    reordered = downstream_of(plan.model.graph, SELECTING)
+    reconstructed = [
+        block
+        for block in blocks.values()
+        if method.reconstruction and block.is_reconstructable and block.output not in reordered
+    ]
     float_outputs = FloatOutputs(reconstructed, fitted)
     surveyed = survey(plan, statistics, samples, rows, float_outputs)
     blas = ThreadpoolController().select(user_api="blas")
