@@ -127,3 +127,13 @@ def narrowgauge(*arguments, status=0):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert status in (None, result.exit_code), result.output
     return result.output
+
+
+def project_of(folder, model, *settings):
+    """A project in `folder`, for this ONNX proto, with paths that start from `folder`."""
+    onnx.save(model, folder / "model.onnx")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        quick = ["calibration=mse", "backend=onnxruntime"]
+        narrowgauge("init", "project", "model=onnx", "model.path=model.onnx", *quick, *settings)
+    return folder / "project"

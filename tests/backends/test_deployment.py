@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from helpers import pixels
 
-from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.deployment import nvinfer_obstacles, nvinfer_settings, trtexec_command
 from narrowgauge.common.model_input import ModelInput
 from narrowgauge.data.recipe import Recipe
@@ -37,6 +36,7 @@ def test_a_recipe_that_nvinfer_cannot_follow_says_why():
 
 
 def test_an_inputs_name_stays_text_in_the_command():
-    words = shlex.split(trtexec_command("int8", "in $(x):0", TARGET, BuildSettings(max_batch=9)))
-    assert words[-1] == "--maxShapes='in $(x):0':9x4x5x3"
-    assert "Shapes" not in trtexec_command("int8", "x", TARGET, None)
+    ranges = {"in $(x):0": [(n, 4, 5, 3) for n in (1, 8, 9)], "size": [(n, 2) for n in (1, 8, 9)]}
+    words = shlex.split(trtexec_command("int8", ranges))
+    assert words[-1] == "--maxShapes='in $(x):0':9x4x5x3,size:9x2"
+    assert "Shapes" not in trtexec_command("int8", {})

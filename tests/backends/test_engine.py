@@ -19,6 +19,8 @@ from helpers import (
 from narrowgauge import NarrowgaugeError
 from narrowgauge.backends.tensorrt import TensorRT
 from narrowgauge.common.graphs import save_graph
+from narrowgauge.common.model_input import InputRequest
+from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.fp16 import to_fp16
 from narrowgauge.quantize.ranges import Max
 
@@ -113,8 +115,39 @@ def test_latency_and_memory_are_reported(library, tmp_path):
 def test_a_foreign_engine_and_a_wrong_shape_are_refused(library, tmp_path):
     backend = TensorRT(library=library)
     path = built(backend, imported(RESIDUAL, **residual_weights()), tmp_path).engine
-    with refused("8x3x9x9", "?x3x8x8"), backend.load(path) as engine:
+    with refused("1x3x9x9", "1x3x8x8 to 32x3x8x8"), backend.load(path) as engine:
         list(engine.run_all([{"x": noise(1, 3, 9, 9)}]))
     (tmp_path / "other.engine").write_bytes(b"from another machine" * 99)
     with refused("could not load", "Build it again"), backend.load(tmp_path / "other.engine"):
         pass
+
+
+def test_each_sample_at_its_own_size(library, tmp_path):
+    text = """g (float[N,3,H,W] x, int64[N,H,W] pixel_mask) => (float[N,3,H,W] y) {
+        m = Cast<to=1>(pixel_mask)  planes = Unsqueeze(m, one)  y = Add(x, planes) }"""
+    request = InputRequest(resizes=False, min_size=(2, 2), max_size=(300, 300))
+    model, _ = normalise(ir.from_proto(onnx_proto(text, one=[1])), request)
+    backend = TensorRT(library=library)
+    sizes = [(4, 5), (9, 2), (30, 30), (4, 5)]
+    feeds = [{"x": noise(1, 3, *size), "pixel_mask": np.ones((1, *size), int)} for size in sizes]
+    with backend.load(built(backend, model, tmp_path).engine) as engine:
+        for feed, found in zip(feeds, list(engine.run_all(feeds)), strict=True):
+            assert np.array_equal(found["y"], feed["x"] + 1)
+        assert engine.latency(feeds[0])["latency_median_ms"] > 0
+        with refused("1x3x301x2", "32x3x300x300", "model.max_size"):
+            list(engine.run_all([{**feeds[0], "x": noise(1, 3, 301, 2)}]))
+
+
+def test_an_output_whose_size_the_data_decides(library, tmp_path):
+    text = """g (float[1,1,3,3] x) => (float[K] y) {
+        f = Reshape(x, flat)  p = Greater(f, zero)  n = NonZero(p)  i = Reshape(n, flat)
+        y = Gather(f, i) }"""
+    model = imported(text, flat=[-1], zero=np.float32(0))
+    samples = [np.arange(9, dtype="f4").reshape(1, 1, 3, 3) - cut for cut in (7, 9, -1, 5)]
+    backend = TensorRT(library=library)
+    with backend.load(built(backend, model, tmp_path).engine) as engine:
+        found = list(engine.run_all({"x": sample} for sample in samples))
+        assert engine.latency({"x": samples[0]})["timed_with"] == "plain_launches"
+    for sample, outputs in zip(samples, found, strict=True):
+        assert np.array_equal(outputs["y"], [sample[sample > 0]])
+        assert np.array_equal(outputs_for(model, sample)["y"], outputs["y"])

@@ -113,7 +113,8 @@ def test_the_double_runs_fallback_kernels_unless_asked(machine, monkeypatch):
 def test_the_double_refuses_a_capture_before_the_first_run(machine):
     _, load = machine()
     with load() as engine:
-        engine._prepare({"x": BATCH})
+        engine._prepare()
+        engine._shapes = engine._set_shapes({"x": BATCH})
         engine._bind(engine._slots[0])
         with pytest.raises(doubles.Misuse, match="before the first run"):
             engine._device._graph_of(engine._computing, engine._enqueue)

@@ -101,7 +101,7 @@ def test_settings_reach_the_builder(pretend, build):
     (config,) = gpu.configs
     assert config._flags == {"VERSION_COMPATIBLE"}  # and no longer TF32
     assert config._limits == {"WORKSPACE": 64 * 2**20}
-    assert [shape[0] for shape in config._profile] == [2, 4, 6]
+    assert [shape[0] for shape in config._profile["x"]] == [2, 4, 6]
     assert config.builder_optimization_level == 5
     assert config.hardware_compatibility_level.name == "AMPERE_PLUS"
     with refused("backend.version_compatible"):

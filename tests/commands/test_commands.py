@@ -8,7 +8,7 @@ from helpers import RESIDUAL, batch_bytes, idx_bytes, onnx_proto, pixels, residu
 from PIL import Image
 from projects import narrowgauge
 
-from narrowgauge.common.model_input import ModelInput
+from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.configuration.params import read_params
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
@@ -19,9 +19,7 @@ def test_init_makes_typed_paths_start_from_the_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(onnx_proto(RESIDUAL, **residual_weights()), "my model.onnx")
     narrowgauge("init", "work/one", "model=onnx", "model.path=my model.onnx")
-    assert read_params(tmp_path / "work/one/params.yaml")["model"] == {
-        "path": "../../my model.onnx"
-    }
+    assert read_params(tmp_path / "work/one/params.yaml")["model"]["path"] == "../../my model.onnx"
     assert run("git", "status", "--porcelain", cwd="work/one") == ""
 
 
@@ -63,7 +61,7 @@ def test_inspect_writes_back_the_picture_that_was_decoded(tmp_path, kind, layout
     image = pixels(5, 7, 3)
     recipe = Recipe(mean=(0.1, 0.5, 0.9), std=(0.2, 0.3, 0.4), channels="bgr")
     samples = SampleSet([Sample("a", image.copy, 4)])
-    decode(samples, recipe, ModelInput(3, 5, 7, layout), tmp_path / "set")
+    decode(samples, recipe, ModelInputs.of(ModelInput(3, 5, 7, layout)), tmp_path / "set")
     output = narrowgauge(
         "inspect", tmp_path / "set/batch0.batch", "--save", tmp_path, "--format", kind
     )

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 from collections import Counter
@@ -73,9 +74,7 @@ def test_a_shallow_clone_is_refused(project, monkeypatch):
 
 def test_a_points_params_keep_the_users_comments_and_text(project):
     text = Path("params.yaml").read_text().replace("  calibration: mse\n", "")
-    text = (
-        text[: text.index("calibration:\n")] + "calibration: max\n" + text[text.index("model:\n") :]
-    )
+    text = re.sub(r"(?m)^calibration:\n(  .*\n)*", "calibration: max\n", text)
     Path("params.yaml").write_text(f"{text}# mine\n", encoding="utf-8-sig", newline="\r\n")
     (point,) = checked_points(["calibration=entropy", "model.output=no"], on_this_host=True)
     params = parse_params(point.params, "params")

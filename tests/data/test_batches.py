@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge import BatchStream, NarrowgaugeError
-from narrowgauge.common.model_input import ModelInput
+from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.data.batch_dataset import Batches
 from narrowgauge.data.batch_file import BatchFile
 from narrowgauge.data.dataset import Sample, SampleSet
@@ -21,7 +21,9 @@ def written(folder, count, per_file, labelled=True):
         Sample(str(row), tensor.copy, row if labelled else None)
         for row, tensor in enumerate(tensors)
     ]
-    decode(SampleSet(samples), Recipe(), ModelInput(2, 3, 4), folder, per_file=per_file)
+    decode(
+        SampleSet(samples), Recipe(), ModelInputs.of(ModelInput(2, 3, 4)), folder, per_file=per_file
+    )
     return tensors
 
 

@@ -151,7 +151,7 @@ def test_arrays_of_images_in_either_layout(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "array", [np.array([{}]), np.zeros((2, 3, 4, 4), int), noise(4, 4), noise(0, 1, 2, 2)]
+    "array", [np.array([{}]), np.array(["a"]), np.float32(1), noise(0, 1, 2, 2)]
 )
 def test_arrays_of_another_kind_are_refused(tmp_path, array):
     np.save(tmp_path / "x.npy", array)

@@ -7,7 +7,7 @@ import pytest
 from helpers import noise, pixels, read_as_tensorrt_does, refused, save_image
 from PIL import Image
 
-from narrowgauge.common.model_input import ModelInput
+from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.common.parallel import QUEUED_PER_WORKER, ordered_map
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
@@ -16,7 +16,7 @@ from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import draw
 
-STRETCH, TARGET = Recipe("stretch"), ModelInput(3, 8, 8)
+STRETCH, TARGET = Recipe("stretch"), ModelInputs.of(ModelInput(3, 8, 8))
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def contents(folder):
 
 
 def test_the_bytes_do_not_depend_on_the_workers(tmp_path, images):
-    large = ModelInput(3, 300, 300)  # one sample a task
+    large = ModelInputs.of(ModelInput(3, 300, 300))  # one sample a task
     for workers in (1, 5):
         decode(images, STRETCH, large, tmp_path / str(workers), per_file=5, workers=workers)
     assert contents(tmp_path / "1") == contents(tmp_path / "5")
@@ -65,7 +65,7 @@ def test_too_little_disk_is_refused_with_the_size(tmp_path, images, monkeypatch)
     usage = shutil.disk_usage(tmp_path)._replace(free=10**6)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     with refused("needs 13.0 MB", "1.0 MB is free"):
-        decode(images, STRETCH, ModelInput(3, 300, 300), tmp_path / "out/deeper")
+        decode(images, STRETCH, ModelInputs.of(ModelInput(3, 300, 300)), tmp_path / "out/deeper")
     assert not (tmp_path / "out").exists()
 
 
@@ -94,7 +94,7 @@ def test_reduced_jpeg_decoding_is_close_and_not_the_default(tmp_path):
     samples = SampleSet([Sample("a", save_image(tmp_path / "a.jpg", np.asarray(smooth)))])
     tensors = []
     for recipe in (STRETCH, replace(STRETCH, reduced_jpeg=True)):
-        decode(samples, recipe, ModelInput(3, 50, 50), tmp_path / "out")
+        decode(samples, recipe, ModelInputs.of(ModelInput(3, 50, 50)), tmp_path / "out")
         tensors.append(read_as_tensorrt_does(tmp_path / "out")[0])
     assert 0 < np.abs(tensors[0] - tensors[1]).mean() < 2 / 255
 

@@ -116,10 +116,14 @@ def test_interpolation(method, reference, levels, sizes, margin):
     assert np.array_equal(grey, found[..., 0])
 
 
-def letterboxed(x):
-    canvas = np.full((32, 32, 3), 128)
+def letterboxed(x, pad=128):
+    canvas = np.full((32, 32, 3), pad)
     canvas[5:26] = opencv(x, 21, 32)
     return canvas
+
+
+def as_paddleocr_does(x):
+    return np.pad(opencv(x, 48, 74)[..., ::-1] / 127.5 - 1, [(0, 0), (0, 320 - 74), (0, 0)])
 
 
 # Name: the image's shape, the model's HWC shape, its layout, the HWC reference, and the tolerance.
@@ -183,6 +187,16 @@ RECIPES = {
     "opencv": ((50, 77, 3), (9, 12, 3), "hwc", lambda x: opencv(x, 9, 12)[..., ::-1] / 255, 0.004),
     "yolo": ((50, 77, 3), (32, 32, 3), "chw", lambda x: opencv(x, 32, 32) / 255, 0.004),
     "yolo_letterbox": ((50, 77, 3), (32, 32, 3), "chw", lambda x: letterboxed(x) / 255, 0.004),
+    "ultralytics": ((50, 77, 3), (32, 32, 3), "chw", lambda x: letterboxed(x, 114) / 255, 0.004),
+    "ultralytics_classify": (
+        (50, 77, 3),
+        (16, 16, 3),
+        "chw",
+        lambda x: pillow(x, 16, 24)[:, 4:20] / 255,
+        1e-6,
+    ),
+    "detr": ((50, 77, 3), (9, 12, 3), "chw", lambda x: (pillow(x, 9, 12) / 255 - MEAN) / STD, 1e-6),
+    "paddleocr": ((50, 77, 3), (48, 320, 3), "chw", as_paddleocr_does, 0.008),
 }
 
 

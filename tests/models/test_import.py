@@ -71,7 +71,8 @@ def test_an_import_that_changed_the_function_is_refused(monkeypatch):
 def settled(declared, **request):
     proto = onnx_proto(f"g ({declared} x) => (float y) {{ y = Cast<to=1>(x) }}")
     proto.graph.output[0].type.tensor_type.ClearField("shape")
-    model, target = normalise(ir.from_proto(proto), InputRequest(**request))
+    model, inputs = normalise(ir.from_proto(proto), InputRequest(**request))
+    target = inputs.image
     assert dimensions(model.graph.inputs[0])[1:] == list(target.shape)
     return target
 
@@ -96,18 +97,17 @@ def test_the_recipe_fixes_what_is_dynamic():
             ["32x32x3", "preprocess.layout=hwc"],
         ),
         ("float[N,H,W,3]", {"layout": "chw", "height": 3, "width": 3}, ["preprocess.layout=hwc"]),
-        ("float[N,784]", {}, ["?x784", "four dimensions"]),
-        ("int64[1,3,8,8]", {}, ["INT64"]),
+        ("float[N,784]", {"fills": {"x": "image"}}, ["?x784", "four dimensions"]),
+        ("int64[1,3,8,8]", {"fills": {"x": "image"}}, ["int64"]),
+        ("float[N,K]", {}, ["?x?", ".npz"]),
+        ("float[N,3,8,8]", {"fills": {"size": 1}}, ["no input 'size'", "are: x"]),
+        ("float[N,3,8,8]", {"max_size": (9, 9)}, ["fixed size 8x8"]),
+        ("float[N,3,H,W]", {"height": 9, "width": 9, "max_size": (8, 8)}, ["must not decrease"]),
     ],
 )
 def test_an_input_that_the_recipe_cannot_feed(declared, asked, parts):
     with refused(*parts):
         settled(declared, **asked)
-
-
-def test_several_inputs_are_refused():
-    with refused("2 inputs (x, mask)"):
-        imported("g (float[1,1,2,2] x, float[1] mask) => (float[1,1,2,2] y) { y = Mul(x, mask) }")
 
 
 @pytest.mark.parametrize("operator", ["EfficientNMS_TRT", "vendor.Relu"])

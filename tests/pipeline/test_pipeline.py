@@ -267,7 +267,8 @@ def test_a_cache_replaces_the_calibration_images_and_is_watched(project):
 
 def test_export_writes_what_the_settings_say_now(project):
     change(project, use={"calibration": "max"}, model={"label_offset": 1})
-    assert stages_run(run("narrowgauge", "export", "../out", cwd=project)) == {"quantize"}
+    output = run("narrowgauge", "export", "../out", cwd=project)
+    assert stages_run(output) == {"import_model", "quantize"}  # the first checks the offset
     out = project.parent / "out"
     for path in (*project.glob("artifacts/onnx/*"), project / "artifacts/calibration.cache"):
         assert (out / path.name).read_bytes() == path.read_bytes()

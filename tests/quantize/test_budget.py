@@ -15,12 +15,17 @@ from helpers import (
     refused,
     residual_weights,
     sample_graph,
+    sample_names,
 )
 
 from narrowgauge.backends.session import Session
 from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.graphs import graph_bytes
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.layer_table import layers_csv
+from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.budget import cheapest_set
@@ -51,7 +56,9 @@ def quantized(model, samples, method=None, labels=None, **options):
 
 
 def ranked(model, scheme, samples, rows):
-    return sensitivities(model, scheme, image_feeds(model, samples), rows, AutoTask())
+    truth = Truth(Manifest(names=sample_names(samples)))
+    comparison = Comparison(model, image_feeds(model, samples), rows, Decoding(AutoTask()), truth)
+    return sensitivities(model, scheme, comparison)
 
 
 def classes(model, samples):

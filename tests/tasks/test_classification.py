@@ -11,7 +11,7 @@ from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.tasks.auto import AutoTask
-from narrowgauge.tasks.label_checks import label_warnings, require_settled_labels
+from narrowgauge.tasks.label_checks import label_warnings, require_a_folder_per_class
 from narrowgauge.tasks.scores import kl_divergence
 
 
@@ -116,7 +116,6 @@ def test_warnings_name_the_likely_cause(predicted, labels, outputs, expected):
 
 
 def test_folder_order_is_trusted_only_when_every_class_has_a_folder():
-    manifest = Manifest(names=[], classes=["ant", "cat"], classes_guessed=True)
-    require_settled_labels(manifest, outputs=3, offset=1)
+    require_a_folder_per_class(2, outputs=3, offset=1)
     with refused("2 class folders", "3 outputs", "dataset.classes"):
-        require_settled_labels(manifest, outputs=3, offset=0)
+        require_a_folder_per_class(2, outputs=3, offset=0)

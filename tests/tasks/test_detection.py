@@ -21,9 +21,8 @@ from helpers import (
 from hypothesis import given
 from hypothesis import strategies as st
 from manual import documented
-from narrowgauge.data.boxes import read_yolo_labels
-from narrowgauge.tasks.yolo_outputs import DetectionSettings, detect, suppress
 from PIL import Image
+from predicted import predicted
 
 from narrowgauge import NarrowgaugeError
 from narrowgauge.common.feeds import image_feeds
@@ -32,6 +31,7 @@ from narrowgauge.data.dataset import Box
 from narrowgauge.data.detection_dataset import Detection
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.yolo_labels import read_yolo_labels
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.placement.tensorrt import ForTensorRT
@@ -40,6 +40,14 @@ from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Max
 from narrowgauge.tasks.auto import AutoTask
 from narrowgauge.tasks.average_precision import Matching
+from narrowgauge.tasks.boxes import suppress
+from narrowgauge.tasks.detection import BoxDetection
+from narrowgauge.tasks.settings import DetectionSettings
+
+
+def detect(output, frame, settings):
+    found = predicted(BoxDetection(settings), {"y": output[None]}, frames=[frame])
+    return found.decoded["detections"][:, 1:]
 
 
 def boxes_of(path, **settings):
@@ -68,7 +76,8 @@ def test_yolo_labels_with_backgrounds(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "line", ["0 320 240 50 50", "cat .5 .5 1 1", "0 .1 .1 .2 .2 .3 .3", "0 nan 0 0 0"]
+    "line",
+    ["0 320 240 50 50", "cat .5 .5 1 1", "0 .1 .1 .2 .2 .3", "0 1 1 90 1 90 90", "0 nan 0 0 0"],
 )
 def test_a_line_that_is_no_box_is_named(tmp_path, line):
     (tmp_path / "a.txt").write_text(f"0 .5 .5 1 1\n{line}")
@@ -80,7 +89,7 @@ def test_a_line_that_is_no_box_is_named(tmp_path, line):
 def test_labels_raise_only_our_error(tmp_path, text):
     (tmp_path / "a.txt").write_text(text)
     with contextlib.suppress(NarrowgaugeError):
-        assert all(box.width >= 0 for box in read_yolo_labels(tmp_path / "a.txt"))
+        assert all(box.width >= 0 for box, _ in read_yolo_labels(tmp_path / "a.txt"))
 
 
 def test_coco_json(tmp_path):
@@ -213,7 +222,9 @@ def test_the_yolo_guide_with_quick_settings(real_data, tmp_path):
 @pytest.mark.slow
 def test_the_yolo_guide(real_data, tmp_path):
     summary = follow_the_yolo_guide(real_data, tmp_path)
-    assert summary["int8"]["output_error"] <= 0.022  # plain `mse` has 0.034
+    assert (
+        summary["int8"]["outputs"]["detections"]["relative_error"] <= 0.022
+    )  # plain `mse` has 0.034
     # On 128 images, the last bits of the fit move mAP by half a point; see docs/measurements.md.
     assert abs(summary["int8"]["drop"]) <= 1.6
     assert summary["int8"]["lint_findings"] == 0
@@ -227,4 +238,4 @@ def test_the_yolo_guide_tuned_for_rtx(real_data, tmp_path):
     summary = follow_the_yolo_guide(real_data, tmp_path, settings)
     assert abs(summary["int8"]["drop"]) <= 1
     assert abs(summary["int8"]["drop50"]) <= 2.5
-    assert summary["int8"]["output_error"] <= 0.014
+    assert summary["int8"]["outputs"]["detections"]["relative_error"] <= 0.014

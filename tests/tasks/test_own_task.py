@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import refused, run
+from helpers import refused, run, shell
 from manual import documented
 from projects import change, commit, narrowgauge, repro, summary
 
@@ -17,6 +17,25 @@ from narrowgauge.evaluation.ranking import Entry, rank
 from narrowgauge.pipeline.record import Record
 from narrowgauge.report.ranking_text import ranking_text
 
+NEAR = """
+from dataclasses import dataclass
+
+from narrowgauge.targets import Marks, Metric, Task
+
+
+@dataclass
+class Near(Task):
+    tolerance: int
+
+    metrics = (Metric("near", "near enough", pairing="flips"), *Task.metrics)
+
+    def decode(self, outputs):
+        return {"answers": outputs.main().argmax(axis=1)}
+
+    def mark(self, found, reference, truth):
+        right = abs(found.decoded["answers"] - truth.labels) <= self.tolerance
+        return Marks(figures={"near": 100 * right.mean()}, paired={"near": right})
+"""
 GRADES = """
 from dataclasses import dataclass
 
@@ -40,7 +59,7 @@ class Grades(Task):
         weights = truth.resamples()
         return Marks({"mae": float(errors.mean())}, {"mae": weights @ errors / len(errors)})
 
-    def error(self, reference, outputs):
+    def error(self, reference, found):
         return 7.0
 
     def changes(self, before, after, truth, subject):
@@ -59,9 +78,8 @@ def own(project):
         sys.modules.pop(name, None)
 
 
-def test_the_manuals_task_is_scored_judged_and_ranked(project, own):
-    page = "docs/configuration.md"
-    own("task", "near", documented(page, "# near.py"), documented(page, "# conf/task/near.yaml"))
+def test_a_task_of_ones_own_is_scored_judged_and_ranked(project, own):
+    own("task", "near", NEAR, "_target_: near.Near\ntolerance: 1\n")
     scores = np.load("artifacts/predictions/fp32.npz")["scores"]
     distances = np.abs(scores.argmax(axis=1) - np.arange(10) % 6)
     change(project, use={"task": "near"})
@@ -130,3 +148,21 @@ def test_a_runtime_of_ones_own(project, own):
     repro(project)
     precisions = pd.read_csv("metrics/layers.csv", index_col="layer")["precision"]
     assert (precisions["stem"], precisions["body"]) == ("fp16", "int8")
+
+
+@pytest.mark.slow
+def test_the_manuals_text_recogniser(real_data, tmp_path):
+    page = "docs/tasks.md"
+    for name in ("onnx", "iiit5k"):
+        (tmp_path / name).symlink_to(real_data / name)
+    quick = "calibration=mse 'precisions=[fp32,int8]' backend=onnxruntime report.ranking_samples=0"
+    command = documented(page, "narrowgauge init reader")
+    shell(command.replace("init reader", f"init reader {quick}"), cwd=tmp_path)
+    project = tmp_path / "reader"
+    for name in ("words.py", "conf/task/words.yaml"):
+        (project / name).write_text(documented(page, f"# {name}"))
+    change(project, use={"task": "words"})
+    run("dvc", "repro", cwd=project)
+    assert summary(project)["fp32"]["words"] == pytest.approx(91, abs=0.5)
+    assert summary(project)["int8"]["output_error"] > summary(project)["fp32"]["output_error"] == 0
+    assert "right words %" in (project / "report/summary.txt").read_text()

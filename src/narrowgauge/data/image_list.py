@@ -54,7 +54,11 @@ def _locate(folder: Path, name: str) -> Path:
 def _image_columns(header: str, line: str) -> dict[str, str]:
     """The cells of a line that name images, by their columns' names."""
     delimiter = max(",;\t", key=header.count) if re.search("[,;\t]", header) else " "
-    names, cells = csv.reader([header, line], delimiter=delimiter, skipinitialspace=True)
+    # Each by itself, since a quote that is left open would join the two.
+    names, cells = (
+        next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        for text in (header, line)
+    )
     pairs = ((name.strip(), cell.strip()) for name, cell in zip(names, cells, strict=False))
     return {name: cell for name, cell in pairs if is_image_name(cell)}
 
