@@ -1,3 +1,4 @@
+from narrowgauge import evaluate_model, quantize_model
 import io
 
 import numpy as np
@@ -181,3 +182,15 @@ def test_a_plain_method_runs_no_forward_pass(monkeypatch):
 def test_the_table_is_ranked_and_names_stay_text():
     rows = [{"layer": "kept"}, {"layer": "=1+1", "error": 1.0}, {"layer": "a,b", "error": 2.0}]
     assert pd.read_csv(io.StringIO(layers_csv(rows)))["layer"].tolist() == ["a,b", "'=1+1", "kept"]
+
+
+@pytest.mark.parametrize("task", ["embedding", "outputs"])
+def test_a_budget_in_any_tasks_own_error(tmp_path, task):
+    model, samples = with_one_fragile_layer()
+    source, target = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    source.write_bytes(graph_bytes(model))
+    errors = []
+    for limit in (None, 0.05):
+        quantize_model(source, target, samples, method="max", task=task, largest_output_error=limit)
+        errors.append(evaluate_model(source, target, samples, task=task)["output_error"])
+    assert errors[0] > 0.05 > errors[1] > 0.001

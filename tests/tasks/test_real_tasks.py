@@ -1,0 +1,78 @@
+"""A real model of each task scores in FP32 what other code measured; see the data's SOURCES.md."""
+
+import json
+
+import pytest
+from helpers import shell
+from manual import documented
+from projects import narrowgauge, repro, summary
+
+pytestmark = pytest.mark.slow
+FP32_ONLY = "precisions=[fp32] calibration=max calibration.samples=2 report.ranking_samples=0"
+QUICK = "calibration=mse 'precisions=[fp32,int8]' backend=onnxruntime report.ranking_samples=0"
+PHOTOS = "dataset.calibration={}/coco/images/train2017"
+COCO = f"dataset=detection {PHOTOS} dataset.evaluation={{}}/coco-mini"
+MODELS = {
+    "yolo26n-seg_deq": (f"{COCO}/instances_val2017.json", {"mask_map": 39.84, "map": 43.53}),
+    "yolo11n-pose_deq": (f"{COCO}/person_keypoints_val2017.json", {"keypoint_map": 44.05}),
+    "deimv2_atto": (f"{COCO}/instances_val2017.json preprocess=yolo", {"map": 30.07}),
+    "mobilefacenet": (
+        f"dataset=images {PHOTOS} dataset.evaluation={{}}/orl-faces task=embedding "
+        "preprocess=inception preprocess.interpolation=opencv_linear",
+        {"rank1": 98.5},
+    ),
+    "realesr_animevideov3_x4": (
+        f"dataset=images {PHOTOS} dataset.evaluation={{}}/set5-x4/lr "
+        "dataset.evaluation_targets={}/set5-x4/hr preprocess=plain",
+        {"psnr": 28.23},
+    ),
+}
+
+
+def reproduced(folder, real_data, text):
+    settings = [word.format(real_data) for word in text.split()]
+    narrowgauge("init", folder / "project", "model=onnx", "backend=onnxruntime", *settings)
+    repro(folder / "project")
+    return summary(folder / "project")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_fp32_is_the_known_figure(real_data, tmp_path, name):
+    text, known = MODELS[name]
+    text = f"model.path={{}}/onnx/{name}.onnx {text} {FP32_ONLY}"
+    found = reproduced(tmp_path, real_data, text)["fp32"]
+    tolerance = 0.1 if "psnr" in known else 0.5
+    assert {key: found[key] for key in known} == pytest.approx(known, abs=tolerance)
+
+
+def follow(page, name, folder):
+    commands = documented(page, f"narrowgauge init {name}")
+    shell(commands.replace(f"init {name}", f"init {name} {QUICK}"), cwd=folder)
+    return summary(folder / name)
+
+
+def test_the_manuals_segmentation_model(real_data, tmp_path):
+    for name in ("onnx", "coco"):
+        (tmp_path / name).symlink_to(real_data / name)
+    found = follow("docs/tasks.md", "deeplab", tmp_path)
+    assert found["fp32"]["miou"] == pytest.approx(33.19, abs=0.1)
+    assert found["fp32"]["pixel_accuracy"] == pytest.approx(83.11, abs=0.1)
+    assert found["int8"]["drop_low"] < found["int8"]["drop"] < found["int8"]["drop_high"]
+
+
+def test_the_manuals_ultralytics_export(real_data, tmp_path):
+    (tmp_path / "yolov8n.onnx").symlink_to(real_data / "onnx/yolov8n.onnx")
+    splits = {"train": "images/train2017", "val": "images/val2017"}
+    names = (real_data / "coco/classes.txt").read_text().splitlines()
+    content = {"path": str(real_data / "coco"), **splits, "names": names}
+    (tmp_path / "data.yaml").write_text(json.dumps(content))
+    found = follow("docs/yolo.md", "yolov8", tmp_path)
+    assert found["fp32"]["map"] == pytest.approx(43.45, abs=0.5)
+    assert 0 < found["int8"]["output_error"] < 0.25
+
+
+@pytest.mark.parametrize("name", ["end-to-end-yolo", "yolo-polygons"])
+def test_a_perfect_detector_scores_100(real_data, tmp_path, name):
+    text = "model.path={}/m.onnx dataset=detection preprocess=yolo calibration=mse "
+    text += "dataset.calibration={}/calibration dataset.evaluation={}/val/images"
+    assert reproduced(tmp_path, real_data / "faults" / name, text)["fp32"]["map"] == 100
