@@ -6,9 +6,11 @@ from evaluation.figures import judged, results
 
 from narrowgauge.evaluation.outcomes import Outcomes
 from narrowgauge.evaluation.ranking import Entry, pareto_front, rank
+from narrowgauge.evaluation.results import Results
 from narrowgauge.report.ranking_text import ranking_text
 from narrowgauge.report.text import as_json, as_markdown, as_terminal
 from narrowgauge.tasks.auto import AutoTask
+from narrowgauge.tasks.restoration import Restoration
 
 
 @pytest.mark.parametrize(
@@ -127,3 +129,14 @@ def test_a_ranking_pairs_each_point_with_the_first():
     text = ranking_text(ranking, markdown=True)
     assert "cannot tell the first from 1 of the others" in text
     assert text.endswith("`dvc exp apply good`")
+
+
+def test_a_mean_of_samples_is_judged_by_students_interval():
+    """The drops are 1, 2 and 3 dB: a mean of 2, and 4.3027 standard errors of 0.57735."""
+    figures = {"fp32": np.float32([30, 20, 40]), "int8": np.float32([29, 18, 37])}
+    outcomes = {name: Outcomes(3, name, {"psnr": each}) for name, each in figures.items()}
+    rows = {name: {"psnr": float(each.mean()), "runtime": "cpu"} for name, each in figures.items()}
+    rows = {name: row | {"output_error": 0.0} for name, row in rows.items()}
+    (check,) = judged(Results("now", "a", Restoration.metrics, rows, {}, outcomes)).checks
+    assert (check.value, check.low, check.high) == pytest.approx((2, -0.4842, 4.4842), abs=1e-3)
+    assert (check.limit, check.verdict) == (0.3, "inconclusive")

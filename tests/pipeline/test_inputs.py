@@ -167,3 +167,30 @@ def test_outputs_that_cannot_be_read_stop_the_import(folder, outputs, nodes, set
     project = project_of(folder, model, *IMAGES, "preprocess=yolo", *settings)
     assert expected in failed_repro(project)
     assert not (project / "artifacts/onnx/fp32.onnx").exists()
+
+
+NMS = """g (float[1,3,8,8] x) => (float[1,K,6] y) {
+    a = Conv(x, w)  shift = Reshape(a, by_cell)  moved = Transpose<perm=[0,2,1]>(shift)
+    boxes = Add(moved, cells)  c = Conv(x, v)  s = Sigmoid(c)  scores = Reshape(s, one_class)
+    kept = NonMaxSuppression(boxes, scores, most, iou, least)  rows = Gather<axis=1>(kept, two)
+    column = Transpose<perm=[0,2,1]>(scores)  classes = Sub(column, column)
+    every = Concat<axis=2>(boxes, column, classes)  y = Gather<axis=1>(every, rows) }"""
+
+
+def test_nms_in_the_graph_gives_each_image_its_own_number_of_boxes(tmp_path):
+    """The model finds a box on each white pixel, and image n has n of them."""
+    for count in range(4):
+        image = np.zeros((8, 8, 3), np.uint8)
+        image[range(count), range(count)] = 255
+        save_image(tmp_path / f"images/{count}.png", image)
+        lines = (f"0 {(at + 0.5) / 8} {(at + 0.5) / 8} 0.125 0.125\n" for at in range(count))
+        (tmp_path / f"images/{count}.txt").write_text("".join(lines))
+    cells = np.float32([[x, y, x + 1, y + 1] for y in range(8) for x in range(8)])
+    weights = {"w": noise(4, 3, 1, 1) / 1000, "v": np.ones((1, 3, 1, 1), "f4"), "cells": cells}
+    limits = {"most": [9], "iou": np.float32([0.5]), "least": np.float32([0.7]), "two": 2}
+    model = onnx_proto(NMS, **weights, **limits, by_cell=[1, 4, 64], one_class=[1, 1, 64])
+    project = project_of(tmp_path, model, "dataset=detection", *IMAGES[1:], "preprocess=yolo")
+    repro(project)
+    assert [figures["map"] for figures in summary(project).values()] == [100, 100, 100]
+    found = Predictions.load(project / "artifacts/predictions/int8.npz").decoded["detections"]
+    assert found[:, 0].tolist() == [1, 2, 2, 3, 3, 3]

@@ -1,4 +1,3 @@
-from narrowgauge import evaluate_model, quantize_model
 import io
 
 import numpy as np
@@ -18,7 +17,9 @@ from helpers import (
     sample_graph,
     sample_names,
 )
+from projects import change, project_of, repro, summary
 
+from narrowgauge import evaluate_model, quantize_model
 from narrowgauge.backends.session import Session
 from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.graphs import graph_bytes
@@ -194,3 +195,16 @@ def test_a_budget_in_any_tasks_own_error(tmp_path, task):
         quantize_model(source, target, samples, method="max", task=task, largest_output_error=limit)
         errors.append(evaluate_model(source, target, samples, task=task)["output_error"])
     assert errors[0] > 0.05 > errors[1] > 0.001
+
+
+def test_a_budget_on_the_drop_of_another_tasks_metric(tmp_path):
+    model, samples = with_one_fragile_layer()
+    np.save(tmp_path / "x.npy", samples)
+    settings = ["dataset=arrays", "dataset.calibration=x.npy", "dataset.evaluation=x.npy"]
+    settings += ["preprocess=plain", "task=embedding", "calibration=max"]
+    project = project_of(tmp_path, ir.to_proto(model), *settings)
+    repro(project)
+    assert summary(project)["int8"]["drop"] > 0.002
+    change(project, calibration={"largest_drop": 0.002})
+    repro(project)
+    assert 0 < summary(project)["int8"]["drop"] < 0.002

@@ -2,10 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 from helpers import shell
 from manual import documented
 from projects import narrowgauge, repro, summary
+
+from narrowgauge import evaluate_model, quantize_model
 
 pytestmark = pytest.mark.slow
 FP32_ONLY = "precisions=[fp32] calibration=max calibration.samples=2 report.ranking_samples=0"
@@ -76,3 +79,11 @@ def test_a_perfect_detector_scores_100(real_data, tmp_path, name):
     text = "model.path={}/m.onnx dataset=detection preprocess=yolo calibration=mse "
     text += "dataset.calibration={}/calibration dataset.evaluation={}/val/images"
     assert reproduced(tmp_path, real_data / "faults" / name, text)["fp32"]["map"] == 100
+
+
+def test_boxes_alone_after_nms_are_compared_as_outputs(real_data, tmp_path):
+    files = (real_data / "faults/embedded-nms/m.onnx", tmp_path / "int8.onnx")
+    samples = np.random.default_rng(0).random((16, 3, 8, 8), np.float32)
+    quantize_model(*files, samples)
+    assert evaluate_model(files[0], files[0], samples)["output_error"] == 0
+    assert evaluate_model(*files, samples)["output_error"] > 0
