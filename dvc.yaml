@@ -15,6 +15,7 @@ stages:
       - artifacts/config/fetch_dataset.json
     outs:
       - artifacts/dataset
+      - artifacts/stamps/fetch_dataset.json
 
   fetch_model:
     cmd: python stages/fetch_model.py
@@ -22,6 +23,7 @@ stages:
       - artifacts/config/fetch_model.json
     outs:
       - artifacts/model
+      - artifacts/stamps/fetch_model.json
 
   import_model:
     cmd: python stages/import_model.py
@@ -31,6 +33,7 @@ stages:
     outs:
       - artifacts/onnx/fp32.onnx
       - artifacts/imported
+      - artifacts/stamps/import_model.json
 
   decode:
     foreach:
@@ -44,6 +47,7 @@ stages:
         - artifacts/imported/input.json
       outs:
         - artifacts/batches/${item}
+        - artifacts/stamps/decode_${item}.json
 
   calibrate:
     cmd: python stages/calibrate.py
@@ -53,6 +57,7 @@ stages:
       - artifacts/batches/calibration
     outs:
       - artifacts/statistics.npz
+      - artifacts/stamps/calibrate.json
 
   quantize:
     cmd: python stages/quantize.py
@@ -66,6 +71,7 @@ stages:
       - artifacts/onnx/int8.onnx
       - artifacts/scheme.npz
       - artifacts/calibration.cache
+      - artifacts/stamps/quantize.json
 
   rank_layers:
     cmd: python stages/rank_layers.py
@@ -78,6 +84,7 @@ stages:
     outs:
       - metrics/layers.csv:
           cache: false
+      - artifacts/stamps/rank_layers.json
 
   convert:
     cmd: python stages/convert.py
@@ -87,6 +94,7 @@ stages:
       - artifacts/statistics.npz
     outs:
       - artifacts/onnx/fp16.onnx
+      - artifacts/stamps/convert.json
 
   build:
     foreach: ${precisions}
@@ -97,6 +105,7 @@ stages:
         - artifacts/onnx/${item}.onnx
       outs:
         - artifacts/engines/${item}
+        - artifacts/stamps/build_${item}.json
 
   evaluate:
     foreach: ${precisions}
@@ -109,6 +118,7 @@ stages:
         - artifacts/batches/evaluation
       outs:
         - artifacts/predictions/${item}.npz
+        - artifacts/stamps/evaluate_${item}.json
 
   report:
     cmd: python stages/report.py
@@ -123,6 +133,7 @@ stages:
       - artifacts/engines
       - artifacts/predictions
       - metrics/layers.csv
+      - artifacts/stamps
     outs:
       - report
       - metrics/run.json:

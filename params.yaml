@@ -12,3 +12,5 @@ model:
   export_defaults: true
 calibration:
   samples: 512
+compare:
+  inconclusive: measured

@@ -8,7 +8,9 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import dvc.stage.run
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from dvc.repo import Repo
 from helpers import RESIDUAL, onnx_proto, pixels, residual_weights, run, save_image, stages_run
@@ -31,9 +33,23 @@ SETTINGS = [
 ]
 
 
+# An image of each class is its colour, with some noise.
+COLOURS = 200 * np.vstack([np.eye(3), 1 - np.eye(3)]).astype(np.uint8)
+
+
+def fitted_weights(seed):
+    """Random ones, with a head that picks the class whose colour gives the nearest features."""
+    weights = residual_weights(seed)
+    no_head = {**weights, "w3": np.eye(8, dtype="f4"), "b3": np.zeros(8, "f4")}
+    features = onnx_proto(RESIDUAL.replace("[N,6]", "[N,8]"), **no_head).SerializeToString()
+    images = np.float32((COLOURS + 28) / 127.5 - 1)[..., None, None] * np.ones((8, 8), "f4")
+    (centres,) = onnxruntime.InferenceSession(features).run(None, {"x": images})
+    return {**weights, "w3": centres / 4, "b3": -np.square(centres).sum(axis=1) / 8}
+
+
 def save_model(folder, seed=0):
     (folder / "weights.data").unlink(missing_ok=True)
-    proto = onnx_proto(RESIDUAL, **residual_weights(seed))
+    proto = onnx_proto(RESIDUAL, **fitted_weights(seed))
     external = {"save_as_external_data": True, "location": "weights.data", "size_threshold": 0}
     onnx.save(proto, folder / "model.onnx", **external)
 
@@ -41,7 +57,8 @@ def save_model(folder, seed=0):
 def save_inputs(folder):
     for seed, split in enumerate(("calibration", "evaluation")):
         for row in range(10):
-            save_image(folder / f"data/{split}{row}.png", pixels(9, 9, 3, seed=10 * seed + row))
+            image = COLOURS[row % 6] + pixels(9, 9, 3, seed=10 * seed + row) % 56
+            save_image(folder / f"data/{split}{row}.png", image)
         lines = "".join(f"{split}{row}.png,{row % 6}\n" for row in range(10))
         (folder / f"data/{split}.txt").write_text(lines)
     save_model(folder)
@@ -76,7 +93,7 @@ def repro_in_processes(project):
 
 
 @contextmanager
-def _stages_in_this_process(project):
+def dvc_in_this_process(project):
     run_in_shell = dvc.stage.run._run
 
     def run_here(executable, command, **options):
@@ -95,7 +112,7 @@ def _stages_in_this_process(project):
 
 def repro(project, *targets):
     """The stages that DVC ran or restored. It decides as ever, but no stage starts a Python."""
-    with _stages_in_this_process(project) as repository:
+    with dvc_in_this_process(project) as repository:
         stages = repository.reproduce(targets or ["dvc.yaml"])
     return {stage.name for stage in stages} - {"configure"}
 

@@ -64,7 +64,18 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number }}
-        run: gh pr comment "$NUMBER" --body-file verdict.md --edit-last --create-if-none
+        # A repository may have several projects, and each renews only its own comment.
+        run: |
+          export MARK="<!-- $GITHUB_WORKFLOW -->"
+          printf '\n%s\n' "$MARK" >> verdict.md
+          issues="repos/$GITHUB_REPOSITORY/issues"
+          own='.[] | select(.user.type == "Bot" and (.body | contains(env.MARK))) | .id'
+          id=$(gh api --paginate "$issues/$NUMBER/comments" --jq "$own" | tail -n 1)
+          if [ -n "$id" ]; then
+            gh api --method PATCH "$issues/comments/$id" --field body=@verdict.md --silent
+          else
+            gh pr comment "$NUMBER" --body-file verdict.md
+          fi
 
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}

@@ -16,7 +16,7 @@ from narrowgauge.common.feeds import Feeds, TensorSpec, input_specs
 from narrowgauge.common.files import existing
 from narrowgauge.common.graphs import save_graph
 from narrowgauge.common.model_input import InputRequest, shape_text
-from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, TunedFor
+from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, Location, TunedFor
 from narrowgauge.configuration.schema import unknown, validate
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding
@@ -24,8 +24,9 @@ from narrowgauge.evaluation.runs import predict
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Task, Truth
 from narrowgauge.models.dequantize import is_quantized
+from narrowgauge.models.mend import mend_nodes
 from narrowgauge.models.normalise import normalise
-from narrowgauge.models.onnx_file import read_onnx
+from narrowgauge.models.onnx_file import OnnxFile, read_onnx
 from narrowgauge.placement.choices import PLACEMENTS
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.int8 import quantize
@@ -150,6 +151,9 @@ def quantize_model(
     options = validate(Int8Options, "quantize_model", settings)
     decoding = _decoding(task, output)
     original = read_onnx(existing(Path(source), "model"))
+    for path in OnnxFile(Location(str(source))).local_files():
+        if Path(target).exists() and path.samefile(target):
+            raise NarrowgaugeError(f"{target} is the float model's own file. Give another target.")
     arrays = _arrays_for(original, samples, source)
     if is_quantized(original):
         raise NarrowgaugeError(f"{source} is quantised already. Give its float model.")
@@ -173,6 +177,7 @@ def quantize_model(
 
 def _opened(path: str | PathLike[str], samples: Samples) -> tuple[Session, Feeds]:
     model = read_onnx(existing(Path(path), "model"))
+    mend_nodes(model)
     feeds = Feeds(_arrays_for(model, samples, path))
     return Session(model), feeds
 
@@ -198,6 +203,8 @@ def evaluate_model(
     scored = scorer.score(after)
     if labels is not None and not scored.marks.figures:
         raise NarrowgaugeError(f"{model} gives no row of class scores. Leave out the labels.")
+    for fault in scorer.faults():
+        log.warning("%s", fault)
     if isinstance(decoding.task, ScoresOrEmbedding):
         log.warning("%s", *scorer.warnings())
     return {**scored.summary, "runtime": RUNTIME}

@@ -6,7 +6,7 @@ from helpers import run, shell
 from manual import documented
 from projects import change, commit, narrowgauge, repro, save_model
 
-from narrowgauge.configuration.provenance import without_secrets
+from narrowgauge.common.secrets import without_secrets
 
 
 def problems(*arguments):

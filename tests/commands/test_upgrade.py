@@ -50,7 +50,10 @@ def edit(path, old, new):
 
 
 def drops_since(revision):
-    checks = json.loads(narrowgauge("compare", revision, "--format=json"))["checks"]
+    # The stored model's weights are random, so it gets no verdict.
+    found = json.loads(narrowgauge("compare", revision, "--format=json", status=2))
+    assert ["chance is" in problem for problem in found["problems"]] == [True]
+    checks = found["checks"]
     return [each["value"] for each in checks if each["against"] == revision]
 
 
@@ -73,7 +76,7 @@ def test_it_runs_compares_upgrades_and_runs_again(old):
     upgraded = files()
     assert narrowgauge("upgrade") == "The project is up to date.\n"
     assert files() == upgraded
-    assert repro(old) == {"rank_layers", "report"}  # which now name all that they read
+    assert len(repro(old)) == 16  # since each stage now has its stamp among its outputs
     assert summary(old) == before
     assert drops_since("HEAD") == [0, 0, 0]
 
@@ -142,8 +145,10 @@ def test_a_pipeline_that_dvc_rewrote_keeps_its_style(old):
     before = Path("dvc.yaml").read_text().splitlines()
     narrowgauge("upgrade")
     after = Path("dvc.yaml").read_text().splitlines()
-    assert len(after) == len(before) + 2
-    assert set(after) == set(before)
+    added = {line for line in after if "artifacts/stamps" in line}
+    assert len(after) == len(before) + 2 + len(added)
+    assert set(after) == set(before) | added
+    assert {line.index("-") for line in added} == {4, 6}
 
 
 def test_where_both_changed_a_thing_the_users_wins_and_is_named(old):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from narrowgauge.evaluation.gate import Judgement, Limits
+from narrowgauge.evaluation.checks import Limits
+from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.outcomes import Outcomes
 from narrowgauge.evaluation.results import Results
 from narrowgauge.tasks.classification import Classification

@@ -19,6 +19,8 @@ from narrowgauge.tasks.restoration import Restoration
         (50, 10_000, {}, "pass", 0),  # 99% of 80 points allows a drop of 0.8
         (80, 10_000, {}, "inconclusive", 0),
         (80, 10_000, {"inconclusive": "fail"}, "inconclusive", 1),
+        (80, 10_000, {"inconclusive": "measured"}, "inconclusive", 0),
+        (81, 10_000, {"inconclusive": "measured"}, "inconclusive", 1),
         (120, 10_000, {}, "fail", 1),
         (0, 100, {}, "inconclusive", 0),
         (50, 10_000, {"largest_drop": 0.2}, "fail", 1),
@@ -34,7 +36,7 @@ from narrowgauge.tasks.restoration import Restoration
 def test_verdicts(lost, samples, limits, verdict, status):
     judgement = judged(results(lost, samples, int8_share=95.0, builder="rtx"), **limits)
     assert (judgement.verdict, judgement.exit_status) == (verdict, status)
-    assert bool(judgement.warnings()) == (verdict == "inconclusive")
+    assert bool(judgement.warnings()) == (verdict in ("inconclusive", "error"))
 
 
 def test_too_few_samples_says_how_many_would_do():

@@ -49,7 +49,10 @@ def test_the_page(tmp_path):
         page.goto(alone.as_uri())
         assert (requests, errors) == ([alone.as_uri()], [])
 
-        assert page.locator("h1").all_inner_texts() == ["Fail: a figure is beyond its limit"]
+        assert page.locator("h1").all_inner_texts() == [
+            "Fail: INT8's top-1 drop against FP32 is 50.00 points (95% interval 35.20 to 64.80), "
+            "and the limit is at most 1.00 points"
+        ]
         assert "50.00" in page.inner_text("header table")
         sections = page.evaluate("[...document.querySelectorAll('section')].map(each => each.id)")
         assert sections == ["drop", "cost", "layers", "precisions", "classes", "flips", "origin"]

@@ -59,7 +59,10 @@ def test_a_stored_project(archive, tmp_path, monkeypatch):
     change(project, compare={"allow_other_runtime": True})
     repro(project)
     assert summary(project)["int8"].keys() >= stored["int8"].keys()
-    checks = json.loads(narrowgauge("compare", "--format=json"))["checks"]
+    # 0.1.0's model has random weights, and a model near chance gets no verdict.
+    compared = json.loads(narrowgauge("compare", "--format=json", status=None))
+    assert all("chance is" in problem for problem in compared["problems"])
+    checks = compared["checks"]
     assert [each["value"] for each in checks if each["against"] == "HEAD"] == [0, 0, 0]
     assert summary(project)["int8"]["tuned_for"] == "tensorrt"
 
@@ -68,7 +71,7 @@ def test_a_stored_project(archive, tmp_path, monkeypatch):
     assert "stale for the current inputs, at: quantize, report" in narrowgauge("compare", status=2)
     assert repro(project) >= {"quantize", "report"}
     assert summary(project)["int8"]["tuned_for"] == "tensorrt_rtx"
-    compared = json.loads(narrowgauge("compare", "HEAD~", "--format=json"))
+    compared = json.loads(narrowgauge("compare", "HEAD~", "--format=json", status=None))
     assert compared["changed_settings"]["tuned_for"]["now"] == "tensorrt_rtx"
     assert compared["estimated_costs"][-1]["tuned_for"] == "tensorrt_rtx"
 

@@ -10,8 +10,10 @@ import pytest
 from helpers import ROOT
 
 from narrowgauge import run_stage
+from narrowgauge.configuration import paths
+from narrowgauge.pipeline.code_fingerprint import code_fingerprint
+from narrowgauge.pipeline.dvc_cache import unlink_small_outputs
 from narrowgauge.pipeline.dvc_file import dvc_text
-from narrowgauge.pipeline.fingerprints import code_fingerprint
 from narrowgauge.pipeline.memo import Memo
 from narrowgauge.pipeline.table import STAGES, settings_behind
 
@@ -32,15 +34,16 @@ def test_each_stage_opens_only_what_the_table_says_it_reads(project):
     watching = [True]
     sys.addaudithook(lambda event, given: watching and event == "open" and opened.append(given[0]))
     try:
-        for stage in list(STAGES.values())[1:]:
-            items = stage.items[-1:]
+        # All but `configure`, and `report`, which checks every other stage's stamp.
+        for stage in list(STAGES.values())[1:-1]:
+            item = stage.items[-1] if stage.items else None
+            unlink_small_outputs()
             opened.clear()
-            run_stage(stage.name, *items)
-            named = (*stage.reads, *stage.writes, *stage.metrics, stage.settings_path(*items))
-            allowed = [str(path).replace("${item}", "".join(items)) for path in named]
+            run_stage(stage.name, *stage.items[-1:])
+            allowed = tuple(map(str, [*stage.inputs(item), *stage.outputs(item), paths.WORKERS]))
             ours = [str(name) for name in opened if str(name).startswith(("artifacts", "metrics"))]
             assert ours
-            stray = [n for n in ours if not n.startswith(tuple(allowed)) and ".partial" not in n]
+            stray = [n for n in ours if not n.startswith(allowed) and ".partial" not in n]
             assert stray == [], stage.name
     finally:
         watching.clear()  # a hook cannot be removed

@@ -119,7 +119,7 @@ def test_a_budget_with_auto():
 
 
 def test_a_budget_that_is_met_already_costs_nothing():
-    assert not quantized(*with_one_fragile_layer(), least_agreement=1).scheme.kept_in_fp16
+    assert not quantized(*with_one_fragile_layer(), least_agreement=2).scheme.kept_in_fp16
 
 
 def test_a_budget_that_cannot_be_met_or_measured_says_so():

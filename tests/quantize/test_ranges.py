@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import RESIDUAL, imported, noise, observed, refused, residual_weights
+from helpers import RESIDUAL, imported, noise, observed, quantize_arrays, refused, residual_weights
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,9 +46,10 @@ def slow_entropy(histogram, levels):
 @given(st.lists(st.floats(width=32), max_size=40))
 def test_numpy_and_the_compiled_loop_count_alike(values):
     values, plain, compiled = np.float32(values), Observer(), Observer()
-    peak = np.abs(values).max(initial=0) if np.isfinite(values).all() else np.nan
+    peak = np.abs(values[np.isfinite(values)]).max(initial=0)
     np.testing.assert_equal([plain.add(values), compiled.add(values, compiled=True)], [peak] * 2)
     np.testing.assert_equal(vars(plain.result()), vars(compiled.result()))
+    assert plain.result().counts.sum() == np.isfinite(values).sum()
 
 
 @given(seed=st.integers(0, 10**6), count=st.integers(300, 3000))
@@ -124,9 +125,9 @@ def test_statistics_of_a_later_version_or_cut_short_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(("operator", "value"), [("Exp", 100), ("Log", -1)])
-def test_a_non_finite_activation_names_the_tensor_and_the_sample(operator, value):
-    model = imported(
-        f"g (float[N,1,1,1] x) => (float[N,1,1,1] y) {{ t = {operator}(x) y = Neg(t) }}"
-    )
-    with refused("'t'", "sample1"):
-        observed(model, np.float32([1, value]).reshape(2, 1, 1, 1))
+def test_a_layer_that_reads_what_is_not_finite_names_the_tensor_and_the_sample(operator, value):
+    text = f"g (float[N,1,1,1] x) => (float[N,1,1,1] y) {{ t = {operator}(x) [c] y = Conv(t, w) }}"
+    model = imported(text, w=np.ones((1, 1, 1, 1), "f4"))
+    samples = np.float32([1, value]).reshape(2, 1, 1, 1)
+    with refused("'c' reads 't'", "sample1"):
+        quantize_arrays(model, observed(model, samples), samples, Max())

@@ -66,9 +66,8 @@ def test_yolo_labels_with_backgrounds(tmp_path):
     (tmp_path / "labels/val/b.txt").write_text("\n")
     expected = {"a.png": (Box(3, 0.25, 0, 0.5, 1), Box(1, 0, 0, 1, 1)), "b.png": (), "c.png": ()}
     assert boxes_of(tmp_path / "images/val") == expected
-    assert tmp_path / "labels/val/c.txt" in Detection(str(tmp_path / "images/val")).local_files(
-        "calibration"
-    )
+    watched = Detection(str(tmp_path / "images/val")).local_files("calibration")
+    assert {tmp_path / "labels/val", tmp_path / "labels/val/b.txt"} <= set(watched)
     shutil.move(tmp_path / "labels/val/a.txt", tmp_path / "images/val")
     shutil.rmtree(tmp_path / "labels")
     (tmp_path / "list.txt").write_text("images/val/a.png\n")

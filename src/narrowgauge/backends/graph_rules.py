@@ -5,7 +5,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.common.graphs import MULTIPLYING, activations, channel_axis, constant, name_of
+from narrowgauge.common.graphs import (
+    MULTIPLYING,
+    activations,
+    channel_axis,
+    constant,
+    name_of,
+)
 
 # FP16's subnormal numbers are all above this, and TensorRT takes them as scales.
 _LEAST_SCALE = np.finfo(np.float32).tiny
@@ -18,14 +24,25 @@ def _dequantizer(node: ir.Node, index: int) -> ir.Node | None:
 
 
 def _layers(graph: ir.Graph) -> Iterator[tuple[ir.Node, ir.Node | None, ir.Node | None]]:
-    for node in graph:
-        if node.op_type in MULTIPLYING:
-            yield node, _dequantizer(node, 0), _dequantizer(node, 1)
+    """The layers that are meant for INT8, with the DQ of each input.
+
+    A float layer may read a tensor that was quantised for another layer's sake.
+    """
+    found = {
+        node: (_dequantizer(node, 0), _dequantizer(node, 1))
+        for node in graph
+        if node.op_type in MULTIPLYING
+    }
+    partly = {node for node, pair in found.items() if pair.count(None) == 1}
+    for node, (first, second) in found.items():
+        sole = (first or second) if node in partly else None
+        if (first and second) or (sole and partly.issuperset(sole.successors())):
+            yield node, first, second
 
 
 def quantized_layers(graph: ir.Graph) -> list[str]:
     """The layers that the graph asks, wholly or in part, to have in INT8."""
-    return [name_of(node) for node, first, second in _layers(graph) if first or second]
+    return [name_of(node) for node, _, _ in _layers(graph)]
 
 
 def fallback_warnings(quantized: list[str], precisions: Mapping[str, str]) -> list[str]:
@@ -56,7 +73,10 @@ def parameter_faults(node: ir.Node, is_activation: bool) -> Iterator[str]:
     if stored is not None and stored.dtype == np.int32:
         yield "it holds int32, and biases must stay float"
     elif zero is None:
-        if stored is None or stored.dtype != np.int8:
+        integers = node.outputs[0] if node.op_type == "QuantizeLinear" else node.inputs[0]
+        # From opset 21, an attribute gives the type in place of a zero point.
+        named = node.attributes.get_int("output_dtype", 0)
+        if ir.DataType.INT8 not in (named, integers and integers.dtype):
             yield "it has no zero point, which is uint8 in ONNX and int8 in TensorRT"
     elif zero.any():
         yield "its zero point is not 0"

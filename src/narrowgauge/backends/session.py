@@ -1,9 +1,10 @@
 """Running a graph on the CPU with the arithmetic that its types describe."""
 
+import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -32,6 +33,12 @@ Result = TypeVar("Result")
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
+class NodeCall(NamedTuple):
+    node: str
+    input_shapes: list[list[int]]
+    output_shapes: list[list[int]]
+
+
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Map work that runs a session. Sessions leave cores free for this."""
     return ordered_map(work, items, PASSES_AT_ONCE, queued_per_worker=2)
@@ -57,9 +64,11 @@ def _spell_out_rounding(model: ir.Model) -> None:
     editor.finish()
 
 
-def open_runtime(model: ir.Model, *, reuse_memory: bool = True) -> onnxruntime.InferenceSession:
+def open_runtime(
+    model: ir.Model, *, reuse_memory: bool = True, options: onnxruntime.SessionOptions | None = None
+) -> onnxruntime.InferenceSession:
     """Outputs that are kept for long must not `reuse_memory`, or they pin the whole arena."""
-    options = onnxruntime.SessionOptions()
+    options = options or onnxruntime.SessionOptions()
     options.log_severity_level = 4
     # The pool is shared by the passes, and each caller's own thread works too.
     options.intra_op_num_threads = usable_cores() - PASSES_AT_ONCE + 1
@@ -86,8 +95,33 @@ def run_on_zeros(
 ) -> list[np.ndarray]:
     """These tensors of a model, when its inputs are zeros of these shapes."""
     model = _with_outputs(model, list(map(name_of, values)))
+    return _on_zeros(open_runtime(model, reuse_memory=False), model, shapes)
+
+
+def calls_on_zeros(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> Iterator[NodeCall]:
+    """Each time that a node runs in such a pass, in loops and branches too."""
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling = True
+    # So that the profile has the graph's own nodes, and the shapes of their weights.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    with tempfile.TemporaryDirectory() as folder:
+        options.profile_file_prefix = f"{folder}/profile"
+        session = open_runtime(model, options=options)
+        _on_zeros(session, model, shapes)
+        events = json.loads(Path(session.end_profiling()).read_bytes())
+    for event in (each for each in events if each["name"].endswith("_kernel_time")):
+        inputs, outputs = (
+            [shape for by_type in event["args"][key] for shape in by_type.values()]
+            for key in ("input_type_shape", "output_type_shape")
+        )
+        yield NodeCall(event["name"].removesuffix("_kernel_time"), inputs, outputs)
+
+
+def _on_zeros(
+    session: onnxruntime.InferenceSession, model: ir.Model, shapes: Mapping[str, Sequence[int]]
+) -> list[np.ndarray]:
     feed = {spec.name: np.zeros(shapes[spec.name], spec.dtype) for spec in input_specs(model.graph)}
-    session = open_runtime(model, reuse_memory=False)
     try:
         return list(session.run(None, feed))
     except Exception as error:

@@ -3,15 +3,21 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from narrowgauge.commands import git
-from narrowgauge.commands.current import configuration, stale_stages
+from narrowgauge.commands.current import (
+    configuration,
+    require_fresh_stages,
+    unmeasured,
+    workspace_record,
+)
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.secrets import without_secrets
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.params import parse_params
-from narrowgauge.configuration.provenance import flat_settings, params_hash
-from narrowgauge.evaluation.gate import Judgement, Limits
+from narrowgauge.configuration.provenance import WORKERS, flat_settings, params_hash
+from narrowgauge.evaluation.checks import Limits
+from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.pipeline.record import Record
 from narrowgauge.report.text import ChangedSettings
 
@@ -28,7 +34,8 @@ def _baseline(revision: str) -> Record:
     remedy = "Run `dvc repro` there and commit metrics/, or compare with --no-baseline."
     record = Record.load(f"the baseline {revision}", partial(git.file_at, commit), remedy)
     params = (git.file_at(commit, paths.PARAMS) or b"").decode("utf-8-sig", "replace")
-    if params_hash(parse_params(params, f"{paths.PARAMS} in {revision}")) != record.params_hash:
+    parsed = parse_params(params, f"{paths.PARAMS} in {revision}")
+    if record.params_hash not in (params_hash(parsed), params_hash(parsed, with_workers=True)):
         raise NarrowgaugeError(
             f"The baseline is stale: the metrics in {revision} are not those of its own "
             f"{paths.PARAMS}. {remedy}"
@@ -36,8 +43,14 @@ def _baseline(revision: str) -> Record:
     return record.named(commit[:8] if commit.startswith(revision) else revision)
 
 
-def _read(path: Path) -> bytes | None:
-    return path.read_bytes() if path.is_file() else None
+def _require_as_measured(record: Record) -> None:
+    remedy = "Run `dvc repro --force --single-item report`."
+    if changed := unmeasured(record):
+        raise NarrowgaugeError(
+            f"The metrics are stale: they were measured with another {', '.join(changed)}. {remedy}"
+        )
+    if record.is_edited:
+        raise NarrowgaugeError(f"The figures in {paths.METRICS}/ were edited. {remedy}")
 
 
 def compare(revision: str | None) -> tuple[Judgement, ChangedSettings]:
@@ -50,7 +63,7 @@ def compare(revision: str | None) -> tuple[Judgement, ChangedSettings]:
         try:
             yield
         except (NarrowgaugeError, OSError) as error:
-            judgement.problems.append(str(error))
+            judgement.problems.append(without_secrets(str(error)))
 
     ours = baseline = None
     with noting_problems():
@@ -59,25 +72,29 @@ def compare(revision: str | None) -> tuple[Judgement, ChangedSettings]:
         if revision is not None:
             with noting_problems():
                 baseline = _baseline(revision)
-                before = baseline.settings
+                before = {key: value for key, value in baseline.settings.items() if key != WORKERS}
                 now = flat_settings(current)
                 # A baseline from before there was this setting had its task chosen for it.
                 before = {"task": "auto", **before} if "task" in now else before
                 pairs = {key: (before.get(key), now.get(key)) for key in {**now, **before}}
                 changes = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
-        record = Record.load("the workspace", _read, "Run `dvc repro`.")
-        is_whole = judgement.is_whole(record.results)
-        if stale := stale_stages(current):
-            raise NarrowgaugeError(
-                f"The metrics are stale for the current inputs, at: {', '.join(stale)}. Run "
-                "`dvc repro`."
-            )
-        ours = record if is_whole else None
+        is_whole = False
+        with noting_problems():
+            record = workspace_record()
+            is_whole = judgement.is_whole(record.results)
+        require_fresh_stages(current)
+        if is_whole:
+            _require_as_measured(record)
+            ours = record
     if ours:
         judgement.against_fp32(ours.results)
         judgement.note_speed(ours.results, baseline.results if baseline else None)
     if baseline and judgement.is_whole(baseline.results) and ours:
         judgement.against_baseline(baseline.results, ours.results)
+    if revision is None:
+        judgement.remarks.append(
+            "No baseline was compared; each precision was only set against FP32."
+        )
     if not judgement.checks and not judgement.problems:
         judgement.problems.append("No limit applies to this run. Set one under `compare`.")
     return judgement, changes

@@ -12,8 +12,10 @@ from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration, compose
 from narrowgauge.configuration.params import read_params
 from narrowgauge.pipeline.memo import Memo
+from narrowgauge.pipeline.record import Record
 from narrowgauge.pipeline.resolve import stage_files
-from narrowgauge.pipeline.table import settings_files
+from narrowgauge.pipeline.stamps import differing, trace
+from narrowgauge.pipeline.table import settings_files, steps, steps_behind
 
 
 def require_project() -> None:
@@ -41,15 +43,20 @@ def bring_up_to_date(*stages: str) -> None:
     """Run these stages, so that a command never uses what older settings or data left behind."""
     if dvc("repro", *stages, stdout=sys.__stderr__).returncode:
         raise NarrowgaugeError(f"`dvc repro {' '.join(stages)}` failed. Mend the fault above.")
+    asked = [(stage, item) for stage, item in steps() if stage.address(item) in stages]
+    trace(dict.fromkeys(step for each in asked for step in steps_behind(*each))).require_whole()
 
 
 def _deciding_part(stage_file: bytes | str) -> dict[str, Any]:
     """A stage's settings, without those that change only how figures are shown or judged."""
-    return {key: value for key, value in json.loads(stage_file).items() if key != "presentation"}
+    try:
+        return {k: v for k, v in json.loads(stage_file).items() if k != "presentation"}
+    except (ValueError, AttributeError):
+        return {}  # a damaged file is stale
 
 
-def stale_stages(current: Configuration) -> list[str]:
-    """The stages whose stored results are not those of the present inputs. It runs none."""
+def require_fresh_stages(current: Configuration) -> None:
+    """Refuse if any stage's stored result is not that of the present inputs. It runs none."""
     files = stage_files(current, Memo(paths.MEMO))
     stale = []
     for stage, item in settings_files():
@@ -57,9 +64,29 @@ def stale_stages(current: Configuration) -> list[str]:
         wanted = _deciding_part(json.dumps(files[stage.settings_name(item)]))
         if not path.is_file() or _deciding_part(path.read_bytes()) != wanted:
             stale.append(stage.address(item))
+    reasons = []
+    if not stale:
+        status = dvc("status", "--json", "--with-deps", "report", capture_output=True, text=True)
+        if status.returncode:
+            raise NarrowgaugeError(f"`dvc status` failed: {status.stderr.strip()}")
+        stale = [stage for stage in json.loads(status.stdout) if stage != "configure"]
+        reasons = trace(steps(current.precisions)).breaks
     if stale:
-        return stale
-    status = dvc("status", "--json", "--with-deps", "report", capture_output=True, text=True)
-    if status.returncode:
-        raise NarrowgaugeError(f"`dvc status` failed: {status.stderr.strip()}")
-    return [stage for stage in json.loads(status.stdout) if stage != "configure"]
+        at = ", ".join(stale)
+        reasons.insert(
+            0, f"The metrics are stale for the current inputs, at: {at}. Run `dvc repro`."
+        )
+    if reasons:
+        raise NarrowgaugeError("\n".join(reasons))
+
+
+def workspace_record() -> Record:
+    def read(path: Path) -> bytes | None:
+        return path.read_bytes() if path.is_file() else None
+
+    return Record.load("the workspace", read, "Run `dvc repro`.")
+
+
+def unmeasured(record: Record) -> list[str]:
+    """The files and folders that are no longer those which a record's figures came from."""
+    return differing(record.made_from, Memo(paths.ARTIFACT_HASHES))

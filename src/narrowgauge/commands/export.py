@@ -1,5 +1,6 @@
 """`narrowgauge export`: a folder with all that a target needs to build and run the model."""
 
+import logging
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +10,12 @@ import onnx_ir as ir
 
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.deployment import nvinfer_obstacles, nvinfer_settings, trtexec_command
-from narrowgauge.commands.current import bring_up_to_date, configuration
+from narrowgauge.commands.current import (
+    bring_up_to_date,
+    configuration,
+    unmeasured,
+    workspace_record,
+)
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import fixed_batch
 from narrowgauge.common.files import replacing_folder, write_json, write_text
@@ -26,9 +32,12 @@ from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.first_look import outputs_on_noise
 from narrowgauge.evaluation.task import Task
 
+log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _README = """\
 # A model exported by narrowgauge
+
+{measured}
 
 Build engines on the target with TensorRT 10 or later, by `sh trtexec.sh`:
 
@@ -78,11 +87,26 @@ def _described_inputs(model: ir.Model, inputs: ModelInputs) -> dict[str, Any]:
     return {"input": listed[0], **({"further_inputs": listed[1:]} if listed[1:] else {})}
 
 
+def _measured() -> str:
+    """Whether the project's metrics are those of the graphs that it has now."""
+    graphs = {paths.graph(precision).as_posix() for precision in PRECISIONS}
+    try:
+        record = workspace_record()
+    except NarrowgaugeError:
+        record = None
+    if record and graphs <= record.made_from.keys() - unmeasured(record):
+        names = ", ".join(record.results.summary)
+        return f"The project's metrics for {names} were measured on these very graphs."
+    warning = "The accuracy of these graphs has not been measured. Run `dvc repro` in the project."
+    log.warning("%s", warning)
+    return warning
+
+
 def export(target_folder: Path) -> None:
     if target_folder.exists() and (target_folder.is_file() or any(target_folder.iterdir())):
         raise NarrowgaugeError(f"{target_folder} exists and is not empty. Choose a new folder.")
     current = configuration()
-    bring_up_to_date("quantize", "convert", "decode")
+    bring_up_to_date("quantize", "convert", *(f"decode@{split}" for split in SPLITS))
     model = load_graph(paths.graph(REFERENCE))
     inputs = ModelInputs.load(paths.MODEL_INPUT)
     recipe = current.sections["preprocess"].target
@@ -126,6 +150,7 @@ def export(target_folder: Path) -> None:
             one_line = ";".join(label.replace(";", ",") for label in labels)
             write_text(folder / "nvinfer_labels.txt", one_line + "\n")
         readme = _README.format(
+            measured=_measured(),
             commands="\n".join(f"    {command}" for command in commands),
             cache_command=trtexec_command(REFERENCE, ranges, cache=True),
             deepstream=deepstream,

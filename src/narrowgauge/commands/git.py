@@ -64,3 +64,14 @@ def file_at(commit: str, path: Path) -> bytes | None:
 
 def is_shallow() -> bool:
     return ask("rev-parse", "--is-shallow-repository") == "true"
+
+
+def root_above(folder: Path) -> Path | None:
+    """The root of the repository that would track a folder, if that is a folder above it."""
+    folder = folder.resolve()
+    nearest = next(path for path in (folder, *folder.parents) if path.is_dir())
+    root = ask("rev-parse", "--show-toplevel", folder=nearest)
+    if root is None or Path(root) == folder:
+        return None
+    is_ignored = ask("check-ignore", "--", folder / "dvc.yaml", folder=nearest) is not None
+    return None if is_ignored else Path(root)

@@ -10,14 +10,15 @@ from pathlib import Path
 from omegaconf import OmegaConf
 
 from narrowgauge.commands import git
-from narrowgauge.commands.workflow import requirements_text, workflow_text
+from narrowgauge.commands.workflow import Workflow, requirements_text
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text, write_text
+from narrowgauge.common.secrets import without_secrets
 from narrowgauge.common.setting_types import is_url
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import compose
 from narrowgauge.configuration.conf_folder import group_options, packaged_conf
-from narrowgauge.configuration.overrides import apply_overrides
+from narrowgauge.configuration.overrides import apply_overrides, split_override
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.schema import Settings, location_fields
 from narrowgauge.configuration.template import template_folder
@@ -42,6 +43,15 @@ def _checked_params(folder: Path, overrides: Sequence[str]) -> tuple[Settings, l
     template = template_folder()
     params = apply_overrides(template / paths.CONF, read_params(template / paths.PARAMS), overrides)
     sections = compose(template / paths.CONF, params, Path()).sections
+    for override in overrides:
+        key, value = split_override(override)
+        if "${" not in value and without_secrets(value, key) != value:
+            log.warning(
+                "%s may hold a credential, and %s is kept in git. Put that part in an environment "
+                "variable, and write ${oc.env:NAME} in its place.",
+                key,
+                paths.PARAMS,
+            )
     list(sections["model"].target.local_files())
     list(sections["calibration"].target.local_files())
     for split in sections["dataset"].target.splits():
@@ -53,13 +63,13 @@ def _checked_params(folder: Path, overrides: Sequence[str]) -> tuple[Settings, l
             if not typed or is_url(typed):
                 continue
             local.append(f"{name}.{key}")
-            if not Path(typed).expanduser().is_absolute():
+            if not (typed.startswith("${") or Path(typed).expanduser().is_absolute()):
                 here = Path(typed).parent.resolve() / Path(typed).name
                 params[name][key] = Path(os.path.relpath(here, folder.resolve())).as_posix()
     return params, local
 
 
-def _write_files(folder: Path, params: Settings, requirements: str) -> None:
+def _write_files(folder: Path, params: Settings, requirements: str, workflow: Workflow) -> None:
     template = template_folder()
     (folder / ".dvc").mkdir(parents=True)
     for name in _COPIED:
@@ -71,7 +81,7 @@ def _write_files(folder: Path, params: Settings, requirements: str) -> None:
     lines = read_text(template / paths.PARAMS).splitlines(keepends=True)
     comment = "".join(takewhile(lambda line: line.startswith("#"), lines))
     (folder / paths.PARAMS).write_text(comment + OmegaConf.to_yaml(params), encoding="utf-8")
-    write_text(folder / paths.WORKFLOW, workflow_text(read_text(template / paths.WORKFLOW)))
+    write_text(workflow.path, workflow.text(read_text(template / paths.WORKFLOW)))
     write_text(folder / paths.REQUIREMENTS, requirements)
     with (folder / ".gitignore").open("a", encoding="utf-8") as file:
         file.write(("\n" if file.tell() else "") + _IGNORED)
@@ -101,24 +111,32 @@ def init_project(folder: Path, overrides: Sequence[str]) -> bool:
     """Make the project, and say whether it was committed: a user's own repository never is."""
     if taken := [name for name in (*_OWNED, *_GENERATED) if (folder / name).exists()]:
         raise NarrowgaugeError(f"{folder} has {', '.join(taken)} already. Choose a new folder.")
+    workflow = Workflow.of(folder)
+    if workflow.path.exists():
+        raise NarrowgaugeError(
+            f"{workflow.path} exists already. Remove it, or choose a new folder."
+        )
     params, local = _checked_params(folder, overrides)
     requirements = requirements_text()
     before = set(folder.iterdir()) if folder.exists() else None
-    is_new_repository = not (folder / ".git").exists()
+    is_new_repository = not (workflow.prefix or (folder / ".git").exists())
     try:
-        _write_files(folder, params, requirements)
+        _write_files(folder, params, requirements, workflow)
         if is_new_repository:
             _first_commit(folder)
     except BaseException:
-        for path in (
-            [folder] if before is None else {*folder.iterdir(), folder / paths.WORKFLOW} - before
-        ):
+        made = {folder} if before is None else set(folder.iterdir()) - before
+        for path in {*made, workflow.path}:
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
             elif path.exists():
                 path.unlink()
         raise
     _say_tuned_for(params["tuned_for"])
+    if workflow.prefix:
+        log.info(
+            "The project joins the repository above it, and its workflow is %s.", workflow.path
+        )
     if local:
         log.info("For CI, %s must be a URL, or in the project under `dvc add`.", ", ".join(local))
     if "file://" in requirements:

@@ -36,7 +36,7 @@ def score_engine(path: Path, output: str | None) -> dict[str, Any]:
         found = run_engine(engine, backend.describe(), folder, decoding, "scoring")
     reference = Predictions.load(paths.predictions(REFERENCE))
     scorer = Scorer(task, reference, Truth(Manifest.load(folder), model.label_offset))
-    for warning in scorer.warnings():
+    for warning in (*scorer.faults(), *scorer.warnings()):
         log.warning("%s", warning)
     return {
         **scorer.score(found).summary,

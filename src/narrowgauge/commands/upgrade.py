@@ -9,7 +9,7 @@ from pathlib import Path
 from ruamel.yaml.error import YAMLError
 
 from narrowgauge.commands.current import require_project
-from narrowgauge.commands.workflow import renewed_requirements, requirements_text, workflow_text
+from narrowgauge.commands.workflow import Workflow, renewed_requirements, requirements_text
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text, replacing
 from narrowgauge.configuration import paths
@@ -98,7 +98,7 @@ def _merged_yaml(path: Path, old: str, new: str, own: str, notes: list[str]) -> 
     document = merge.merged(load_document(old), load_document(new), document)
     notes += [
         f"{path}: you and this release both changed {place or 'the whole file'}, and yours is "
-        f"kept. Compare it with {template_folder() / path}."
+        f"kept. Compare it with ours, in {template_folder()}."
         for place in merge.conflicts
     ]
     return own if document == load_document(own) else document_text(document, like=own)
@@ -106,7 +106,11 @@ def _merged_yaml(path: Path, old: str, new: str, own: str, notes: list[str]) -> 
 
 def _plan_file(path: Path, version: int, upgrade: Upgrade) -> None:
     old = released_text(path, version)
-    new = read_text(template_folder() / path)
+    template = template_folder() / path
+    new = read_text(template)
+    if path == paths.WORKFLOW:
+        workflow = Workflow.of(Path())
+        path, old, new = workflow.path, old and workflow.text(old), workflow.text(new)
     if not path.exists():
         # What the user deleted stays deleted, unless the pipeline cannot run without it.
         if old is None or path == paths.PIPELINE or path.is_relative_to(paths.STAGES):
@@ -115,14 +119,12 @@ def _plan_file(path: Path, version: int, upgrade: Upgrade) -> None:
     if old == new:
         return
     own = read_text(path)
-    if path == paths.WORKFLOW and old is not None and own == workflow_text(old):
-        upgrade.add(path, own, workflow_text(new))
-    elif own in (old, new):
+    if own in (old, new):
         upgrade.add(path, own, new)
     elif old is not None and path.suffix in (".yaml", ".yml"):
         upgrade.add(path, own, _merged_yaml(path, old, new, own, upgrade.notes))
     else:
-        upgrade.notes.append(f"{path} is yours, and is kept. Ours is {template_folder() / path}.")
+        upgrade.notes.append(f"{path} is yours, and is kept. Ours is {template}.")
 
 
 def _plan_pins(upgrade: Upgrade) -> None:

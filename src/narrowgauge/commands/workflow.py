@@ -1,26 +1,63 @@
 """A new project's GitHub Actions workflow, and what that installs."""
 
 import json
+import os
 import re
 import sys
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
 from narrowgauge.commands import git
+from narrowgauge.common.secrets import without_secrets
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.provenance import without_secrets
-from narrowgauge.pipeline.fingerprints import LIBRARIES
+from narrowgauge.pipeline.code_fingerprint import LIBRARIES
 
 _EXTRAS = {"rtx": "tensorrt-rtx", "tensorrt": "tensorrt", "timm": "timm"}
 _OUR_LINE = re.compile(r"^(narrowgauge(?:\[[^]]*\])?)\s*(==\s*[^\s;]+|@\s*\S+)", re.MULTILINE)
 _PIN = re.compile(r"^([\w.-]+)((?:\[[^]]*\])?\s*==\s*)([^\s;]+)", re.MULTILINE)
 
 
-def workflow_text(ours: str) -> str:
-    version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return re.sub(r'(?<=python-version: ")[\d.]+', version, ours)
+@dataclass(frozen=True)
+class Workflow:
+    """A project's workflow. GitHub reads only those at the root of the repository."""
+
+    path: Path
+    prefix: str = ""  # the project's folder as seen from that root, unless they are one
+
+    @classmethod
+    def of(cls, project: Path) -> "Workflow":
+        root = git.root_above(project)
+        if root is None or (project / paths.WORKFLOW).exists():
+            return cls(project / paths.WORKFLOW)
+        prefix = project.resolve().relative_to(root).as_posix()
+        # Two folders must not come to one name, so a dash in one is doubled.
+        name = quote(prefix.replace("-", "--").replace("/", "-"))
+        path = root / paths.WORKFLOW.with_stem(f"{paths.WORKFLOW.stem}-{name}")
+        return cls(Path(os.path.relpath(path)), prefix)
+
+    def text(self, ours: str) -> str:
+        """The template's text, for this Python and this folder."""
+        version = f"{sys.version_info.major}.{sys.version_info.minor}"
+        text = re.sub(r'(?<=python-version: ")[\d.]+', version, ours)
+        if not self.prefix:
+            return text
+        name = json.dumps(f"narrowgauge {self.prefix}", ensure_ascii=False)
+        folder = json.dumps(self.prefix, ensure_ascii=False)
+        verdict = f"{self.prefix}/verdict.md".replace("'", "''")
+        edits = {
+            "name: narrowgauge\n": f"name: {name}\n",
+            "shell: bash\n": f"shell: bash\n        working-directory: {folder}\n",
+            # Only `run` steps start from the working directory.
+            "hashFiles('verdict.md')": f"hashFiles('{verdict}')",
+            " report/index.html\n": f" {self.prefix}/report/index.html\n",
+            " metrics/\n": f" {self.prefix}/metrics/\n",
+        }
+        for old, new in edits.items():
+            text = text.replace(old, new)
+        return text
 
 
 def _published_checkout(url: str) -> str | None:
@@ -77,7 +114,7 @@ def requirements_text() -> str:
     extras = ",".join(extra for extra, package in _EXTRAS.items() if package in pins)
     name = f"narrowgauge[{extras}]" if extras else "narrowgauge"
     lines = [
-        f"# What {paths.WORKFLOW.as_posix()} installs. A comparison needs the baseline's versions.",
+        "# What the workflow installs. A comparison needs the baseline's versions.",
         f"{name}{_our_source()}",
         *(f"{package}=={version}" for package, version in pins.items()),
     ]

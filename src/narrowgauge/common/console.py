@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.secrets import without_secrets
 
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        return f"{prefix}{without_secrets(record.getMessage())}"
 
 
 @contextmanager
@@ -25,10 +27,11 @@ def reporting() -> Iterator[None]:
     try:
         yield
     except NarrowgaugeError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {without_secrets(str(error))}", file=sys.stderr)
         raise SystemExit(1) from None
     except OSError as error:
-        print(f"error: {error}. Check the path, its permissions and the disk.", file=sys.stderr)
+        remedy = "Check the path, its permissions and the disk."
+        print(f"error: {without_secrets(str(error))}. {remedy}", file=sys.stderr)
         raise SystemExit(1) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None

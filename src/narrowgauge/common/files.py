@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,37 +11,41 @@ from pathlib import Path
 from narrowgauge.common.errors import NarrowgaugeError
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yield a free path; the file or folder made there becomes `target` if the block succeeds.
+    """Yield a free path; the file made there becomes `target` if the block succeeds.
 
-    Nothing is written in place, since DVC hard-links outputs into its cache. The name is fixed so
-    that the next run clears what a killed one left.
+    Nothing is written in place, since DVC hard-links outputs into its cache. The name is this
+    call's own, since parallel jobs may write the same file.
     """
-    partial = target.with_name(f".{target.name}.partial")
+    partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
     target.parent.mkdir(parents=True, exist_ok=True)
-    _remove(partial)
     try:
         yield partial
-        if partial.is_dir():
-            _remove(target)
         partial.replace(target)
     finally:
-        _remove(partial)
+        partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(target: Path) -> None:
+    """Clear what killed writers of a file left. The caller must be its only writer now."""
+    for partial in target.parent.glob(f".{target.name}.*.partial"):
+        partial.unlink()
 
 
 @contextmanager
 def replacing_folder(target: Path) -> Iterator[Path]:
-    with replacing(target) as partial:
-        partial.mkdir()
+    """As `replacing`. The name is fixed, so that the next run clears what a killed one left."""
+    partial = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
         yield partial
+        if target.is_dir():
+            shutil.rmtree(target)
+        partial.replace(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

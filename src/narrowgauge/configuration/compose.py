@@ -1,5 +1,6 @@
 """`conf/` composed by Hydra, with `params.yaml` laid over it, checked against the schemas."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from narrowgauge import targets
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import InputRequest
 from narrowgauge.common.precisions import PRECISIONS, REFERENCE
+from narrowgauge.common.secrets import hide_variables
 from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR
 from narrowgauge.configuration.conf_folder import (
     composed_by_hydra,
@@ -34,6 +36,7 @@ from narrowgauge.configuration.sections import GROUPS, SHARED_KEYS, NoKeys
 from narrowgauge.data.dataset import Dataset, Labelling
 from narrowgauge.quantize.ranges import RangeMethod
 
+_VARIABLE = re.compile(r"oc\.env:\W*(\w+)")
 _TOP_KEYS = ("use", "precisions", "tuned_for", *SHARED_KEYS)
 
 
@@ -131,14 +134,14 @@ def _default_recipe(conf: Path, model: Section, dataset: Section) -> tuple[str, 
 def _merged(composed: Settings, overrides: Settings) -> Settings:
     try:
         merged = OmegaConf.merge(composed, overrides)
-        return as_mapping(
-            OmegaConf.to_container(merged, resolve=True, throw_on_missing=True), "conf"
-        )
+        resolved = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise NarrowgaugeError(f"{error.full_key} is not set, and is required.") from error
     except (OmegaConfBaseException, TypeError) as error:
         reason = str(error).splitlines()[0]
         raise NarrowgaugeError(f"{getattr(error, 'full_key', '')}: {reason}") from error
+    hide_variables(_VARIABLE.findall(repr([composed, overrides])), repr(resolved))
+    return as_mapping(resolved, "conf")
 
 
 def _derived_class(name: str, settings: Settings, base: str) -> type:

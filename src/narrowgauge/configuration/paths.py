@@ -12,8 +12,14 @@ WORKFLOW = Path(".github/workflows/narrowgauge.yml")
 REQUIREMENTS = Path("ci-requirements.txt")
 SCRATCH = Path(".narrowgauge")
 MEMO = SCRATCH / "configure.json"
+ARTIFACT_HASHES = SCRATCH / "artifacts.json"
+CHECKED_CACHE = SCRATCH / "cache.json"
+LOCK = Path("dvc.lock")
 
+ARTIFACTS = Path("artifacts")
 CONFIG = Path("artifacts/config")
+WORKERS = CONFIG / "workers.json"  # on which no stage depends
+STAMPS = Path("artifacts/stamps")
 DATASET = Path("artifacts/dataset")
 MODEL = Path("artifacts/model")
 IMPORTED = Path("artifacts/imported")

@@ -2,24 +2,16 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import PurePath
 from typing import Any
 
-from narrowgauge.common.setting_types import is_url
+from narrowgauge.common.secrets import without_secrets
 from narrowgauge.configuration.compose import Configuration
 from narrowgauge.configuration.schema import TARGET, Settings
 
-
-def without_secrets(value: Any) -> Any:
-    """The value without the password and query of any URL, which may be secret."""
-    if isinstance(value, list | tuple):
-        return list(map(without_secrets, value))
-    if isinstance(value, str) and is_url(value):
-        return re.sub(r"(?<=://)[^/]*@|\?.*", "", value)
-    return value
+WORKERS = "decode.workers"  # which changes no result, and so is not recorded
 
 
 def flat_settings(configuration: Configuration) -> Settings:
@@ -32,7 +24,8 @@ def flat_settings(configuration: Configuration) -> Settings:
     for name, section in configuration.sections.items():
         for key, value in {**section.settings, **asdict(section.shared)}.items():
             if key != TARGET or not value.startswith("narrowgauge."):
-                flat[f"{name}.{key}"] = without_secrets(value)
+                flat[f"{name}.{key}"] = without_secrets(value, key)
+    del flat[WORKERS]
     return flat
 
 
@@ -41,7 +34,10 @@ def model_name(settings: Mapping[str, Any]) -> str:
     return PurePath(str(next(filter(None, named), settings.get("model", "the model")))).name
 
 
-def params_hash(params: Mapping[str, Any]) -> str:
-    """A hash of the part of params.yaml that can change a metric."""
+def params_hash(params: Mapping[str, Any], *, with_workers: bool = False) -> str:
+    """A hash of the part of params.yaml that can change a metric. 0.1.0's is `with_workers`."""
     kept = {key: params[key] for key in params if key not in ("compare", "report")}
+    if isinstance(kept.get("decode"), dict) and not with_workers:
+        decode = {key: value for key, value in kept.pop("decode").items() if key != "workers"}
+        kept |= {"decode": decode} if decode else {}
     return hashlib.sha256(json.dumps(kept, sort_keys=True, default=str).encode()).hexdigest()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from narrowgauge.common.bounded import Count, Index
 from narrowgauge.common.model_input import Fill
-from narrowgauge.evaluation.gate import Limits
+from narrowgauge.evaluation.checks import Limits
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.tasks.settings import DetectionSettings, RestorationSettings, SegmentationSettings
 

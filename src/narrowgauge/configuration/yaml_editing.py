@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
+from ruamel.yaml.tokens import CommentToken
 
 # As (mapping, sequence, offset): lists indented under their key, and level with it as DVC has them.
 _INDENTS = ((2, 4, 2), (2, 2, 0), (4, 6, 4))
@@ -47,6 +49,18 @@ def _identity(item: Any) -> Hashable:
     if "uses" in item:
         return str(item["uses"]).partition("@")[0]
     return str(next(iter(item), ""))
+
+
+def _insert(items: Any, position: int, value: Any) -> None:
+    """Add to a list. The comments and blank lines below it stay below it."""
+    items.insert(position, value)
+    # ruamel.yaml keeps them in one token with the comment at the end of the last item's line.
+    comments = items.ca.items if isinstance(items, CommentedSeq) else {}
+    token = comments.get(position - 1, [None])[0]
+    if token is not None and position == len(items) - 1 and not isinstance(value, dict | list):
+        same_line, _, below = token.value.partition("\n")
+        token.value = f"{same_line}\n"
+        comments[position] = [CommentToken(f"\n{below}", token.start_mark), None, None, None]
 
 
 @dataclass
@@ -112,7 +126,7 @@ class Merge:
                     del own[position]
                 continue
             if not is_there:
-                own.insert(position, value)
+                _insert(own, position, value)
             elif value is not own[position]:
                 own[position] = value
             position += 1

@@ -1,7 +1,8 @@
 """`dataset=detection`: each split is a folder or list of images with YOLO labels, or COCO JSON."""
 
+import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -10,12 +11,20 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.setting_types import Location, Split
 from narrowgauge.data.classes import read_classes
-from narrowgauge.data.coco import read_coco
+from narrowgauge.data.coco import CocoFile
 from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.folders import walk
 from narrowgauge.data.image_list import read_image_list
-from narrowgauge.data.images import is_image_name
-from narrowgauge.data.yolo_labels import label_file, with_yolo_labels
+from narrowgauge.data.image_tree import images_in, is_picture
+from narrowgauge.data.yolo_labels import (
+    label_file,
+    label_tree,
+    labels_folder,
+    warn_of_orphans,
+    with_yolo_labels,
+)
+
+log = logging.getLogger(__name__)
 
 
 def _is_json(path: Path) -> bool:
@@ -34,35 +43,59 @@ class Detection(Dataset):
     def labelling(self, split: Split) -> Labelling:
         return Labelling("boxes")
 
-    def _listed(self, split: Split) -> tuple[Path, SampleSet]:
-        path = existing(getattr(self, split), f"dataset.{split}")
+    def _path(self, split: Split) -> Path:
+        return existing(getattr(self, split), f"dataset.{split}")
+
+    def _coco(self, split: Split) -> CocoFile:
+        given = getattr(self, f"{split}_images")
+        return CocoFile(self._path(split), given and existing(given, f"dataset.{split}_images"))
+
+    def _unlabelled(self, split: Split) -> list[Sample]:
+        path = self._path(split)
         if _is_json(path):
-            given = getattr(self, f"{split}_images")
-            return path, read_coco(path, given and existing(given, f"dataset.{split}_images"))
+            return self._coco(split).images()
         if path.is_file():
-            return path, SampleSet(read_image_list(path))
-        images = [each for each in walk(path) if is_image_name(each.name) and each.is_file()]
-        if not images:
+            return read_image_list(path, with_labels=False)
+        if not (images := images_in(path)):
             raise NarrowgaugeError(f"{path} holds no images. Give YOLO's images folder.")
-        names = (each.relative_to(path).as_posix() for each in images)
-        return path, SampleSet([Sample(name, path / name, place=str(path)) for name in names])
+        return [Sample(each.relative_to(path).as_posix(), each, place=str(path)) for each in images]
 
     def local_files(self, split: Split) -> Iterator[Path]:
-        path, listed = self._listed(split)
+        path = self._path(split)
         yield path
-        yield from filter(Path.is_dir, walk(path))
         if self.classes:
             yield existing(self.classes, "dataset.classes")
-        for sample in listed.samples:
-            assert isinstance(sample.source, Path)
-            yield sample.source
-            if not _is_json(path):
-                yield label_file(sample.source)
-        # Where labels are looked for depends on whether such a folder exists.
-        yield from (above / "labels" for above in (path.absolute(), *path.absolute().parents[:3]))
+        if path.is_dir():
+            images = [each for each in walk(path) if is_picture(each) or each.is_dir()]
+            labels, inside = label_tree(path)
+            yield from (*images, labels, *inside)
+        else:
+            images = [
+                each.source for each in self._unlabelled(split) if isinstance(each.source, Path)
+            ]
+            yield from images
+            yield from () if _is_json(path) else map(label_file, images)
+        if not _is_json(path):
+            # Where labels are looked for depends on whether such a folder exists.
+            folders = dict.fromkeys(image.parent for image in images)
+            yield from filter(None, map(labels_folder, folders))
+
+    def _labelled(self, split: Split, samples: list[Sample], classes: list[str]) -> SampleSet:
+        path = self._path(split)
+        if _is_json(path):
+            return self._coco(split).labelled(classes)
+        labelled = with_yolo_labels(samples, self.keypoint_shape)
+        if path.is_dir() and split == "evaluation":
+            warn_of_orphans(path, (path / each.name for each in samples))
+        return SampleSet(labelled, classes)
 
     def read(self, split: Split, fetched: Path) -> SampleSet:
-        path, listed = self._listed(split)
-        if not _is_json(path):
-            listed = SampleSet([with_yolo_labels(s, self.keypoint_shape) for s in listed.samples])
-        return replace(listed, classes=read_classes(Path(self.classes))) if self.classes else listed
+        samples = self._unlabelled(split)
+        classes = read_classes(Path(self.classes)) if self.classes else []
+        try:
+            return self._labelled(split, samples, classes)
+        except NarrowgaugeError as error:
+            if split != "calibration":
+                raise
+            log.info("calibration needs no labels, and goes on without these: %s", error)
+            return SampleSet(samples, classes)

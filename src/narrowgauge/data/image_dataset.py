@@ -16,16 +16,17 @@ from narrowgauge.data.archives import DEFAULT_LIMIT_GB, is_archive, unpack
 from narrowgauge.data.classes import (
     IMAGENET_CLASSES,
     SYNSET_FILES,
+    Labels,
     are_numbers,
     are_synsets,
-    label_lookup,
     read_classes,
 )
 from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.folders import walk
-from narrowgauge.data.image_list import names_an_image, read_image_list
-from narrowgauge.data.image_tree import class_folders, read_image_tree, unwrapped
+from narrowgauge.data.image_list import LabelError, names_an_image, read_image_list
+from narrowgauge.data.image_tree import class_folders, is_picture, read_image_tree, unwrapped
 from narrowgauge.data.images import is_image_name
+from narrowgauge.data.left_out import warn_of_files
 from narrowgauge.data.targets import is_index_mask, read_target, target_files, with_targets
 
 _CLASSES_FILE = "classes.json"
@@ -93,8 +94,14 @@ class Images(Dataset):
             return packed_list
         return unwrapped(path, self._given_classes()) if path.is_dir() else path
 
-    def _listed(self, path: Path, classes: list[str]) -> list[Sample]:
-        return read_image_list(path, classes, as_text=self.labels == "text")
+    def _listed(self, split: Split, path: Path, classes: list[str]) -> list[Sample]:
+        try:
+            return read_image_list(path, classes, as_text=self.labels == "text")
+        except LabelError:
+            if split != "calibration":
+                raise
+            # Only a budget needs them, and it says so.
+            return read_image_list(path, with_labels=False)
 
     def _targets(self, split: Split) -> Path | None:
         key = f"{split}_targets"
@@ -114,7 +121,7 @@ class Images(Dataset):
             return None
         source = self._list_or_tree(split, Path())
         if not source.is_dir():
-            first_sample = self._listed(source, self._given_classes())[0]
+            first_sample = self._listed(split, source, self._given_classes())[0]
             is_labelled = first_sample.label is not None or first_sample.text is not None
             return Labelling(self.labels if is_labelled else "nothing")
         if not class_folders(source):
@@ -135,12 +142,12 @@ class Images(Dataset):
         path = self._local(split)
         yield path
         if path.is_dir():
-            yield from (item for item in walk(path) if is_image_name(item.name) or item.is_dir())
+            yield from (item for item in walk(path) if is_picture(item) or item.is_dir())
             root = unwrapped(path, self._given_classes())
             if not self.classes and are_synsets(class_folders(root)):
                 yield from _synset_files(root)
         elif not is_archive(path):
-            for sample in self._listed(path, self._given_classes()):
+            for sample in self._listed(split, path, self._given_classes()):
                 sources = (sample.source, *(sample.inputs or {}).values())
                 yield from (each for each in sources if isinstance(each, Path))
 
@@ -163,10 +170,17 @@ class Images(Dataset):
     def read(self, split: Split, fetched: Path) -> SampleSet:
         stored = _CLASSES_FORMAT.read_json(fetched / _CLASSES_FILE)
         source = self._list_or_tree(split, fetched)
-        read = read_image_tree if source.is_dir() else self._listed
-        samples = read(source, stored["classes"])
+        if source.is_dir():
+            samples = read_image_tree(source, stored["classes"])
+        else:
+            samples = self._listed(split, source, stored["classes"])
         if folder := self._targets(split):
             samples = _paired(samples, folder, f"dataset.{split}_targets")
+            if source.is_dir() and folder not in map(self._targets, set(self.splits()) - {split}):
+                spare = sorted(set(target_files(folder)) - {each.target for each in samples})
+                warn_of_files(
+                    spare, folder, "belong to no image", "Add their images, or remove them."
+                )
             # A folder's name is no class where the labels are masks or pictures.
             return SampleSet(samples, self._given_classes())
         return SampleSet(samples, stored["classes"], stored["guessed"])
@@ -196,7 +210,7 @@ def _tree_classes(sources: list[Path]) -> tuple[list[str], bool]:
         return names, True
     for path in (path for tree in trees for path in _synset_files(tree) if path.is_file()):
         classes = read_classes(path)
-        if {name.casefold() for name in names} <= label_lookup(classes).keys():
+        if None not in map(Labels(classes).find, names):
             return classes, False
     # ImageNet's order is the sorted order of all its synsets.
     return names, len(names) != IMAGENET_CLASSES

@@ -2,16 +2,17 @@
 
 import csv
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
 from narrowgauge.data.batch_file import MAX_LABEL
-from narrowgauge.data.classes import label_lookup
+from narrowgauge.data.classes import Labels
+from narrowgauge.data.columns import PATH_WORDS, names_a_path_column, path_and_label_columns
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.images import SUFFIXES, is_image_name
+from narrowgauge.data.locating import locate
 
 MAX_LINE = 4096
 _SEPARATORS = ",;\t \N{NO-BREAK SPACE}"
@@ -23,10 +24,11 @@ _QUOTED = re.compile(f'"(?P<path>(?:[^"]|"")*)"(?:{_SEPARATOR}(?P<label>.*))?')
 _AFTER_SUFFIX = re.compile(f"(?P<path>.*(?:{_SUFFIX})){_SEPARATOR}(?P<label>.*)", re.IGNORECASE)
 _BEFORE_NUMBER = re.compile(f'(?P<path>.*[^{_SEPARATORS}]){_SEPARATOR}(?P<label>"?[-+]?[0-9.]+"?)')
 _WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,9})(?:\.0*)?")
-# Column names, the likeliest first.
-_PATH_WORDS = ("path", "file", "image", "img", "name")
-_LABEL_WORDS = ("label", "class", "target", "category")
 _Splitter = Callable[[str], tuple[str, str | None]]
+
+
+class LabelError(NarrowgaugeError):
+    """A list's labels cannot be used, though its images may be."""
 
 
 def _split(line: str) -> tuple[str, str | None]:
@@ -37,18 +39,6 @@ def _split(line: str) -> tuple[str, str | None]:
     ):
         return match["path"], match["label"]
     return line, None
-
-
-def _locate(folder: Path, name: str) -> Path:
-    written = folder / name
-    if written.is_file():
-        return written
-    # Lists travel between Windows, macOS and Linux. TensorRT's SSD lists leave out `.ppm`.
-    portable = name.replace("\\", "/")
-    spellings = [portable, *(unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))]
-    candidates = [folder / (text + suffix) for text in spellings for suffix in ("", ".ppm")]
-    fallback = candidates[0 if written.suffix else 1]
-    return next((path for path in candidates if path.is_file()), fallback)
 
 
 def _image_columns(header: str, line: str) -> dict[str, str]:
@@ -71,9 +61,11 @@ def _names_image_columns(header: str, below: Iterable[str]) -> bool:
 
 
 def _is_header(line: str, name: str, label: str | None, image: Path) -> bool:
+    if names_a_path_column(re.split("[,;\t]", line)) and not image.is_file():
+        return True
     has_number = label is not None and _WHOLE_NUMBER.fullmatch(label)
     looks_like_a_sample = has_number or re.search(r"[0-9/\\.]", name) or image.is_file()
-    return not looks_like_a_sample and any(word in line.lower() for word in _PATH_WORDS)
+    return not looks_like_a_sample and any(word in line.lower() for word in PATH_WORDS)
 
 
 def _splitter_for(header: str, has_more_images: bool) -> _Splitter:
@@ -82,14 +74,8 @@ def _splitter_for(header: str, has_more_images: bool) -> _Splitter:
     Under a header of more than `path,label`, as pandas writes, columns are taken by name.
     """
     delimiter = max(",;\t", key=header.count)
-    names = next(csv.reader([header.lower()], delimiter=delimiter))
-
-    def column(words: Sequence[str], taken: int | None = None) -> int | None:
-        found = (i for word in words for i, name in enumerate(names) if word in name and i != taken)
-        return next(found, None)
-
-    path_column = column(_PATH_WORDS) or 0
-    label_column = column(_LABEL_WORDS, taken=path_column)
+    names = next(csv.reader([header], delimiter=delimiter))
+    path_column, label_column = path_and_label_columns(names)
     if not has_more_images and (label_column is None or (path_column, len(names)) == (0, 2)):
         return _split
 
@@ -104,13 +90,13 @@ def _splitter_for(header: str, has_more_images: bool) -> _Splitter:
     return split
 
 
-def _label(text: str, by_name: dict[str, int], place: str) -> int:
+def _label(text: str, by_name: Labels, place: str) -> int:
     match = _WHOLE_NUMBER.fullmatch(text)
     if match and int(match[1]) <= MAX_LABEL:
         return int(match[1])
-    if text.casefold() in by_name:
-        return by_name[text.casefold()]
-    raise NarrowgaugeError(
+    if (label := by_name.find(text)) is not None:
+        return label
+    raise LabelError(
         f"{place}: {text!r} is not a label. A line is `path,label` or `path`, where a label is a "
         f"whole number from 0 to {MAX_LABEL:,} or a name from the file that dataset.classes names."
     )
@@ -120,19 +106,19 @@ def names_an_image(path: Path) -> bool:
     """Whether a text file is a list, by one of its first lines naming an image that exists."""
     lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n", 8)[:8]
     names = (_split(line.strip(_SEPARATORS))[0] for line in lines if len(line) < 256)
-    images = (_locate(path.parent, name) for name in names if name.isprintable())
+    images = (locate([path.parent], name) for name in names if name.isprintable())
     return any(is_image_name(image.name) and image.is_file() for image in images)
 
 
 def read_image_list(
-    path: Path, classes: Sequence[str] = (), *, as_text: bool = False
+    path: Path, classes: Sequence[str] = (), *, as_text: bool = False, with_labels: bool = True
 ) -> list[Sample]:
     """The samples that a list names.
 
     Paths are relative to the list. Either every line has a label, or none has. Labels are
     classes, or with `as_text` any text.
     """
-    by_name = label_lookup(classes)
+    by_name = Labels(classes)
     samples: list[Sample] = []
     split: _Splitter = _split
     header = None  # if it names several columns of images
@@ -151,7 +137,7 @@ def read_image_list(
         name, text = _split(line) if split is _split else split(raw)
         text = (text or "").strip('"').strip() or None
         try:
-            image = _locate(path.parent, name)
+            image = locate([path.parent], name)
         except OSError as error:
             raise NarrowgaugeError(f"{place}: {error.strerror}. Correct the path.") from error
         if not samples and header is None and _names_image_columns(raw, lines[number:]):
@@ -161,9 +147,10 @@ def read_image_list(
         if not samples and _is_header(line, name, text, image):
             split = _splitter_for(raw, has_more_images=False)
             continue
+        text = text if with_labels else None
         label = None if text is None or as_text else _label(text, by_name, place)
         if samples and (text is not None) != was_labelled:
-            raise NarrowgaugeError(
+            raise LabelError(
                 f"{place} has {'no' if text is None else 'a'} label, unlike {samples[0].place} "
                 f"({samples[0].name!r}). Give every line a label, or none."
             )
@@ -171,7 +158,7 @@ def read_image_list(
         inputs = None
         if header:
             cells = _image_columns(header, raw).items()
-            inputs = {column: _locate(path.parent, cell) for column, cell in cells}
+            inputs = {column: locate([path.parent], cell) for column, cell in cells}
         samples.append(
             Sample(name, image, label, place, text=text if as_text else None, inputs=inputs)
         )

@@ -4,14 +4,33 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.data.classes import are_numbers, are_synsets, label_lookup
+from narrowgauge.data.classes import Labels, are_numbers, are_synsets
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.folders import children, walk
 from narrowgauge.data.images import is_image_name
+from narrowgauge.data.left_out import warn_of_files
+
+# Formats of pictures that we do not read.
+_OTHER_SUFFIXES = {".cr2", ".dcm", ".dng", ".exr", ".heic", ".heif", ".jp2", ".jxl", ".mpo"}
+_OTHER_SUFFIXES |= {".nef", ".pfm", ".psd", ".svg"}
 
 
 def _is_image(path: Path) -> bool:
     return is_image_name(path.name) and not path.is_dir()
+
+
+def is_picture(path: Path) -> bool:
+    """Whether a file's name is a picture's, in a format that we read or not."""
+    return is_image_name(path.name) or path.suffix.lower() in _OTHER_SUFFIXES
+
+
+def images_in(root: Path) -> list[Path]:
+    """The images in a folder and below it. Pictures in other formats are named."""
+    pictures = [path for path in walk(root) if is_picture(path) and not path.is_dir()]
+    others = [path for path in pictures if not is_image_name(path.name)]
+    remedy = "Convert them to PNG or JPEG."
+    warn_of_files(others, root, "are left out, since their format is not read", remedy)
+    return [path for path in pictures if is_image_name(path.name)]
 
 
 def unwrapped(folder: Path, classes: Sequence[str] = ()) -> Path:
@@ -21,7 +40,7 @@ def unwrapped(folder: Path, classes: Sequence[str] = ()) -> Path:
         if len(inside) != 1 or not inside[0].is_dir():
             return folder
         name = inside[0].name
-        if name.casefold() in label_lookup(classes) or are_synsets([name]):
+        if Labels(classes).find(name) is not None or are_synsets([name]):
             return folder
         folder = inside[0]
 
@@ -45,12 +64,11 @@ def class_folders(root: Path) -> list[str]:
 def read_image_tree(root: Path, classes: Sequence[str]) -> list[Sample]:
     """The samples in a folder. Class folders are named from `classes`, or by their label."""
     names = class_folders(root)
-    by_name = label_lookup(classes)
-    exact = {name: label for label, name in enumerate(classes)}
+    by_name = Labels(classes)
     labels: dict[str, int] = {}
     for name in names:
-        if name.casefold() in by_name:
-            labels[name] = exact.get(name, by_name[name.casefold()])
+        if (label := by_name.find(name)) is not None:
+            labels[name] = label
         elif are_numbers(names):
             labels[name] = int(name)
         else:
@@ -59,7 +77,7 @@ def read_image_tree(root: Path, classes: Sequence[str]) -> list[Sample]:
                 "dataset.classes names, or move it."
             )
     samples = []
-    for path in filter(_is_image, walk(root)):
+    for path in images_in(root):
         relative = path.relative_to(root)
         samples.append(Sample(relative.as_posix(), path, labels.get(relative.parts[0]), str(root)))
     if not samples:

@@ -5,42 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
-
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import existing, read_text
+from narrowgauge.common.files import existing
 from narrowgauge.common.setting_types import SPLITS, Location, Split
+from narrowgauge.data.data_yaml import names_in_order, read_data_yaml
 from narrowgauge.data.dataset import Dataset, Labelling, SampleSet
 from narrowgauge.data.detection_dataset import Detection
-
-
-def _parsed(path: Path) -> dict[str, Any]:
-    if path.is_dir():
-        raise NarrowgaugeError(
-            f"dataset.path: {path} is a folder. Give its data.yaml; for a classifier's folders, "
-            "use dataset=images."
-        )
-    try:
-        # Everything stays text, since a class may be called `no`, `null` or `007`.
-        content = yaml.load(read_text(path), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        reason = getattr(error, "problem", error)
-        raise NarrowgaugeError(f"{place}: {reason}. Correct the YAML.") from error
-    if not isinstance(content, dict):
-        raise NarrowgaugeError(f"{path} is no data.yaml. Write `train`, `val` and `names` in it.")
-    return {str(key).lower(): value for key, value in content.items()}
-
-
-def _class_names(path: Path, names: Any) -> list[str]:
-    if isinstance(names, dict) and set(names) == set(map(str, range(len(names)))):
-        names = [names[str(label)] for label in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise NarrowgaugeError(
-            f"{path}: `names` is neither a list nor numbered from 0 without gaps. Correct it."
-        )
-    return names
+from narrowgauge.data.locating import in_any_case
 
 
 def _keypoint_shape(path: Path, shape: Any) -> tuple[int, Literal[2, 3]] | None:
@@ -65,7 +36,7 @@ def _located(path: Path, root: str, key: str, entry: str) -> Path:
     roots = [start / Path(root).expanduser() for start in (here, here.parent, here / "datasets")]
     entries = (entry, entry.removeprefix("../"))
     tried = [start / each for start in (*roots, here) for each in entries]
-    found = next(filter(Path.exists, tried), None)
+    found = next(filter(Path.exists, map(in_any_case, tried)), None)
     if found is None:
         raise NarrowgaugeError(
             f"{path}: `{key}` names {tried[0]}, which does not exist. Set `path` in that file to "
@@ -88,7 +59,12 @@ class Ultralytics(Dataset):
     def _parts(self, split: Split) -> list[Detection]:
         """A dataset for each of the folders or lists that make up the split."""
         path = existing(self.path, "dataset.path")
-        content = _parsed(path)
+        if path.is_dir():
+            raise NarrowgaugeError(
+                f"dataset.path: {path} is a folder. Give its data.yaml; for a classifier's "
+                "folders, use dataset=images."
+            )
+        content = read_data_yaml(path)
         key = "train" if split == "calibration" else self.evaluation_split
         listed = content.get(key) or (content.get("validation") if key == "val" else None)
         entries = [listed] if isinstance(listed, str) else listed
@@ -108,5 +84,7 @@ class Ultralytics(Dataset):
         path = Path(self.path)
         parts = [part.read(split, fetched) for part in self._parts(split)]
         samples = [sample for part in parts for sample in part.samples]
-        names = _class_names(path, _parsed(path).get("names", []))
+        if any(sample.boxes is None for sample in samples):  # calibration went on without some
+            samples = [replace(sample, boxes=None, outlines=None) for sample in samples]
+        names = names_in_order(path, read_data_yaml(path).get("names", []))
         return replace(parts[0], samples=samples, classes=names or parts[0].classes)

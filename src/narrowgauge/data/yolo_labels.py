@@ -1,7 +1,9 @@
 """YOLO's label files: boxes, polygons and keypoints."""
 
 import math
+import os
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,22 +13,54 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
 from narrowgauge.data.batch_file import MAX_LABEL
 from narrowgauge.data.dataset import Box, Outline, Sample
+from narrowgauge.data.folders import walk
+from narrowgauge.data.left_out import warn_of_files
+from narrowgauge.data.locating import in_any_case
 
 # Labelling tools let a box overhang the image a little; pixels would go far beyond this.
 _MOST_RELATIVE = 1.5
 
 
+def labels_folder(folder: Path) -> Path | None:
+    """Where a folder of images would have its labels: under `labels` in place of `images`."""
+    parts = folder.absolute().parts
+    places = [index for index, part in enumerate(parts) if part.lower() in ("images", "jpegimages")]
+    return Path(*parts[: places[-1]], "labels") if places else None
+
+
+def _labels_of_folder(folder: Path) -> Path:
+    """The folder that has the label files of the images in this one."""
+    labels = labels_folder(folder)
+    if labels is None or not (labels := in_any_case(labels)).is_dir():
+        return folder
+    return labels.joinpath(*folder.absolute().parts[len(labels.parts) :])
+
+
 def label_file(image: Path) -> Path:
-    """The path of an image's labels: under `labels` in place of `images`, or else beside it."""
-    parts = list(image.absolute().with_suffix(".txt").parts)
-    places = [
-        index for index, part in enumerate(parts[:-1]) if part.lower() in ("images", "jpegimages")
-    ]
-    if places:
-        labels = Path(*parts[: places[-1]], "labels")
-        if labels.is_dir():
-            return labels.joinpath(*parts[places[-1] + 1 :])
-    return image.with_suffix(".txt")
+    return in_any_case(_labels_of_folder(image.parent) / f"{image.stem}.txt")
+
+
+def label_tree(folder: Path) -> tuple[Path, list[Path]]:
+    """The folder with the labels of a folder of images, and the text files and folders in it."""
+    labels = in_any_case(_labels_of_folder(folder))
+    return labels, [path for path in walk(labels) if path.suffix.lower() == ".txt" or path.is_dir()]
+
+
+def warn_of_orphans(folder: Path, images: Iterable[Path]) -> None:
+    labels, inside = label_tree(folder)
+    used = set(map(label_file, images))
+    orphans = [path for path in inside if path not in used and _starts_with_an_object(path)]
+    warn_of_files(orphans, labels, "label no image", "Add their images, or remove them.")
+
+
+def _words(line: str) -> list[str]:
+    return re.findall(r'[^\s,;"]+', line.partition("#")[0])
+
+
+def _starts_with_an_object(path: Path) -> bool:
+    """Which tells a label file from a classes.txt or a README among them."""
+    lines = path.read_text("utf-8-sig", errors="replace").splitlines() if path.is_file() else []
+    return _object(next(filter(None, map(_words, lines)), []), None) is not None
 
 
 def _keypoint_width(numbers: np.ndarray, keypoint_shape: tuple[int, int] | None) -> int | None:
@@ -83,8 +117,7 @@ def read_yolo_labels(
     """The objects in a YOLO label file. An absent or empty file means a background image."""
     objects = []
     for number, line in enumerate(read_text(path).split("\n") if path.is_file() else (), 1):
-        words = re.findall(r"[^\s,;]+", line.partition("#")[0])
-        if not words:
+        if not (words := _words(line)):
             continue
         if (found := _object(words, keypoint_shape)) is None:
             raise NarrowgaugeError(
@@ -96,8 +129,23 @@ def read_yolo_labels(
     return objects
 
 
-def with_yolo_labels(sample: Sample, keypoint_shape: tuple[int, int] | None) -> Sample:
-    assert isinstance(sample.source, Path)
-    objects = read_yolo_labels(label_file(sample.source), keypoint_shape)
-    boxes = tuple(box for box, _ in objects)
-    return replace(sample, label=None, boxes=boxes, outlines=tuple(each for _, each in objects))
+def with_yolo_labels(
+    samples: Sequence[Sample], keypoint_shape: tuple[int, int] | None
+) -> list[Sample]:
+    """The samples with their objects. A row that repeats another counts once, as in Ultralytics."""
+    labelled = []
+    repeating = []
+    for sample in samples:
+        assert isinstance(sample.source, Path)
+        path = label_file(sample.source)
+        rows = read_yolo_labels(path, keypoint_shape)
+        objects = dict.fromkeys(rows)
+        if len(objects) < len(rows):
+            repeating.append(path.absolute())
+        boxes = tuple(box for box, _ in objects)
+        outlines = tuple(outline for _, outline in objects)
+        labelled.append(replace(sample, label=None, boxes=boxes, outlines=outlines))
+    if repeating:
+        folder = Path(os.path.commonpath([path.parent for path in repeating]))
+        warn_of_files(repeating, folder, "have duplicate rows", "Each such row counts once.")
+    return labelled

@@ -13,17 +13,20 @@ from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.progress import progress
 from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.kept_outputs import Folding, folding_for, infinities, kept
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, Task
 
-# Of each sample's output, so that a segmentation model's predictions stay a reasonable size.
-MOST_VALUES_KEPT = 8192
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _MISCOUNTED = "The .batch files and their manifest differ in their samples. Decode them again."
 
 
 class NotFiniteError(NarrowgaugeError):
     """An output holds NaN or infinity."""
+
+    def __init__(self, fault: str, row: int) -> None:
+        super().__init__(f"{fault} Check the recipe's scale, mean and std, and that sample.")
+        self.fault = fault
+        self.row = row
 
 
 @dataclass(frozen=True)
@@ -51,16 +54,24 @@ class Decoding:
         return replace(known, task=self.task.suited_to(outputs), labelling=outputs.labelling)
 
 
-def _kept_values(output: np.ndarray, *, varies: bool) -> np.ndarray:
-    rows = output.reshape(len(output), output.size // len(output)).astype(np.float32)
-    width = rows.shape[1]
-    if width > MOST_VALUES_KEPT:
-        # One from each stretch of the output, at a place in it that follows no row or channel.
-        stretches = np.arange(MOST_VALUES_KEPT)
-        places = (stretches + stretches * _GOLDEN_RATIO % 1) * (width / MOST_VALUES_KEPT)
-        return rows[:, places.astype(np.int64)]
-    # A value that only one of two models gives is then compared with zero.
-    return np.pad(rows, [(0, 0), (0, MOST_VALUES_KEPT - width)]) if varies else rows
+class _RawOutputs:
+    """Gathers what is kept of the outputs themselves, batch by batch."""
+
+    def __init__(self) -> None:
+        self.foldings: dict[str, Folding | None] = {}
+        self.rows: dict[str, list[np.ndarray]] = defaultdict(list)
+        self.infinities: dict[str, np.ndarray] = {}
+
+    def add(self, outputs: BatchOutputs, task: Task) -> None:
+        samples = len(outputs.manifest.names)
+        for name, output in outputs.by_name.items():
+            if (counts := infinities(output)).any():
+                self.infinities.setdefault(name, np.zeros((samples, counts.shape[1]), np.int32))
+                self.infinities[name][outputs.rows] = counts
+            if task.keeps_outputs:
+                values = output if task.integers_are_ids else output.astype(np.float32, copy=False)
+                folding = folding_for(values, samples, varies=name in outputs.facts.varying)
+                self.rows[name].append(kept(values, self.foldings.setdefault(name, folding)))
 
 
 def _require_usable(outputs: BatchOutputs, title: str) -> None:
@@ -74,15 +85,14 @@ def _require_usable(outputs: BatchOutputs, title: str) -> None:
                 f"The output {name!r} has the shape {output.shape} for {count} samples. Export the "
                 "model with the batch as the first dimension of its outputs."
             )
-        # A large output may overflow in cells that nothing reads. In a single row, each counts.
+        # A large output may be infinite by design, as a mask is. Scoring sets that against FP32.
         is_one_row = sum(size != 1 for size in output.shape[1:]) == 1
         faulty = ~np.isfinite(output) if is_one_row else np.isnan(output)
         broken = faulty.any(axis=tuple(range(1, output.ndim)))
         if broken.any():
+            row = outputs.rows[broken.argmax()]
             raise NotFiniteError(
-                f"{title}: the output {name!r} holds NaN or infinity for "
-                f"{names[outputs.rows[broken.argmax()]]}. Check the recipe, and calibrate on "
-                "images like this one."
+                f"{title}: the output {name!r} holds NaN or infinity for {names[row]}.", row
             )
 
 
@@ -107,7 +117,7 @@ def collect(
     decoding = replace(decoding, labelling=decoding.labelling or manifest.labelling())
     task = decoding.task
     decoded = defaultdict(list)
-    kept = defaultdict(list)
+    raw = _RawOutputs()
     done = 0
     with progress(title, len(manifest.names), quiet=quiet) as advance:
         for arrays in run_all(noted()):
@@ -119,9 +129,7 @@ def collect(
                 task = task.suited_to(outputs)
             for name, array in task.decode(outputs).items():
                 decoded[name].append(array)
-            if task.keeps_outputs:
-                for name, array in arrays.items():
-                    kept[name].append(_kept_values(array, varies=name in decoding.facts.varying))
+            raw.add(outputs, task)
             done = rows.stop
             advance(len(rows))
     if done != len(manifest.names):
@@ -130,5 +138,7 @@ def collect(
         runtime,
         task.name,
         decoded={name: np.concatenate(parts) for name, parts in decoded.items()},
-        outputs={name: np.concatenate(kept[name]) for name in sorted(kept)},
+        outputs={name: np.concatenate(raw.rows[name]) for name in sorted(raw.rows)},
+        foldings={name: folding for name, folding in raw.foldings.items() if folding},
+        infinities=raw.infinities,
     )

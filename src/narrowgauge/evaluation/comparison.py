@@ -9,6 +9,7 @@ import onnx_ir as ir
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.feeds import Feed, Feeds
 from narrowgauge.evaluation.collect import Decoding, NotFiniteError, collect
+from narrowgauge.evaluation.output_errors import new_infinities
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Arrays, Truth
 
@@ -37,6 +38,9 @@ class Comparison:
     def error(self, run_all: RunAll) -> float:
         """The task's measure of error for whatever gives these outputs."""
         try:
-            return self.task.error(self.reference, self.predictions(run_all))
+            found = self.predictions(run_all)
         except NotFiniteError:
             return math.inf
+        if new_infinities(self.reference, found):
+            return math.inf
+        return self.task.error(self.reference, found)

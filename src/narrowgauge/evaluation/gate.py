@@ -3,69 +3,39 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Literal
 
-from annotated_types import Ge
-
-from narrowgauge.common.bounded import Percentage
 from narrowgauge.common.precisions import REFERENCE
-from narrowgauge.evaluation.intervals import MOST_SAMPLES, Estimate, Flips, Share
+from narrowgauge.evaluation.checks import Check, Limits, Verdict
+from narrowgauge.evaluation.intervals import Estimate, Flips, Share
 from narrowgauge.evaluation.metric import AGREEMENT
-from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
+from narrowgauge.evaluation.output_errors import INFINITE, OUTPUT_ERROR, is_estimated
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.speed import Cost, builder_notes, estimated_cost, speed_warnings
-
-Verdict = Literal["pass", "inconclusive", "fail", "error"]
-
-
-@dataclass(frozen=True)
-class Limits:
-    least_share: Percentage | None = 99.0
-    largest_drop: Percentage | None = None
-    least_agreement: Percentage | None = None
-    least_int8_share: Percentage | None = None
-    largest_output_error: Annotated[float, Ge(0)] | None = None
-    largest_slowdown: Annotated[float, Ge(0)] | None = None
-    inconclusive: Literal["pass", "fail"] = "pass"
-    allow_other_runtime: bool = False
-
-    def allowed_drop(self, reference: float) -> float | None:
-        allowed = [] if self.largest_drop is None else [self.largest_drop]
-        if self.least_share is not None:
-            allowed.append(round(reference * (1 - self.least_share / 100), 4))
-        return min(allowed, default=None)
-
-
-@dataclass(frozen=True)
-class Check:
-    precision: str
-    against: str
-    measure: str
-    value: float
-    low: float
-    high: float
-    bound: Literal["at most", "at least"]
-    limit: float
-    verdict: Verdict
-    lost: int | None
-    gained: int | None
-    samples: int
-    samples_needed: int | None
-    runtime: str
-    style: str = ".2f"  # how its figures are printed
-
-    def doubt(self) -> str:
-        needed = f"Even {MOST_SAMPLES:,} would not, since the figure is so near its limit."
-        if self.samples_needed:
-            needed = f"About {self.samples_needed:,} like them would."
-        return (
-            f"{self.precision} {self.measure} against {self.against}: {self.samples:,} samples "
-            f"cannot decide. {needed}"
-        )
 
 
 def _metric_name(run: Results) -> str | None:
     return run.metric.name if run.metric else None
+
+
+def _not_compared(before: Results, after: Results) -> Iterator[str]:
+    """What a comparison with a baseline cannot judge without labels."""
+    if after.metric and after.metric.needs_labels:
+        return
+    if before.outcomes[REFERENCE].predictions != after.outcomes[REFERENCE].predictions:
+        yield (
+            f"FP32's outputs are not those in {before.name}. Without labels that change is not "
+            "judged, and each precision is only measured against its own FP32."
+        )
+    unpaired = () if after.metric else [each for each in after.metrics if not each.needs_labels]
+    for precision in (each for each in after.outcomes if each != REFERENCE):
+        was, now = (run.summary[precision] for run in (before, after))
+        for metric in (each for each in unpaired if each.name in was.keys() & now.keys()):
+            yield (
+                f"{precision}'s {metric.title} was {was[metric.name]:{metric.style}} in "
+                f"{before.name}, and is {now[metric.name]:{metric.style}} now. That change is not "
+                "judged; only the limits against FP32 are."
+            )
 
 
 @dataclass
@@ -86,8 +56,24 @@ class Judgement:
 
     @property
     def exit_status(self) -> int:
-        counted = self.limits.inconclusive if self.verdict == "inconclusive" else self.verdict
-        return {"pass": 0, "fail": 1, "error": 2}[counted]
+        return 2 if self.verdict == "error" else int(any(map(self._fails, self.checks)))
+
+    def _fails(self, check: Check) -> bool:
+        if check.verdict != "inconclusive":
+            return check.verdict == "fail"
+        if self.limits.inconclusive == "measured":
+            return not check.is_within_limit
+        return self.limits.inconclusive == "fail"
+
+    def deciding_check(self) -> Check:
+        """The check that the verdict rests on most. In a pass, the one nearest to its limit."""
+
+        def weight(check: Check) -> tuple[object, ...]:
+            worst = (check.verdict == "fail", self._fails(check), check.verdict != "pass")
+            return (*worst, check.allowance_used, check.against == REFERENCE)
+
+        # Reversed, so that of equals the lowest precision is named.
+        return max(reversed(self.checks), key=weight)
 
     def warnings(self) -> list[str]:
         doubts = [check.doubt() for check in self.checks if check.verdict == "inconclusive"]
@@ -109,6 +95,7 @@ class Judgement:
         limit: float,
         runtime: str,
         style: str = ".2f",
+        unit: str = "%",
     ) -> None:
         low, high = found.interval
         ends = [end <= limit if bound == "at most" else end >= limit for end in (low, high)]
@@ -132,6 +119,7 @@ class Judgement:
                 samples_needed=needed,
                 runtime=runtime,
                 style=style,
+                unit=unit,
             )
         )
 
@@ -161,7 +149,30 @@ class Judgement:
             if allowed is not None:
                 subject = (precision, against, f"{metric.title} drop")
                 runtime = after.summary[precision]["runtime"]
-                self._check(subject, drop, "at most", allowed, runtime, metric.style)
+                unit = " points" if metric.unit == "%" else f" {metric.unit}".rstrip()
+                self._check(subject, drop, "at most", allowed, runtime, metric.style, unit)
+
+    def _note_what_is_doubtful(self, run: Results, has_drop: bool) -> None:
+        self.notes += run.warnings
+        if self.limits.limits_drops:
+            self.problems += run.faults
+        else:
+            self.notes += run.faults
+            if has_drop:
+                self.notes.append(
+                    "No drop in accuracy was judged, since compare.least_share and "
+                    "compare.largest_drop are both null."
+                )
+        if (limit := self.limits.largest_output_error) is not None and limit >= 1:
+            self.notes.append(
+                f"compare.largest_output_error is a fraction, so at {limit:g} even an output of "
+                f"zeros passes. For {limit:g}%, write {limit / 100:g}."
+            )
+        if any(map(is_estimated, run.summary.values())):
+            self.remarks.append(
+                "The outputs are too large to keep, so their error is estimated, to about 1%, from "
+                "sums over all their values."
+            )
 
     def against_fp32(self, run: Results) -> None:
         limits = self.limits
@@ -169,6 +180,7 @@ class Judgement:
         lower = [precision for precision in run.outcomes if precision != REFERENCE]
         has_drop = run.metric is not None and run.metric.has_drop
         has_limit = limits.least_agreement is not None or limits.largest_output_error is not None
+        self._note_what_is_doubtful(run, has_drop)
         if lower and not has_drop and not has_limit:
             key = "largest_output_error" if OUTPUT_ERROR in run.metrics else "least_agreement"
             self.problems.append(
@@ -176,6 +188,9 @@ class Judgement:
             )
         for precision in lower:
             runtime = run.summary[precision]["runtime"]
+            if infinite := run.summary[precision].get(INFINITE):
+                subject = (precision, REFERENCE, "count of infinite values")
+                self._check(subject, Estimate(infinite, samples), "at most", 0, runtime, ",.0f", "")
             if has_drop:
                 self._drop(run, REFERENCE, run, precision, REFERENCE)
             if limits.least_agreement is not None:
@@ -187,10 +202,11 @@ class Judgement:
             if limits.largest_output_error is not None:
                 remedy = "compare.largest_output_error needs a task with an output error."
                 if (value := self._figure(run, precision, OUTPUT_ERROR.name, remedy)) is not None:
-                    subject = (precision, REFERENCE, "output error")
+                    measure = "estimated " if is_estimated(run.summary[precision]) else ""
+                    subject = (precision, REFERENCE, f"{measure}output error")
                     error = Estimate(value, samples)
                     limit = limits.largest_output_error
-                    self._check(subject, error, "at most", limit, runtime, OUTPUT_ERROR.style)
+                    self._check(subject, error, "at most", limit, runtime, OUTPUT_ERROR.style, "")
         if limits.least_int8_share is not None:
             remedy = "compare.least_int8_share needs an INT8 engine; see `narrowgauge doctor`."
             if (value := self._figure(run, "int8", "int8_share", remedy)) is not None:
@@ -239,6 +255,7 @@ class Judgement:
                     remedy = "compare.largest_slowdown needs the same runtime and device."
                 self.problems.append(f"{text} {remedy}")
                 return
+        self.notes += _not_compared(before, after)
         for precision in after.outcomes:
             # Without labels FP32 is its own measure, and cannot have changed by it.
             if precision != REFERENCE or (after.metric and after.metric.needs_labels):

@@ -10,6 +10,7 @@ import numpy as np
 
 from narrowgauge.common.array_files import load_arrays, save_arrays
 from narrowgauge.common.stored_format import Content, StoredFormat
+from narrowgauge.evaluation.kept_outputs import Folding
 
 
 def _name_the_task(content: Content) -> None:
@@ -17,6 +18,7 @@ def _name_the_task(content: Content) -> None:
     tasks = {"scores": "classification", "detections": "detection"}
     content["decoded"] = [name for name in tasks if name in content["arrays"]]
     content["task"] = tasks[content["decoded"][0]] if content["decoded"] else "outputs"
+    content |= {"foldings": {}, "infinities": []}
 
 
 FORMAT = StoredFormat([_name_the_task])
@@ -37,6 +39,15 @@ class Predictions:
     decoded: Mapping[str, np.ndarray] = field(default_factory=dict)
     outputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # raw, a row for each sample
     measured: Mapping[str, float | str] = field(default_factory=dict)  # of an engine, on a GPU
+    # These are by output, of those that were too large to keep whole or that have any infinity.
+    foldings: Mapping[str, Folding] = field(default_factory=dict)
+    infinities: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def widths(self) -> list[int | None]:
+        """How many values each kept output has for a sample, where that is fixed."""
+        return [
+            None if name in self.foldings else rows.shape[1] for name, rows in self.outputs.items()
+        ]
 
     def unpacked(self, name: str) -> list[bytes]:
         """The byte strings that were `packed` under this name."""
@@ -57,9 +68,12 @@ class Predictions:
             "measured": self.measured,
             "decoded": list(self.decoded),
             "outputs": list(self.outputs),
+            "foldings": self.foldings,
+            "infinities": list(self.infinities),
         }
         # By number, since an output's own name may be any text.
         outputs = {f"output{index}": each for index, each in enumerate(self.outputs.values())}
+        outputs |= {f"infinities{i}": each for i, each in enumerate(self.infinities.values())}
         save_arrays(path, FORMAT, header, {**self.decoded, **outputs})
 
     @classmethod
@@ -71,4 +85,6 @@ class Predictions:
             decoded={name: arrays[name] for name in header["decoded"]},
             outputs={name: arrays[f"output{i}"] for i, name in enumerate(header["outputs"])},
             measured=header["measured"],
+            foldings=header["foldings"],
+            infinities={n: arrays[f"infinities{i}"] for i, n in enumerate(header["infinities"])},
         )

@@ -139,6 +139,7 @@ def rank(entries: Sequence[Entry], rank_by: str | None) -> Ranking:
         warnings.append("The points were evaluated on different data, so their ranks mean little.")
     if len(runtimes) > 1:
         warnings.append("The points were run by different runtimes.")
+    warnings += [f"{name}: {fault}" for name, run in runs.items() for fault in run.faults]
     rows = [
         {"rank": None, "name": entry.name, **entry.varied}
         | {"status": "done" if entry.results else "failed", **figures.get(entry.name, {})}

@@ -19,6 +19,8 @@ class Results:
     summary: Mapping[str, Mapping[str, Any]]
     engines: Mapping[str, Mapping[str, Any]]
     outcomes: Mapping[str, Outcomes]
+    warnings: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()  # signs that FP32's own figure measures a mistake in the set-up
 
     @property
     def metric(self) -> Metric | None:

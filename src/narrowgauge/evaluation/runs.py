@@ -46,13 +46,13 @@ def predict(
 
 
 def run_graph(
-    model: ir.Model, folder: Path, decoding: Decoding, title: str, limit: int | None = None
+    model: ir.Model, folder: Path, decoding: Decoding, title: str, rows: Sequence[int] | None = None
 ) -> Predictions:
-    """ONNX Runtime's predictions for the samples in a folder, or for the first `limit` of them."""
+    """ONNX Runtime's predictions for the samples in a folder, or for these rows of them."""
     manifest = _manifest(folder)
     session = Session(model)
     samples = stored_feeds(manifest, session.inputs)
-    rows = range(len(samples))[:limit]
+    rows = range(len(samples)) if rows is None else rows
     decoding = replace(decoding, facts=session.facts)
     return predict(session, samples, rows, manifest.only(rows), decoding, title)
 

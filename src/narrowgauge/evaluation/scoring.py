@@ -9,6 +9,7 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.intervals import Flips
 from narrowgauge.evaluation.outcomes import Outcomes, paired_drop
+from narrowgauge.evaluation.output_errors import INFINITE, new_infinities
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Marks, Scored, Task, Truth
 
@@ -25,6 +26,10 @@ class Scorer:
     def warnings(self) -> list[str]:
         """What the task finds wrong with the reference's figures."""
         return self.task.check(self._scored_reference, self.truth)
+
+    def faults(self) -> list[str]:
+        """Why no drop from the reference would mean anything."""
+        return list(filter(None, [self.task.near_chance(self._scored_reference, self.truth)]))
 
     @cached_property
     def _scored_reference(self) -> Scored:
@@ -51,6 +56,8 @@ class Scorer:
             **distance,
             "samples": len(self.truth.manifest.names),
         }
+        if infinite := sum(new_infinities(self._reference, found).values()):
+            summary[INFINITE] = infinite
         return Scored(found, marks, summary)
 
     def _drops(self, marks: Marks) -> dict[str, Any]:

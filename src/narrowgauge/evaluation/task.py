@@ -14,7 +14,7 @@ from narrowgauge.common.model_input import guess_layout, shape_text
 from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.intervals import resampling_weights
-from narrowgauge.evaluation.metric import Metric
+from narrowgauge.evaluation.metric import Metric, judged_metric
 from narrowgauge.evaluation.outcomes import identify
 from narrowgauge.evaluation.output_errors import (
     OUTPUT_ERROR,
@@ -179,6 +179,8 @@ class Task:
     scores_outlines: ClassVar[bool] = False  # whether it scores objects' masks or keypoints
     # Whether it can read an output that has the batch on a later axis, one sample at a time.
     reads_any_layout: ClassVar[bool] = True
+    reads_one_output: ClassVar[bool] = False  # whether a model's other outputs go unseen
+    integers_are_ids: ClassVar[bool] = True  # if not, they are amounts, as a picture's bytes are
 
     @property
     def keeps_outputs(self) -> bool:
@@ -227,6 +229,13 @@ class Task:
     def check(self, reference: Scored, truth: Truth) -> list[str]:
         """Warnings that FP32's figures measure a mistake in the set-up. It may also refuse."""
         return []
+
+    def near_chance(self, reference: Scored, truth: Truth) -> str | None:
+        """If FP32 does little better than guessing, so that no drop can show: the likely cause."""
+        metric = judged_metric(self.metrics, reference.marks.paired)
+        if metric and metric.higher_is_better and reference.marks.figures.get(metric.name) == 0:
+            return f"FP32 {metric.title} is 0. Likely causes: the recipe, or the labels."
+        return None
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes | None:
         """What the page shows of the samples that `subject`, such as INT8, changed."""

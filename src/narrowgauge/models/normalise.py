@@ -25,6 +25,7 @@ from narrowgauge.common.graphs import (
 )
 from narrowgauge.common.model_input import InputRequest, ModelInputs
 from narrowgauge.models.inputs import settle_inputs
+from narrowgauge.models.mend import cast_bytes_first, mend_nodes
 from narrowgauge.models.probe import probe_feed
 from narrowgauge.models.same_outputs import require_same_outputs
 from narrowgauge.models.widen import widen
@@ -108,6 +109,7 @@ def _size_profile(inputs: ModelInputs) -> Profile:
 def _simplified(original: ir.Model, inputs: ModelInputs, batch: int | None) -> ir.Model:
     """A copy with settled shapes and folded constants. `batch` is `None` for a dynamic one."""
     model = _upgraded(original.clone())
+    cast_bytes_first(model)
     declared_batch = fixed_batch(model.graph)
     if declared_batch and not batch:
         _free_reshapes(model, declared_batch)
@@ -122,8 +124,9 @@ def _simplified(original: ir.Model, inputs: ModelInputs, batch: int | None) -> i
     passes.ClearMetadataAndDocStringPass()(model)
     editor = Editor(model)
     _register_lost_constants(editor)
-    for node in model.graph:
+    for node in model.graph.all_nodes():
         node.name = node.name or editor.fresh(node.op_type)
+    mend_nodes(model)
     passes.ShapeInferencePass(strict_mode=False)(model)
     set_size_profile(model, _size_profile(inputs))
     _complete_output_shapes(model, original, batch)
@@ -177,6 +180,7 @@ def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, Mode
     The result is checked against the original on seeded noise.
     """
     passes.InlinePass()(original)
+    mend_nodes(original)
     _refuse_unsupported_operators(original)
     inputs = settle_inputs(original.graph, request)
     if not any(node.op_type == "DequantizeLinear" for node in original.graph):

@@ -36,13 +36,15 @@ def _output(path: Path) -> str | dict[str, Any]:
 
 
 def _entry(stage: Stage) -> dict[str, Any]:
-    command = f"python {paths.STAGES.as_posix()}/{stage.name}.py"
+    command = f"python {stage.script.as_posix()}"
     entry: dict[str, Any] = {"cmd": f"{command} {ITEM}" if stage.items else command}
     if stage is CONFIGURE:
         entry |= {"always_changed": True, "params": [{paths.PARAMS.as_posix(): None}]}
     else:
         entry["deps"] = [path.as_posix() for path in (stage.settings_path(ITEM), *stage.reads)]
     entry["outs"] = list(map(_output, stage.writes))
+    if stage.has_stamp:
+        entry["outs"].append(stage.stamp_path(ITEM if stage.items else None).as_posix())
     if stage.metrics:
         entry["metrics"] = list(map(_output, stage.metrics))
     if not stage.items:

@@ -15,13 +15,15 @@ from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.outcomes import Outcomes
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.task import Task
+from narrowgauge.pipeline.fingerprints import content_hash
+from narrowgauge.pipeline.stamps import Hashes
 from narrowgauge.tasks.classification import Classification
 from narrowgauge.tasks.detection import BoxDetection
 from narrowgauge.tasks.outputs import Outputs
 
 
 def _describe_the_metrics(content: Content) -> None:
-    """Version 1 had three tasks, which its outcomes tell apart."""
+    """Version 1 had three tasks, which its outcomes tell apart. It kept no hashes or warnings."""
     arrays = content["outcomes"][REFERENCE]["arrays"]
     task: type[Task] = Outputs
     if "agreement" in arrays:
@@ -29,10 +31,15 @@ def _describe_the_metrics(content: Content) -> None:
     elif "map" in arrays:
         task = BoxDetection
     content["metrics"] = list(map(asdict, task.metrics))
+    content |= {"made_from": {}, "warnings": [], "faults": []}
 
 
 # Its version stands for the whole of metrics/.
 FORMAT = StoredFormat([_describe_the_metrics])
+
+
+def _figures_hash(results: Results) -> str:
+    return content_hash([results.summary, results.engines])
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ class Record:
     provenance: dict[str, str]
     settings: dict[str, Any]
     params_hash: str
+    made_from: Hashes  # the settings, samples, graphs, engines and predictions behind the figures
+    is_edited: bool = False  # whether the figures are not those that were saved with it
 
     def named(self, name: str) -> "Record":
         return replace(self, results=replace(self.results, name=name))
@@ -54,6 +63,10 @@ class Record:
             "settings": self.settings,
             "params_hash": self.params_hash,
             "data_hash": results.data_hash,
+            "made_from": self.made_from,
+            "figures_hash": _figures_hash(results),
+            "warnings": results.warnings,
+            "faults": results.faults,
             "metrics": list(map(asdict, results.metrics)),
             "outcomes": {name: each.to_json() for name, each in results.outcomes.items()},
         }
@@ -85,8 +98,24 @@ class Record:
                 precision: Outcomes.from_json(own["outcomes"][precision], metrics)
                 for precision in (REFERENCE, *own["outcomes"])
             }
-            results = Results(name, own["data_hash"], metrics, summary, engines, outcomes)
-            return cls(results, own["provenance"], {**own["settings"]}, own["params_hash"])
+            results = Results(
+                name=name,
+                data_hash=own["data_hash"],
+                metrics=metrics,
+                summary=summary,
+                engines=engines,
+                outcomes=outcomes,
+                warnings=tuple(own["warnings"]),
+                faults=tuple(own["faults"]),
+            )
+            return cls(
+                results,
+                provenance=own["provenance"],
+                settings={**own["settings"]},
+                params_hash=own["params_hash"],
+                made_from={**own["made_from"]},
+                is_edited=own.get("figures_hash") not in (None, _figures_hash(results)),
+            )
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise NarrowgaugeError(
                 f"The metrics in {name} are damaged ({error!r}). {remedy}"

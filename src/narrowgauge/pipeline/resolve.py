@@ -15,11 +15,15 @@ from narrowgauge.configuration.compose import Configuration, compose
 from narrowgauge.configuration.conf_folder import packaged_conf, yaml_files
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.provenance import flat_settings, model_name, params_hash
-from narrowgauge.configuration.schema import Settings, field_names, target_class
+from narrowgauge.configuration.schema import Settings, field_names
 from narrowgauge.data.dataset import Labelling
-from narrowgauge.pipeline.fingerprints import code_fingerprint, files_fingerprint
+from narrowgauge.data.folders import walk
+from narrowgauge.pipeline.code_fingerprint import code_fingerprint
+from narrowgauge.pipeline.fingerprints import files_fingerprint
+from narrowgauge.pipeline.hidden_settings import with_secrets_hidden
 from narrowgauge.pipeline.memo import Memo
 from narrowgauge.pipeline.settings_file import NoSettings, Target
+from narrowgauge.pipeline.sources import source_fingerprints
 from narrowgauge.pipeline.stages.build import BuildStageSettings
 from narrowgauge.pipeline.stages.decode import DecodeSettings, Draw
 from narrowgauge.pipeline.stages.evaluate import EvaluateSettings
@@ -66,15 +70,10 @@ class _Resolver:
         return self._sections["backend"].target.describe() if self._on_this_host else None
 
     def fetch_dataset(self) -> FetchDatasetSettings:
-        dataset = self._sections["dataset"].target
-        fingerprints: dict[str, str] = dict.fromkeys(SPLITS, "")
-        for split in dataset.splits():
-            fingerprints[split] = files_fingerprint(dataset.local_files(split), self._memo)
-        return FetchDatasetSettings(self._target("dataset"), fingerprints)
+        return FetchDatasetSettings(self._target("dataset"))
 
     def fetch_model(self) -> FetchModelSettings:
-        files = self._sections["model"].target.local_files()
-        return FetchModelSettings(self._target("model"), files_fingerprint(files, self._memo))
+        return FetchModelSettings(self._target("model"))
 
     def import_model(self) -> ImportSettings:
         return ImportSettings(
@@ -96,7 +95,6 @@ class _Resolver:
             draw=Draw(calibration.samples, calibration.seed) if split == "calibration" else None,
             skip_unreadable=dataset.shared.skip_unreadable,
             samples_per_file=decode.samples_per_file,
-            workers=decode.workers,
         )
 
     def calibrate(self) -> NoSettings:
@@ -111,7 +109,6 @@ class _Resolver:
             method=self._target("calibration"),
             options=Int8Options(**options),
             placement=self._target("tuned_for"),
-            local_files=files_fingerprint(method.target.local_files(), self._memo),
             label_offset=self._sections["model"].shared.label_offset if has_budget else 0,
             **self._decoding(only_measures=not has_budget),
         )
@@ -172,17 +169,15 @@ def stage_files(
     for stage, item in settings_files():
         resolve: Callable[..., Any] = getattr(resolver, stage.name)
         settings = resolve(item) if item else resolve()
-        targets = [value for value in vars(settings).values() if isinstance(value, Target)]
-        classes = [target_class(target.section, target.settings) for target in targets]
-        code = code_fingerprint(stage.module, classes, memo)
-        resolver.versions |= code.versions
-        files[stage.settings_name(item)] = {**asdict(settings), "code": asdict(code)}
+        sources = source_fingerprints(stage, item, settings, memo)
+        resolver.versions |= sources["code"]["versions"]
+        files[stage.settings_name(item)] = {**asdict(with_secrets_hidden(settings)), **sources}
     return files
 
 
 def resolve_project(memo: Memo) -> dict[str, Settings]:
     """The stage files of the project in the current folder. `memo` records what they rest on."""
-    memo.watch([paths.PARAMS, paths.CONF, *paths.CONF.rglob("*"), *yaml_files(packaged_conf())])
+    memo.watch([paths.PARAMS, paths.CONF, *walk(paths.CONF), *yaml_files(packaged_conf())])
     code_fingerprint(CONFIGURE.module, [], memo)
     params = read_params(paths.PARAMS)
     try:
@@ -190,6 +185,7 @@ def resolve_project(memo: Memo) -> dict[str, Settings]:
     except NarrowgaugeError as error:
         raise NarrowgaugeError(f"{paths.PARAMS}: {error}") from error
     files = stage_files(configuration, memo)
+    files[paths.WORKERS.stem] = {"decode": configuration.sections["decode"].shared.workers}
     log.info("recipe: %s", configuration.choices["preprocess"])
     log.info("tuned for: %s", configuration.tuned_for)
     log.info("backend: %s", configuration.sections["backend"].target.explain())

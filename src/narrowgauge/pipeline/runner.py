@@ -1,7 +1,6 @@
 """The entry point of every script in `stages/`."""
 
 from importlib import import_module
-from typing import get_type_hints
 
 from narrowgauge.common.console import reporting
 from narrowgauge.common.errors import NarrowgaugeError
@@ -33,7 +32,6 @@ def run_stage(stage: str, *items: str) -> None:
             run()
             return
         # Imported late, since an idle `dvc repro` runs only `configure`, which needs no pydantic.
-        from narrowgauge.pipeline.settings_file import read_settings
+        from narrowgauge.pipeline.checked_run import run_checked
 
-        schema = get_type_hints(run)["settings"]
-        run(read_settings(found.settings_path(*items), schema), *items)
+        run_checked(found, items[0] if items else None, run)

@@ -34,7 +34,6 @@ class ScoredRun:
     truth: Truth
     runs: Mapping[str, Scored]  # by precision
     results: Results
-    warnings: Sequence[str]
     estimate: CostEstimate
     scheme: Scheme
     built: pd.DataFrame  # the precision that each layer got in each engine
@@ -43,11 +42,17 @@ class ScoredRun:
 
 
 def score_run(
-    task: Task, precisions: Sequence[str], label_offset: int, estimate: CostEstimate
+    task: Task,
+    precisions: Sequence[str],
+    label_offset: int,
+    estimate: CostEstimate,
+    logged: Sequence[str],
 ) -> ScoredRun:
+    """`logged` has the warnings that the earlier stages gave."""
     calibration = Manifest.load(paths.BATCHES / "calibration")
     evaluation = Manifest.load(paths.BATCHES / "evaluation")
-    names = class_names(load_graph(paths.graph(REFERENCE)).metadata_props)
+    model = load_graph(paths.graph(REFERENCE))
+    names = class_names(model.metadata_props)
     evaluation = replace(evaluation, classes=evaluation.classes or names[label_offset:])
     predictions = {name: Predictions.load(paths.predictions(name)) for name in precisions}
     receipts = {name: read_receipt(paths.ENGINES / name) for name in precisions}
@@ -65,6 +70,11 @@ def score_run(
         *scorer.warnings(),
         *estimate.warnings,
     ]
+    if scorer.task.reads_one_output and len(model.graph.outputs) > 1:
+        warnings.append(
+            f"Only one of the model's {len(model.graph.outputs)} outputs is compared with FP32's. "
+            "task=outputs compares them all."
+        )
     runs = {name: scorer.score(found) for name, found in predictions.items()}
     summary: dict[str, dict[str, Any]] = {}
     engines = {}
@@ -88,6 +98,7 @@ def score_run(
                 "engine_bytes": receipt["engine_bytes"],
                 "runtime": receipt["builder"],
             }
+    warnings += [new for new in logged if not any(new in known for known in warnings)]
     data_hash, _ = truth.identity
     results = Results(
         name="this run",
@@ -96,13 +107,14 @@ def score_run(
         summary=summary,
         engines=engines,
         outcomes={precision: scorer.outcomes(scored) for precision, scored in runs.items()},
+        warnings=tuple(dict.fromkeys(warnings)),
+        faults=tuple(scorer.faults()),
     )
     return ScoredRun(
         task=scorer.task,
         truth=truth,
         runs=runs,
         results=results,
-        warnings=warnings,
         estimate=estimate,
         scheme=scheme,
         built=precisions_table(receipts, layer_costs),

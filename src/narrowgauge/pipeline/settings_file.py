@@ -1,13 +1,13 @@
-"""A stage's file in `artifacts/config`: its typed settings as JSON, and its code's fingerprint."""
+"""A stage's file in `artifacts/config`: its typed settings as JSON, and its fingerprints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pydantic
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.configuration.schema import Settings, instantiate
+from narrowgauge.configuration.schema import TARGET, Settings, instantiate
 
 T = TypeVar("T")
 
@@ -18,10 +18,21 @@ class Target(Generic[T]):
 
     section: str
     settings: Settings
+    # The keys whose secrets were cut from the file, each with a hash if its value counts.
+    hidden: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_built_in(self) -> bool:
+        return str(self.settings[TARGET]).startswith("narrowgauge.")
 
     def make(self) -> T:
         made: T = instantiate(self.section, self.settings)
         return made
+
+
+def targets_of(settings: object) -> dict[str, Target[Any]]:
+    """The fields of a stage's settings that name an object."""
+    return {name: value for name, value in vars(settings).items() if isinstance(value, Target)}
 
 
 @dataclass(frozen=True)

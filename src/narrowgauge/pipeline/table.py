@@ -1,6 +1,6 @@
 """The table of stages. `dvc.yaml` is written from it, and all other code reads it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,10 @@ from narrowgauge.configuration import paths
 ITEM = "${item}"
 
 
+def _for_item(path: Path, item: str | None) -> Path:
+    return Path(path.as_posix().replace(ITEM, item or ""))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stage:
     """A step of the pipeline. Its code is `stages/<name>.py` in this package."""
@@ -20,6 +24,7 @@ class Stage:
     items: tuple[str, ...] = ()  # it runs once for each
     items_key: str | None = None  # the key of params.yaml that chooses among the items
     has_settings_by_item: bool = False
+    has_stamp: bool = True
     is_costly: bool = False  # whether a sweep's jobs wait for each other rather than repeat it
     reads: tuple[Path, ...] = ()  # beside its file of settings
     writes: tuple[Path, ...] = ()  # those in metrics/ are kept in git, and the others by DVC
@@ -28,6 +33,20 @@ class Stage:
     @property
     def module(self) -> str:
         return f"narrowgauge.pipeline.stages.{self.name}"
+
+    @property
+    def script(self) -> Path:
+        return paths.STAGES / f"{self.name}.py"
+
+    def stamp_path(self, item: str | None = None) -> Path:
+        """Where it notes the hashes of what it really read and wrote."""
+        return paths.STAMPS / (f"{self.name}_{item}.json" if item else f"{self.name}.json")
+
+    def inputs(self, item: str | None) -> list[Path]:
+        return [self.settings_path(item), *(_for_item(path, item) for path in self.reads)]
+
+    def outputs(self, item: str | None) -> list[Path]:
+        return [_for_item(path, item) for path in (*self.writes, *self.metrics)]
 
     def settings_name(self, item: str | None = None) -> str:
         """The name of the file of settings that `configure` writes for it."""
@@ -49,7 +68,7 @@ _FP32 = paths.graph(REFERENCE)
 _CALIBRATION_BATCHES = paths.BATCHES / "calibration"
 _EVALUATION_BATCHES = paths.BATCHES / "evaluation"
 
-CONFIGURE = Stage(name="configure", writes=(paths.CONFIG,))
+CONFIGURE = Stage(name="configure", has_stamp=False, writes=(paths.CONFIG,))
 _AFTER_CONFIGURE = (
     Stage(name="fetch_dataset", writes=(paths.DATASET,)),
     Stage(name="fetch_model", writes=(paths.MODEL,)),
@@ -101,6 +120,7 @@ _AFTER_CONFIGURE = (
     ),
     Stage(
         name="report",
+        has_stamp=False,  # metrics/run.json is its own
         reads=(
             _CALIBRATION_BATCHES / "manifest.json",
             _EVALUATION_BATCHES,
@@ -111,6 +131,7 @@ _AFTER_CONFIGURE = (
             paths.ENGINES,
             paths.PREDICTIONS,
             paths.LAYERS,
+            paths.STAMPS,
         ),
         writes=(paths.REPORT, paths.RECORD, paths.TABLE, paths.CLASSES, paths.LAYER_PRECISIONS),
         metrics=(paths.ENGINE_METRICS, paths.SUMMARY),
@@ -126,16 +147,30 @@ def settings_files() -> Iterator[tuple[Stage, str | None]]:
             yield stage, item
 
 
-def _for_item(path: Path, item: str | None) -> Path:
-    return Path(path.as_posix().replace(ITEM, item or ""))
+def steps(precisions: Collection[str] = PRECISIONS) -> Iterator[tuple[Stage, str | None]]:
+    """Each stage with each of its items, in a project with these precisions."""
+    for stage in STAGES.values():
+        for item in stage.items or (None,):
+            if stage.items_key is None or item in precisions:
+                yield stage, item
+
+
+def every_output() -> list[Path]:
+    return [path for stage, item in steps() for path in stage.outputs(item)]
 
 
 def _writers(read: Path) -> Iterator[tuple[Stage, str | None]]:
-    for stage in _AFTER_CONFIGURE:
-        for item in stage.items or (None,):
-            written = [_for_item(path, item) for path in stage.writes]
-            if any(path.is_relative_to(read) or read.is_relative_to(path) for path in written):
-                yield stage, item
+    for stage, item in steps():
+        written = stage.outputs(item)
+        if any(path.is_relative_to(read) or read.is_relative_to(path) for path in written):
+            yield stage, item
+
+
+def steps_behind(stage: Stage, item: str | None) -> list[tuple[Stage, str | None]]:
+    """A stage after all those that its inputs come from."""
+    writers = (step for read in stage.reads for step in _writers(_for_item(read, item)))
+    before = (step for writer in writers for step in steps_behind(*writer))
+    return list(dict.fromkeys([*before, (stage, item)]))
 
 
 def settings_behind(stage: Stage, item: str | None) -> set[str]:

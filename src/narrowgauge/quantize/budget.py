@@ -12,7 +12,7 @@ from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.metric import AGREEMENT
-from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
+from narrowgauge.evaluation.output_errors import INFINITE, OUTPUT_ERROR
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.quantize.options import Int8Options
@@ -100,7 +100,7 @@ class Budget:
         return self._scorer.score(found).summary
 
     def _is_met(self, metrics: dict[str, float]) -> bool:
-        return all(
+        return INFINITE not in metrics and all(
             metrics[figure] >= limit if key.startswith("least") else metrics[figure] <= limit
             for key, (figure, limit) in self._limits.items()
         )

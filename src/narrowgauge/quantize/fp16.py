@@ -12,6 +12,7 @@ from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, constant
 from narrowgauge.placement.operators import CLAMPS
 from narrowgauge.quantize.number_formats import NumberFormat, format_stored_as
 from narrowgauge.quantize.statistics import Statistics
+from narrowgauge.quantize.underflow import underflowing_nodes
 
 log = logging.getLogger(__name__)
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
@@ -104,6 +105,7 @@ def _half_nodes(
     data = set(activations(graph))
     chosen = set()
     exact = _after_last_selection(graph)
+    underflowing = underflowing_nodes(graph, statistics)
     for node in (node for node in graph if only is None or node.name in only):
         if node in exact:
             continue
@@ -112,6 +114,9 @@ def _half_nodes(
             continue
         if node.op_type in _PAIR and not _has_half_scales(node):
             log.info("%s stays in FP32, since FP16 cannot hold its scale", node.name)
+            continue
+        if node in underflowing:
+            log.info("%s stays in FP32, since FP16 would round a small value to zero", node.name)
             continue
         floats = [v for v in (*node.inputs, *node.outputs) if v is not None and v.dtype == SINGLE]
         if beyond := next((value for value in floats if _is_beyond_half(value, statistics)), None):

@@ -11,7 +11,7 @@ from narrowgauge.backends.graph_rules import rule_faults
 from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feeds
-from narrowgauge.common.graphs import with_opset
+from narrowgauge.common.graphs import name_of, with_opset
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.task import Truth
@@ -81,6 +81,17 @@ def _auto_scheme(
     return replace(plain, warnings=(f"calibration=auto used plain mse, since {reason}.",))
 
 
+def _require_finite_inputs(plan: Plan, statistics: Statistics) -> None:
+    """Elsewhere NaN and infinity may be meant, as in an attention mask."""
+    for layer in plan.layers:
+        if sample := statistics.not_finite.get(name := name_of(layer.activation)):
+            raise NarrowgaugeError(
+                f"The layer {layer.name!r} reads {name!r}, which holds NaN or infinity for the "
+                f"calibration sample {sample}, and so has no range. Check that sample and the "
+                "recipe's scale, mean and std; or name the layer in calibration.exclude."
+            )
+
+
 def quantize(
     model: ir.Model,
     statistics: Statistics,
@@ -97,7 +108,9 @@ def quantize(
     `samples` are the calibration samples, and `truth` has their names and labels. The plain
     methods read them only for a budget.
     """
-    plan = make_plan(model, options, placement, method.known_tensors(statistics))
+    finite = set(method.known_tensors(statistics)) - statistics.not_finite.keys()
+    plan = make_plan(model, options, placement, finite)
+    _require_finite_inputs(plan, statistics)
     graph_of = partial(deployed_graph, plan, statistics)
     compared_on = partial(Comparison, model, samples, decoding=decoding, truth=truth)
     seen = 0

@@ -1,6 +1,5 @@
 """One streaming pass of the float model that gathers statistics of the activations."""
 
-import math
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +8,6 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.backends.session import Session, in_parallel
-from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feed, Feeds
 from narrowgauge.common.graphs import activations, name_of
 from narrowgauge.common.progress import progress
@@ -48,22 +46,27 @@ class Observer:
     """Gathers the statistics of one tensor, from any number of threads."""
 
     def __init__(self) -> None:
+        self.is_finite = True  # whether every value so far was
         self._lock = threading.Lock()
         self._counts = np.zeros(BINS, np.int64)
         self._least = _INFINITY_BITS
         self._greatest = ~_INFINITY_BITS
 
     def add(self, values: np.ndarray, compiled: bool = False) -> float:
-        """Count the values. Return their largest magnitude, which is NaN if any is not finite."""
+        """Count the finite values, and return their largest magnitude."""
         bits = np.ascontiguousarray(values, np.float32).reshape(-1).view(np.int32)
         if not bits.size:
             return 0.0
         with self._lock:
             least, greatest = _count(bits, self._counts, compiled)
+            if least <= ~_INFINITY_BITS or greatest >= _INFINITY_BITS:
+                self._counts[_INFINITY_BITS >> DROPPED_BITS :] = 0
+                self.is_finite = False
+                if not (bits := bits[np.isfinite(bits.view(np.float32))]).size:
+                    return 0.0
+                least, greatest = _count(bits, np.zeros_like(self._counts), compiled)
             self._least = min(self._least, least)
             self._greatest = max(self._greatest, greatest)
-        if least <= ~_INFINITY_BITS or greatest >= _INFINITY_BITS:
-            return math.nan
         return max(abs(_value(least)), abs(_value(greatest)))
 
     def result(self) -> TensorStatistics:
@@ -114,21 +117,21 @@ def observe(
         size = sum(values.size for values in found.values())
         return found, with_numba or size * len(names) >= LEAST_COMPILED_VALUES
 
-    def count(sample: Feed) -> list[float]:
+    def count(sample: Feed) -> tuple[list[float], list[str]]:
+        """Its peak in each tensor, and the tensors in which it has NaN or infinity."""
         found, compiled = run(sample)
-        return [observers[name].add(values, compiled) for name, values in found.items()]
+        own_peaks = [observers[name].add(values, compiled) for name, values in found.items()]
+        suspects = (name for name in found if not observers[name].is_finite)
+        return own_peaks, [name for name in suspects if not np.isfinite(found[name]).all()]
 
+    not_finite: dict[str, str] = {}
     peaks = np.zeros((len(observers), len(names)), np.float32)
     with progress("observing activations", len(names)) as advance:
         in_order = samples.batches(range(len(names)), 1)
-        for row, sample_peaks in enumerate(in_parallel(count, in_order)):
+        for row, (sample_peaks, broken) in enumerate(in_parallel(count, in_order)):
             peaks[:, row] = sample_peaks
-            if (broken := np.isnan(peaks[:, row])).any():
-                raise NarrowgaugeError(
-                    f"The tensor {list(observers)[broken.argmax()]!r} holds NaN or infinity for "
-                    f"the calibration sample {names[row]}, so it has no range. Check the recipe's "
-                    "scale, mean and std, and the layer that makes this tensor."
-                )
+            for name in broken:
+                not_finite.setdefault(name, names[row])
             advance(1)
     tensors = {
         name: replace(observer.result(), sample_peaks=own_peaks)
@@ -142,4 +145,4 @@ def observe(
         for name, weight in zip(found, weights[:, row], strict=True):
             if weight < 1:
                 tensors[name] = _weigh_down(tensors[name], found[name], weight, compiled)
-    return Statistics(len(names), tensors, tuple(names))
+    return Statistics(len(names), tensors, tuple(names), not_finite)

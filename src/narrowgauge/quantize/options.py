@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from annotated_types import Ge
 
 from narrowgauge.common.bounded import Percentage
+from narrowgauge.common.limits import refuse_fractions
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,9 @@ class Int8Options:
     least_agreement: Percentage | None = None
     largest_drop: Percentage | None = None
     largest_output_error: Annotated[float, Ge(0)] | None = None
+
+    def __post_init__(self) -> None:
+        refuse_fractions("calibration", least_agreement=self.least_agreement)
 
     @property
     def has_budget(self) -> bool:

@@ -22,6 +22,7 @@ ZERO_BINS = 8
 def _add_single_samples(content: Content) -> None:
     """Version 1 stored nothing about single samples."""
     content["sample_names"] = []
+    content["not_finite"] = {}
     content["arrays"]["sample_peaks"] = np.zeros((len(content["names"]), 0), np.float32)
 
 
@@ -59,6 +60,8 @@ class Statistics:
     samples: int
     tensors: dict[str, TensorStatistics]
     sample_names: tuple[str, ...] = ()
+    # The tensors that held NaN or infinity, which are not counted, with the first such sample.
+    not_finite: dict[str, str] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
         tensors = self.tensors.values()
@@ -76,6 +79,7 @@ class Statistics:
             "samples": self.samples,
             "names": list(self.tensors),
             "sample_names": self.sample_names,
+            "not_finite": self.not_finite,
         }
         save_arrays(path, FORMAT, header, arrays)
 
@@ -98,4 +102,4 @@ class Statistics:
                 zip(header["names"], arrays["ranges"].tolist(), strict=True)
             )
         }
-        return cls(header["samples"], tensors, tuple(header["sample_names"]))
+        return cls(header["samples"], tensors, tuple(header["sample_names"]), header["not_finite"])

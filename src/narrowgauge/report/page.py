@@ -31,7 +31,6 @@ _COSTLY_SETTINGS = {
 class Page:
     judgement: Judgement
     results: Results
-    warnings: Sequence[str]
     lint: LintVerdict | None
     task: Task
     truth: Truth

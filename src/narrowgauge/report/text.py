@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from narrowgauge.evaluation.gate import Check, Judgement
+from narrowgauge.evaluation.checks import Check
+from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.speed import Cost
 from narrowgauge.evaluation.tables import ESTIMATES_LEGEND, RELATIVE_COSTS, formatted, table_text
@@ -53,13 +54,15 @@ def checks_table(judgement: Judgement) -> pd.DataFrame:
 
 
 def headline(judgement: Judgement) -> str:
-    return {
-        "pass": "Pass: every figure is within its limit",
-        "fail": "Fail: a figure is beyond its limit",
-        "inconclusive": "Inconclusive: too few samples to decide, which counts as a "
-        + ("regression" if judgement.exit_status else "pass"),
-        "error": "No verdict: the comparison could not be made in full",
-    }[judgement.verdict]
+    if judgement.verdict == "error":
+        return "No verdict: the comparison could not be made in full"
+    opening = judgement.verdict.capitalize()
+    if judgement.verdict == "inconclusive":
+        counted = "regression" if judgement.exit_status else "pass"
+        opening = f"Not proven, which counts as a {counted}"
+        if judgement.limits.inconclusive == "measured":
+            opening = f"Not proven, but by the measured figure it counts as a {counted}"
+    return f"{opening}: {judgement.deciding_check().sentence()}"
 
 
 def _changes_table(changes: ChangedSettings) -> pd.DataFrame:
@@ -74,7 +77,7 @@ def cost_legend(cost: Cost) -> str:
     return f"{ESTIMATES_LEGEND}, for {cost.tuned_for} at a batch of {cost.batch}."
 
 
-def run_text(results: Results, task: str, judgement: Judgement, warnings: Sequence[str]) -> str:
+def run_text(results: Results, task: str, judgement: Judgement) -> str:
     """What a run of the pipeline ends with."""
     lines = [f"{table_text(results)} The task is {task}."]
     for cost in judgement.costs:
@@ -82,10 +85,12 @@ def run_text(results: Results, task: str, judgement: Judgement, warnings: Sequen
         if count := cost.lint_findings:
             findings = "1 finding" if count == 1 else f"{count} findings"
             lines.append(f"lint has {findings}; the report says what to do.")
-    lines += [f"warning: {warning}" for warning in (*warnings, *judgement.notes)]
+    lines += [f"warning: {warning}" for warning in judgement.notes]
     lines += [f"note: {remark}" for remark in judgement.remarks]
     if judgement.verdict != "error":
         lines.append(f"{headline(judgement)}.")
+    elif judgement.problems:
+        lines += [f"No verdict: {problem}" for problem in judgement.problems]
     return "\n".join(lines)
 
 
@@ -121,7 +126,7 @@ def as_terminal(judgement: Judgement, changes: ChangedSettings) -> str:
 
 
 def as_markdown(judgement: Judgement, changes: ChangedSettings) -> str:
-    parts = [f"### {headline(judgement)}"]
+    parts = [f"### {escaped(headline(judgement))}"]
     if messages := _messages(judgement):
         parts.append("\n".join(f"- {escaped(message)}" for message in messages))
     if judgement.checks:

@@ -23,7 +23,7 @@ from narrowgauge.evaluation.task import (
     Truth,
 )
 from narrowgauge.tasks.embedding import COSINE, cosines
-from narrowgauge.tasks.label_checks import label_warnings, require_a_folder_per_class
+from narrowgauge.tasks.label_checks import chance_fault, label_warnings, require_a_folder_per_class
 from narrowgauge.tasks.scores import is_score_row, kl_divergence, ranks
 
 TOP1 = Metric("top1", "top-1", pairing="flips")
@@ -84,6 +84,7 @@ def _added_confusion(
 class Classification(Task):
     metrics: ClassVar[tuple[Metric, ...]] = (TOP1, TOP5, SAME_ANSWER, KL)
     reads_any_layout = False
+    reads_one_output = True
 
     @property
     def keeps_outputs(self) -> bool:
@@ -126,7 +127,7 @@ class Classification(Task):
     def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
         expected = reference.decoded["scores"]
         scores = found.decoded["scores"][: len(expected)]
-        require_same_widths([expected], [scores], found.runtime)
+        require_same_widths([expected.shape[1]], [scores.shape[1]], found.runtime)
         return {
             AGREEMENT.name: percent((scores.argmax(axis=1) == expected.argmax(axis=1)).mean()),
             KL.name: float(f"{kl_divergence(expected, scores):.4g}"),
@@ -144,6 +145,12 @@ class Classification(Task):
                 len(truth.manifest.classes), scores.shape[1], truth.label_offset
             )
         return label_warnings(scores, truth.labels, truth.label_offset)
+
+    def near_chance(self, reference: Scored, truth: Truth) -> str | None:
+        if truth.labels is None:
+            return None
+        scores = reference.predictions.decoded["scores"]
+        return chance_fault(scores, truth.labels, truth.label_offset)
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         was = _answers(before.predictions, truth).tolist()

@@ -26,7 +26,7 @@ from narrowgauge.evaluation.task import (
 )
 from narrowgauge.tasks.box_layouts import DENSE, BoxReader
 from narrowgauge.tasks.boxes import Objects, box_overlaps, chosen, on_image
-from narrowgauge.tasks.category_ids import as_labels
+from narrowgauge.tasks.category_ids import labels_by_number
 from narrowgauge.tasks.object_distance import BOX, CLASS, ROW, SCORE, Likeness, weights_lost
 from narrowgauge.tasks.settings import CONFIDENT_SCORE, DetectionSettings
 
@@ -46,6 +46,13 @@ def _has_boxes(truth: Truth) -> bool:
 def _image_count(predictions: Predictions) -> int:
     # 0.1.0 stored no list of the images, but always the raw outputs.
     return len(predictions.decoded.get("images", next(iter(predictions.outputs.values()), ())))
+
+
+def _label_offset(found: Predictions, truth: Truth) -> int:
+    """model.label_offset, unless the classes were matched in another way."""
+    # With 0.1.0, an offset of -1 made up for Roboflow's category 0, which is left out now.
+    is_outdated = truth.label_offset == -1 and truth.manifest.category_ids[:1] == [1]
+    return 0 if is_outdated or "renumbered" in found.decoded else truth.label_offset
 
 
 def _lost_and_gained(before: Marks, after: Marks, truth: Truth) -> list[ChangedSample]:
@@ -117,13 +124,14 @@ class BoxDetection(Task):
     def decode(self, outputs: BatchOutputs) -> Arrays:
         settings = self.detection
         reader = BoxReader(outputs, self.extra_columns(outputs))
-        class_count = reader.class_count(settings.layout)
+        renumbered = labels_by_number(outputs, reader.class_count(settings.layout), settings)
         found = []
         tables = []
         for index, row in enumerate(outputs.rows):
             objects = reader.objects(index, settings.layout, settings.least_score)
-            labels = as_labels(objects.labels, class_count, outputs.manifest, settings)
-            objects = replace(objects, labels=labels)
+            if renumbered:
+                labels = [renumbered.get(number, -1) for number in objects.labels.tolist()]
+                objects = replace(objects, labels=np.array(labels, int))
             objects = chosen(objects, settings, needs_nms=settings.layout in DENSE)
             objects = on_image(objects, outputs.frame(row), settings)
             found.append(objects)
@@ -132,6 +140,7 @@ class BoxDetection(Task):
         return {
             "detections": np.concatenate(tables),
             "images": np.array([outputs.image_size(row) for row in outputs.rows]),
+            **({"renumbered": np.ones(len(outputs.rows), bool)} if renumbered else {}),
             **self.decode_extras(outputs, found),
         }
 
@@ -142,7 +151,7 @@ class BoxDetection(Task):
         from narrowgauge.tasks.average_precision import Matching
 
         detections = found.decoded["detections"].copy()
-        detections[:, CLASS] -= truth.label_offset
+        detections[:, CLASS] -= _label_offset(found, truth)
         boxes = truth.manifest.boxes or ()
         matchings = [((MAP, MAP50), Matching(boxes, detections))]
         if outlined := self.outlined(found, truth):
@@ -180,15 +189,20 @@ class BoxDetection(Task):
             return []
         if not _has_boxes(truth):
             return ["No image has a box, so there is no mAP. YOLO's `labels` go beside `images`."]
-        if reference.summary[MAP50.name] < 1:
-            return [
-                "FP32 mAP50 is under 1%. Likely causes: the recipe, the order of the classes, "
-                "detection.layout, or boxes that are not in pixels of the input."
-            ]
         if self.outline_metrics and self.outline_metrics[0].name not in reference.summary:
             title = self.outline_metrics[0].title
             return [f"The labels have only boxes, so there is no {title}, and box mAP is judged."]
         return []
+
+    def near_chance(self, reference: Scored, truth: Truth) -> str | None:
+        for metric in (MAP50, *self.outline_metrics[1:]):
+            if reference.summary.get(metric.name, 100) < 1:
+                return (
+                    f"FP32 {metric.title} is under 1%. Likely causes: the recipe, the order of the "
+                    "classes (see dataset.classes), detection.layout, or boxes that are not in "
+                    "pixels of the input."
+                )
+        return None
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         if _has_boxes(truth):

@@ -23,6 +23,7 @@ from narrowgauge.evaluation.task import (
     Truth,
     furthest_samples,
 )
+from narrowgauge.tasks.label_checks import near_chance_bound
 from narrowgauge.tasks.scores import is_score_row
 
 RANK1 = Metric("rank1", "rank-1", pairing="flips")
@@ -57,7 +58,7 @@ def _nearest_others(vectors: np.ndarray) -> np.ndarray:
 def _cosines_of(reference: Predictions, found: Predictions) -> np.ndarray:
     expected = reference.decoded["vectors"]
     vectors = found.decoded["vectors"][: len(expected)]
-    require_same_widths([expected], [vectors], found.runtime)
+    require_same_widths([expected.shape[1]], [vectors.shape[1]], found.runtime)
     return cosines(expected, vectors)
 
 
@@ -77,6 +78,7 @@ def _vectors(outputs: BatchOutputs) -> np.ndarray:
 class Embedding(Task):
     metrics = (RANK1, COSINE, OUTPUT_ERROR)
     reads_any_layout = False
+    reads_one_output = True
 
     @property
     def keeps_outputs(self) -> bool:
@@ -117,6 +119,19 @@ class Embedding(Task):
         if truth.labels is not None and not reference.marks.figures:
             return ["No identity has two samples, so there is no rank-1, and the cosine is judged."]
         return []
+
+    def near_chance(self, reference: Scored, truth: Truth) -> str | None:
+        if truth.labels is None or not reference.marks.figures:
+            return None
+        counts = reference.marks.classes["samples"]
+        chance = float(np.average(counts - 1, weights=counts) / (len(truth.labels) - 1))
+        rank1 = reference.marks.figures[RANK1.name] / 100
+        if rank1 > near_chance_bound(chance, counts.sum()):
+            return None
+        return (
+            f"FP32 rank-1 is {rank1:.1%}, and chance is {chance:.1%}. Likely causes: the recipe, "
+            "model.output, or labels that are not identities."
+        )
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         similar = after.marks.paired[COSINE.name]

@@ -22,38 +22,50 @@ def require_a_folder_per_class(folders: int, outputs: int, offset: int) -> None:
         )
 
 
-def label_warnings(reference: np.ndarray, labels: np.ndarray, offset: int) -> list[str]:
+def near_chance_bound(chance: float, samples: int) -> float:
+    """The share of right answers up to which a model is hardly better than guessing."""
+    noise = 2 * math.sqrt(chance * (1 - chance) / samples)
+    return chance + min(chance + noise, (1 - chance) / 5)
+
+
+def _shift_hint(reference: np.ndarray, labels: np.ndarray, offset: int) -> str | None:
     samples, outputs = reference.shape
     predicted = reference.argmax(axis=1)
     accuracy = {shift: float((predicted == labels + shift).mean()) for shift in (offset, 0, 1, -1)}
     best = max(accuracy, key=accuracy.__getitem__)
-    chance = 1 / outputs
-    noise = 2 * math.sqrt(chance * (1 - chance) / samples)
-    near_chance = chance + min(chance + noise, (1 - chance) / 5)
-    shift_helps = accuracy[best] > max(near_chance, _OFFSET_GAIN * accuracy[offset])
-    shift_hint = f"The labels look shifted; try model.label_offset={best}."
+    if accuracy[best] > max(
+        near_chance_bound(1 / outputs, samples), _OFFSET_GAIN * accuracy[offset]
+    ):
+        return f"The labels look shifted; try model.label_offset={best}."
+    return None
 
-    warnings = []
+
+def label_warnings(reference: np.ndarray, labels: np.ndarray, offset: int) -> list[str]:
+    outputs = reference.shape[1]
     beyond = (labels + offset < 0) | (labels + offset >= outputs)
-    if beyond.any():
-        cause = shift_hint if shift_helps else "They may count from 1, or be another model's."
-        warnings.append(
-            f"{beyond.sum()} samples have labels beyond the model's {outputs} outputs, such as "
-            f"{labels[beyond.argmax()]}, and count as wrong. {cause}"
+    if not beyond.any():
+        return []
+    cause = (
+        _shift_hint(reference, labels, offset) or "They may count from 1, or be another model's."
+    )
+    return [
+        f"{beyond.sum()} samples have labels beyond the model's {outputs} outputs, such as "
+        f"{labels[beyond.argmax()]}, and count as wrong. {cause}"
+    ]
+
+
+def chance_fault(reference: np.ndarray, labels: np.ndarray, offset: int) -> str | None:
+    samples, outputs = reference.shape
+    predicted = reference.argmax(axis=1)
+    accuracy = float((predicted == labels + offset).mean())
+    cause = _shift_hint(reference, labels, offset)
+    if cause is None and accuracy > near_chance_bound(1 / outputs, samples):
+        return None
+    if cause is None and np.bincount(predicted).max() > samples / 2:
+        cause = (
+            "Most samples get the same class, so the likely cause is preprocess.scale, mean or std."
         )
-    if accuracy[offset] <= near_chance or shift_helps:
-        if shift_helps:
-            cause = shift_hint
-        elif np.bincount(predicted).max() > samples / 2:
-            cause = (
-                "Most samples get the same class, so the likely cause is preprocess.scale, mean "
-                "or std."
-            )
-        else:
-            cause = (
-                "Likely causes: the recipe is not the model's, or the labels are in another order."
-            )
-        warnings.append(
-            f"FP32 top-1 is {accuracy[offset]:.1%}, and chance is {chance:.1%}. {cause}"
-        )
-    return warnings
+    cause = (
+        cause or "Likely causes: the recipe is not the model's, or the labels are in another order."
+    )
+    return f"FP32 top-1 is {accuracy:.1%}, and chance is {1 / outputs:.1%}. {cause}"

@@ -104,6 +104,7 @@ class Restoration(Task):
 
     metrics = (PSNR, OUTPUT_ERROR)
     reads_any_layout = False
+    integers_are_ids = False
 
     def suited_to(self, outputs: BatchOutputs) -> Task:
         _planes(outputs)
@@ -138,13 +139,13 @@ class Restoration(Task):
             return Marks()
         return Marks({PSNR.name: round(float(figures.mean()), 4)}, {PSNR.name: figures})
 
-    def check(self, reference: Scored, truth: Truth) -> list[str]:
-        if reference.summary.get(PSNR.name, MOST_PSNR) < _LEAST_LIKELY_PSNR:
-            return [
-                f"FP32 PSNR is under {_LEAST_LIKELY_PSNR} dB. Likely causes: the recipe, "
-                "references of other images, or an output that is not scaled as the input is."
-            ]
-        return []
+    def near_chance(self, reference: Scored, truth: Truth) -> str | None:
+        if reference.summary.get(PSNR.name, MOST_PSNR) >= _LEAST_LIKELY_PSNR:
+            return None
+        return (
+            f"FP32 PSNR is under {_LEAST_LIKELY_PSNR} dB. Likely causes: the recipe, references of "
+            "other images, or an output that is not scaled as the input is."
+        )
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         if before.marks.paired:

@@ -34,6 +34,7 @@ MIOU = Metric("miou", "mIoU", pairing="resampled")
 PIXEL_ACCURACY = Metric("pixel_accuracy", "pixel accuracy")
 _MOST_CLASSES = 2**16
 _WHITE = 255
+_ABOVE_CHANCE = 0.02
 
 
 def _is_index_mask(planes: np.ndarray) -> bool:
@@ -125,6 +126,7 @@ class SemanticSegmentation(Task):
     metrics = (MIOU, PIXEL_ACCURACY, AGREEMENT, OUTPUT_ERROR)
     class_metric = Metric("iou", "IoU")
     reads_any_layout = False
+    reads_one_output = True
 
     @property
     def name(self) -> str:
@@ -221,6 +223,22 @@ class SemanticSegmentation(Task):
                 f"marks pixels to leave out, set segmentation.ignore_label={largest}."
             ]
         return []
+
+    def near_chance(self, reference: Scored, truth: Truth) -> str | None:
+        if not reference.marks.figures:
+            return None
+        _, labels, _, counts = self._counted(reference.predictions, truth)
+        classes = len(np.unique(labels))
+        # What calling every pixel the commonest class scores, or guessing among even classes.
+        commonest = np.bincount(labels, counts).max() / counts.sum()
+        chance = max(commonest / classes, 1 / (2 * classes - 1)) if classes > 1 else 0
+        miou = reference.marks.figures[MIOU.name] / 100
+        if miou > chance + _ABOVE_CHANCE:
+            return None
+        return (
+            f"FP32 mIoU is {miou:.1%}, and guessing gives {chance:.1%}. Likely causes: the recipe, "
+            "segmentation.layout, or masks whose classes are not numbered as the model's are."
+        )
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         shares = _changed_shares(before.predictions, after.predictions)

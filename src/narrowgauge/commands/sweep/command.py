@@ -12,6 +12,7 @@ from narrowgauge.commands.current import require_project
 from narrowgauge.commands.sweep.executors import Executor, log_of
 from narrowgauge.commands.sweep.experiment import Workspace, dvc_settings
 from narrowgauge.commands.sweep.points import Point, checked_points, slug
+from narrowgauge.commands.sweep.scratch import clear_abandoned
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import replacing_folder, write_text
 from narrowgauge.configuration import paths
@@ -51,6 +52,7 @@ def _fetch_outputs(workspace: Workspace, commits: list[str]) -> None:
 def sweep(overrides: Sequence[str], executor: Executor, rank_by: str | None) -> bool:
     """Print the ranking, and say whether every point succeeded."""
     require_project()
+    clear_abandoned(paths.SCRATCH)
     workspace = Workspace.snapshot()
     if executor.through_remote and "remote" not in dvc_settings(workspace.folder)["core"]:
         raise NarrowgaugeError(

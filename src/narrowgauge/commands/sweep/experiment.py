@@ -4,6 +4,7 @@
 way, and its override syntax cannot say all that ours can.
 """
 
+import json
 import shutil
 import subprocess
 import tempfile
@@ -15,7 +16,8 @@ from dvc.config import Config, merge
 
 from narrowgauge.commands import git
 from narrowgauge.commands.current import dvc
-from narrowgauge.commands.sweep.points import Point
+from narrowgauge.commands.sweep.points import Point, sources_hash
+from narrowgauge.commands.sweep.scratch import node_scratch, point_folder
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.configuration import paths
 
@@ -49,7 +51,8 @@ class Workspace:
             index = {"GIT_INDEX_FILE": f"{scratch}/index"}
             git.git("read-tree", commit, env=index)
             git.git("add", "--update", env=index)
-            git.git("add", paths.PIPELINE, paths.PARAMS, paths.CONF, paths.STAGES, env=index)
+            needed = (paths.PIPELINE, paths.PARAMS, paths.CONF, paths.STAGES, ".dvc/config")
+            git.git("add", *needed, env=index)
             return cls(Path.cwd(), commit, git.git("write-tree", env=index))
 
     def clone(self, target: Path, *, shares_cache: bool) -> Path:
@@ -61,7 +64,7 @@ class Workspace:
         project = target / git.git("rev-parse", "--show-prefix", folder=self.folder)
         # With these gone, no figure of the baseline's can pass for the point's.
         shutil.rmtree(project / paths.METRICS, ignore_errors=True)
-        (project / "dvc.lock").unlink(missing_ok=True)
+        (project / paths.LOCK).unlink(missing_ok=True)
         settings = dvc_settings(self.folder)
         cache = settings["cache"].get("dir", self.folder / ".dvc/cache")
         settings["cache"]["dir"] = str(cache if shares_cache else project / ".dvc/cache")
@@ -70,12 +73,20 @@ class Workspace:
         return project
 
 
+def _require_same_sources(project: Path, point: Point) -> None:
+    used = {path.stem: json.loads(path.read_bytes()) for path in (project / paths.CONFIG).iterdir()}
+    if sources_hash(used) != point.sources:
+        raise NarrowgaugeError(
+            "The data, the model or the code changed after the sweep began, so this point is not "
+            "recorded. Run the sweep again."
+        )
+
+
 def run_point(workspace: Workspace, point: Point, log: Path, through_remote: bool) -> None:
     """Record the point as an experiment of the user's repository, or leave the reason in `log`."""
     # Beside the cache, outputs are hard links. A cluster's node works on its own disk.
-    parent = None if through_remote else workspace.folder / paths.SCRATCH
-    with tempfile.TemporaryDirectory(prefix="point-", dir=parent) as name, log.open("a") as file:
-        scratch = Path(name)
+    parent = node_scratch() if through_remote else workspace.folder / paths.SCRATCH
+    with point_folder(parent) as scratch, log.open("a") as file:
         try:
             project = workspace.clone(scratch / "clone", shares_cache=not through_remote)
             (project / paths.PARAMS).write_text(point.params, encoding="utf-8")
@@ -90,6 +101,7 @@ def run_point(workspace: Workspace, point: Point, log: Path, through_remote: boo
                 options = {"cwd": project, "stdout": file, "stderr": subprocess.STDOUT}
                 if status := dvc(*command, env=environment, **options).returncode:
                     raise NarrowgaugeError(f"`dvc {' '.join(command)}` ended with status {status}.")
+            _require_same_sources(project, point)
             start = workspace.commit
             reference = f"refs/exps/{start[:2]}/{start[2:]}/{point.name}"
             git.git("push", "--no-verify", "origin", f"{reference}:{reference}", folder=project)

@@ -13,17 +13,17 @@ from narrowgauge.commands.sweep.grid import expand
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
 from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.common.secrets import without_secrets
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import compose
 from narrowgauge.configuration.overrides import apply_overrides
 from narrowgauge.configuration.params import read_params
-from narrowgauge.configuration.provenance import without_secrets
 from narrowgauge.configuration.schema import Settings
 from narrowgauge.configuration.yaml_editing import document_text, load_document
-from narrowgauge.pipeline.fingerprints import content_hash, files_fingerprint
+from narrowgauge.pipeline.fingerprints import content_hash
 from narrowgauge.pipeline.memo import Memo
 from narrowgauge.pipeline.resolve import stage_files
-from narrowgauge.pipeline.table import STAGES, settings_behind
+from narrowgauge.pipeline.table import STAGES, settings_behind, settings_files
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,13 @@ class Point:
     params: str
     work: frozenset[str]  # a hash for each piece of costly work, which other points may share
     metrics: frozenset[str]  # the names of those that its task may have
+    sources: str  # a hash of the user's files and the code, as they were when it was named
+
+
+def sources_hash(files: Mapping[str, Settings]) -> str:
+    """Of the stages' files, the part that is the same on every machine."""
+    names = [stage.settings_name(item) for stage, item in settings_files()]
+    return content_hash([(files[name]["files"], files[name]["code"]["source"]) for name in names])
 
 
 def slug(words: Sequence[str], identity: object) -> str:
@@ -83,10 +90,10 @@ def checked_points(overrides: Sequence[str], *, on_this_host: bool) -> list[Poin
     varied_keys = [key for key in grid[0] if len({each[key] for each in grid}) > 1] or grid[0]
     text = read_text(paths.PARAMS)
     base = read_params(paths.PARAMS)
-    scripts = files_fingerprint([paths.PIPELINE, *sorted(paths.STAGES.glob("*.py"))], memo)
+    pipeline = memo.digest(paths.PIPELINE)
     start = git.commit_of("HEAD")
     for values in grid:
-        varied = {key: without_secrets(values[key].strip("'\"")) for key in varied_keys}
+        varied = {key: without_secrets(values[key].strip("'\""), key) for key in varied_keys}
         try:
             params = apply_overrides(paths.CONF, base, [f"{k}={v}" for k, v in values.items()])
             configuration = compose(paths.CONF, params, Path())
@@ -94,10 +101,11 @@ def checked_points(overrides: Sequence[str], *, on_this_host: bool) -> list[Poin
         except NarrowgaugeError as error:
             typed = " ".join(f"{key}={value}" for key, value in varied.items())
             raise NarrowgaugeError(f"At {typed}: {error}\nNo point was run.") from error
-        name = slug([Path(value).name for value in varied.values()], [files, scripts, start])
+        name = slug([Path(value).name for value in varied.values()], [files, pipeline, start])
         metrics = frozenset(each.name for each in configuration.sections["task"].target.metrics)
+        edited = _edited(text, base, params)
         points.append(
-            Point(name, varied, _edited(text, base, params), _costly_work(files), metrics)
+            Point(name, varied, edited, _costly_work(files), metrics, sources_hash(files))
         )
-    memo.store(paths.MEMO, None, None)  # so that no point hashes the same images again
+    memo.store(paths.MEMO)  # so that no point hashes the same images again
     return points

@@ -11,6 +11,7 @@ from pathlib import Path
 from narrowgauge.backends.gpu.host import host_signs
 from narrowgauge.common.files import replacing_folder, write_json
 from narrowgauge.configuration import paths
+from narrowgauge.pipeline.dvc_cache import evict_overwritten, unlink_small_outputs
 from narrowgauge.pipeline.memo import Memo
 
 # An interpolation such as ${oc.env:NAME}, whose value can change while no file does.
@@ -18,16 +19,19 @@ _RESOLVER = re.compile(rb"\$\{[^}]*:")
 
 
 def run() -> None:
+    evict_overwritten()
+    unlink_small_outputs()
     key = [platform.node(), str(Path.cwd()), str(paths.user_root()), *host_signs(), *sys.path]
     memo = Memo(paths.user_root() / paths.MEMO)
     files = memo.recall(key)
     if files is None:
+        from narrowgauge.configuration.conf_folder import yaml_files
         from narrowgauge.pipeline.resolve import resolve_project
 
         # Installing or upgrading a package changes the folder that it lies in.
         memo.watch(Path(folder) for folder in sys.path if Path(folder) != Path.cwd())
         files = resolve_project(memo)
-        written = (path.read_bytes() for path in (paths.PARAMS, *paths.CONF.rglob("*.yaml")))
+        written = (path.read_bytes() for path in (paths.PARAMS, *yaml_files(paths.CONF)))
         memo.store(paths.MEMO, None if any(map(_RESOLVER.search, written)) else key, files)
     with replacing_folder(paths.CONFIG) as folder:
         for name, resolved in files.items():

@@ -1,5 +1,6 @@
 """The stage that turns one split of the dataset into `.batch` files."""
 
+import json
 from dataclasses import dataclass, replace
 
 from narrowgauge.common.files import replacing_folder
@@ -27,7 +28,6 @@ class DecodeSettings:
     draw: Draw | None  # None takes the whole split
     skip_unreadable: bool
     samples_per_file: int | None
-    workers: int | None
 
 
 def run(settings: DecodeSettings, split: Split) -> None:
@@ -49,7 +49,7 @@ def run(settings: DecodeSettings, split: Split) -> None:
         inputs,
         paths.BATCHES / split,
         per_file=settings.samples_per_file,
-        workers=settings.workers,
+        workers=json.loads(paths.WORKERS.read_bytes())["decode"],
         skip_unreadable=settings.skip_unreadable,
         own_sizes=split == "evaluation",
     )

@@ -10,9 +10,10 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import digest
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.graphs import load_graph
+from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.evaluation.collect import Decoding, NotFiniteError
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.runs import run_engine, run_graph
 from narrowgauge.pipeline.current_backend import current_backend
@@ -46,25 +47,38 @@ def _engine_path(precision: str, builder: str | None) -> Path:
 
 def _compared_with_graph(found: Predictions, model: ir.Model, decoding: Decoding) -> Predictions:
     """An engine's predictions, with their distance from its graph's among the measurements."""
-    expected = run_graph(model, _BATCHES, decoding, "running its graph", COMPARED_SAMPLES)
+    rows = range(min(COMPARED_SAMPLES, len(Manifest.load(_BATCHES).names)))
+    expected = run_graph(model, _BATCHES, decoding, "running its graph", rows)
     compared = {
         **decoding.task.that_made(expected).distance(expected, found),
-        "samples": min(COMPARED_SAMPLES, len(Manifest.load(_BATCHES).names)),
+        "samples": len(rows),
         "runtime": expected.runtime,
     }
     named = {f"graph_{key}": value for key, value in compared.items()}
     return replace(found, measured={**found.measured, **named})
 
 
-def run(settings: EvaluateSettings, precision: str) -> None:
+def _predict(settings: EvaluateSettings, precision: str) -> Predictions:
     model = load_graph(paths.graph(precision))
     decoding = replace(settings.decoding(), facts=GraphFacts.of(model))
     title = f"evaluating {precision}"
     if settings.backend is None:
-        predictions = run_graph(model, _BATCHES, decoding, title)
-    else:
-        backend = current_backend(settings.backend, settings.builder)
-        with backend.load(_engine_path(precision, settings.builder)) as engine:
-            predictions = run_engine(engine, backend.describe(), _BATCHES, decoding, title)
-        predictions = _compared_with_graph(predictions, model, decoding)
+        return run_graph(model, _BATCHES, decoding, title)
+    backend = current_backend(settings.backend, settings.builder)
+    with backend.load(_engine_path(precision, settings.builder)) as engine:
+        predictions = run_engine(engine, backend.describe(), _BATCHES, decoding, title)
+    return _compared_with_graph(predictions, model, decoding)
+
+
+def run(settings: EvaluateSettings, precision: str) -> None:
+    try:
+        predictions = _predict(settings, precision)
+    except NotFiniteError as error:
+        # This fails in its own words if the sample, and not the precision, is at fault.
+        reference = load_graph(paths.graph(REFERENCE))
+        run_graph(reference, _BATCHES, settings.decoding(), "running fp32", [error.row])
+        raise NarrowgaugeError(
+            f"{error.fault} The FP32 graph is finite there, so a value is beyond what {precision} "
+            "holds. Calibrate on samples like this one, so that such values stay in FP32."
+        ) from error
     predictions.save(paths.predictions(precision))

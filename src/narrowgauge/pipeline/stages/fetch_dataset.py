@@ -13,12 +13,11 @@ from narrowgauge.pipeline.settings_file import Target
 @dataclass(frozen=True)
 class FetchDatasetSettings:
     dataset: Target[Dataset]
-    local_files: dict[str, str]  # their fingerprint, by split
 
 
 def run(settings: FetchDatasetSettings) -> None:
     with replacing_folder(paths.DATASET) as folder:
-        # Local files stay where they are; their fingerprint stands in for them.
+        # Local files stay where they are, and DVC keeps no empty folder.
         for split in SPLITS:
-            write_receipt(folder / split, local_files=settings.local_files[split])
+            write_receipt(folder / split)
         settings.dataset.make().fetch(folder)

@@ -12,10 +12,9 @@ from narrowgauge.pipeline.settings_file import Target
 @dataclass(frozen=True)
 class FetchModelSettings:
     model: Target[ModelSource]
-    local_files: str  # their fingerprint
 
 
 def run(settings: FetchModelSettings) -> None:
     with replacing_folder(paths.MODEL) as folder:
         settings.model.make().fetch(folder)
-        write_receipt(folder, local_files=settings.local_files)
+        write_receipt(folder)  # since DVC keeps no empty folder

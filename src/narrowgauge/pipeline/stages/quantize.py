@@ -34,7 +34,6 @@ class QuantizeSettings(DecodingSettings):
     method: Target[Calibration]
     options: Int8Options
     placement: Target[Placement]
-    local_files: str  # the fingerprint of those that the method reads
     label_offset: int = 0
 
 

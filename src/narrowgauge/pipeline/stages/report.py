@@ -9,7 +9,8 @@ from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import Settings
-from narrowgauge.evaluation.gate import Judgement, Limits
+from narrowgauge.evaluation.checks import Limits
+from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.layer_table import read_layers
 from narrowgauge.evaluation.tables import accuracy_table, class_table, csv_text
 from narrowgauge.evaluation.task import Task
@@ -17,6 +18,8 @@ from narrowgauge.pipeline.cost_estimate import CostEstimate, estimate
 from narrowgauge.pipeline.record import Record
 from narrowgauge.pipeline.scored_run import ScoredRun, score_run
 from narrowgauge.pipeline.settings_file import Target
+from narrowgauge.pipeline.stamps import Hashes, trace
+from narrowgauge.pipeline.table import STAGES, steps
 from narrowgauge.quantize.statistics import Statistics
 from narrowgauge.report.charts import worst_layers
 from narrowgauge.report.page import Page
@@ -89,7 +92,6 @@ def _page(
     return Page(
         judgement=judgement,
         results=scored.results,
-        warnings=scored.warnings,
         lint=scored.estimate.verdict,
         task=scored.task,
         truth=scored.truth,
@@ -112,13 +114,16 @@ def _write_tables(scored: ScoredRun) -> None:
     write_text(paths.CLASSES, csv_text(class_table(scored.runs, scored.truth.manifest.classes)))
 
 
-def _render(settings: ReportSettings, scored: ScoredRun, judgement: Judgement) -> None:
+def _render(
+    settings: ReportSettings, scored: ScoredRun, judgement: Judgement, made_from: Hashes
+) -> None:
     provenance = _provenance(settings, scored)
     # The page is made before anything is written, since it is the most likely to fail.
     html = _page(scored, judgement, provenance, settings.presentation).html()
-    text = run_text(scored.results, scored.task.name, judgement, scored.warnings)
+    text = run_text(scored.results, scored.task.name, judgement)
     text += f"\nThe report is {paths.REPORT / 'index.html'}."
-    Record(scored.results, provenance, settings.presentation.settings, settings.params_hash).save()
+    flat = settings.presentation.settings
+    Record(scored.results, provenance, flat, settings.params_hash, made_from).save()
     _write_tables(scored)
     with replacing_folder(paths.REPORT) as report:
         write_text(report / "summary.txt", text + "\n")
@@ -127,7 +132,13 @@ def _render(settings: ReportSettings, scored: ScoredRun, judgement: Judgement) -
 
 
 def run(settings: ReportSettings) -> None:
+    lineage = trace(steps(settings.precisions))
+    lineage.require_whole()
     task = settings.task.make()
-    scored = score_run(task, settings.precisions, settings.label_offset, _estimate(settings))
+    scored = score_run(
+        task, settings.precisions, settings.label_offset, _estimate(settings), lineage.warnings
+    )
     judgement = _judge(scored, settings.presentation.limits)
-    _render(settings, scored, judgement)
+    own_settings = STAGES["report"].settings_path()
+    made_from = lineage.hashes | {own_settings.as_posix(): digest(own_settings)}
+    _render(settings, scored, judgement, made_from)

@@ -1,0 +1,279 @@
+"""What was measured is what is reported, whatever happened to the project in between."""
+
+import hashlib
+import json
+import shutil
+import time
+from pathlib import Path
+
+import onnx
+import pytest
+from helpers import pixels, run, save_image
+from projects import (
+    change,
+    failed_repro,
+    narrowgauge,
+    repro,
+    summary,
+)
+
+from narrowgauge import run_stage
+from narrowgauge.configuration import paths
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.pipeline.code_fingerprint import code_fingerprint
+from narrowgauge.pipeline.memo import Memo
+from narrowgauge.pipeline.stages import convert
+
+INT8 = Path("artifacts/onnx/int8.onnx")
+BATCH = Path("artifacts/batches/evaluation/batch0.batch")
+
+
+def refusal(*arguments):
+    return narrowgauge(*arguments, status=2 if arguments[0] == "compare" else 1)
+
+
+def write_through(path, content):
+    """As root does: into the file itself, whatever its mode and links."""
+    mode = path.stat().st_mode
+    path.chmod(0o644)
+    path.write_bytes(content)
+    path.chmod(mode)
+
+
+def damaged_in_cache():
+    files = [path for path in Path(".dvc/cache/files/md5").glob("*/*") if path.suffix != ".dir"]
+    assert files
+    return [p for p in files if hashlib.md5(p.read_bytes()).hexdigest() != p.parent.name + p.name]
+
+
+def broken_int8():
+    model = onnx.load(INT8)
+    weights = next(each for each in model.graph.initializer if len(each.dims) == 4)
+    weights.raw_data = bytes(len(weights.raw_data))
+    return model.SerializeToString()
+
+
+@pytest.fixture
+def linked(project):
+    """With its outputs linked into the cache, which copying the project undid."""
+    run("dvc", "checkout", "--relink")
+    assert BATCH.stat().st_nlink > 1
+    return project
+
+
+def test_the_record_has_the_hashes_of_what_made_it(project):
+    made_from = json.loads(paths.RECORD.read_text())["made_from"]
+    for path in (INT8, paths.CONFIG / "quantize.json", paths.predictions("int8")):
+        assert made_from[str(path)] == hashlib.sha256(path.read_bytes()).hexdigest()
+    assert {"artifacts/batches/evaluation", "artifacts/engines/int8"} < made_from.keys()
+    assert "has not been measured" not in narrowgauge("export", "../out")
+    assert "measured on these very graphs" in Path("../out/README.md").read_text()
+    change(project, use={"calibration": "max"})
+    assert "has not been measured" in narrowgauge("export", "../other")
+
+
+def test_writing_over_a_graph_leaves_the_cache_alone(project):
+    change(project, use={"calibration": "max"})
+    repro(project)
+    original = INT8.read_bytes()
+    write_through(INT8, broken_int8())
+    assert damaged_in_cache() == []
+    assert f"{INT8} is not what it wrote" in refusal("compare")
+    repro(project)
+    assert INT8.read_bytes() == original
+
+
+@pytest.mark.parametrize("deletes", [False, True])
+def test_what_was_written_into_the_cache_is_made_again(linked, deletes):
+    originals = {path: path.read_bytes() for path in (INT8, BATCH)}
+    before = summary(linked)
+    write_through(INT8, broken_int8())
+    write_through(BATCH, originals[BATCH][:16] + bytes(len(originals[BATCH]) - 16))
+    assert len(damaged_in_cache()) == 2
+    if deletes:
+        shutil.rmtree("artifacts")
+    assert repro(linked) >= {"quantize", "decode@evaluation"}
+    assert {path: path.read_bytes() for path in originals} == originals
+    assert (damaged_in_cache(), summary(linked)) == ([], before)
+    assert BATCH.stat().st_nlink > 1  # so batches take their space once
+
+
+def test_a_frozen_stage_is_named(project):
+    run("dvc", "freeze", "quantize")
+    assert "counts as a pass" in narrowgauge("compare")  # nothing has changed yet
+    change(project, use={"calibration": "max"})
+    for said in (failed_repro(project), refusal("compare"), refusal("export", "../out")):
+        assert "quantize is frozen" in said
+    assert not paths.SUMMARY.exists()
+
+
+def test_a_frozen_stage_of_a_project_that_was_never_upgraded(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).parents[1] / "stored/0.1.0.zip", tmp_path)
+    monkeypatch.chdir(project := tmp_path / "project")
+    run("git", "init")
+    for method in ("max", "mse", "max"):  # the last is restored, with no stamp
+        change(project, use={"calibration": method})
+        repro(project)
+    run("dvc", "freeze", "quantize")
+    change(project, use={"calibration": "entropy"})
+    assert "quantize is frozen" in failed_repro(project)
+
+
+def test_outputs_that_dvc_was_told_to_trust(project):
+    change(project, use={"calibration": "max"})
+    repro(project, "configure")
+    run("dvc", "commit", "--force")
+    assert "quantize is stale" in refusal("compare")
+    run("dvc", "repro", "--force", "--single-item", "quantize", "rank_layers")
+    run("dvc", "repro", "build", "evaluate")
+    run("dvc", "commit", "--force", "report")
+    assert "they were measured with another" in refusal("compare")
+
+
+def test_figures_that_were_edited(project):
+    paths.SUMMARY.write_text(paths.SUMMARY.read_text().replace('"kl": 0.0,', '"kl": 0.5,'))
+    run("dvc", "commit", "--force", "report")
+    assert "were edited" in refusal("compare")
+
+
+@pytest.mark.parametrize(
+    ("name", "stage"),
+    [
+        ("data/evaluation.txt", "decode@evaluation"),
+        ("weights.data", "import_model"),
+        ("project/stages/convert.py", "convert"),
+    ],
+)
+def test_a_stage_refuses_what_was_not_fingerprinted(project, name, stage):
+    path = project.parent / name
+    before, original = summary(project), path.read_bytes()
+    edits = {".txt": original.replace(b",0", b",1"), ".py": original + b"EDITED = 1\n"}
+    path.write_bytes(edits.get(path.suffix, bytes(len(original))))
+    output = run("dvc", "repro", "--single-item", "--force", stage, status=255)
+    assert "changed after `configure` ran" in output
+    path.write_bytes(original)
+    repro(project)
+    assert summary(project) == before
+
+
+def test_a_change_that_is_undone_while_a_stage_runs(project, monkeypatch, capsys):
+    image = project.parent / "data/evaluation3.png"
+    save = Manifest.save
+    monkeypatch.setattr(Manifest, "save", lambda *given: (save(*given), image.touch()))
+    with pytest.raises(SystemExit):
+        run_stage("decode", "evaluation")
+    assert "evaluation3.png changed while decode@evaluation ran" in capsys.readouterr().err
+    monkeypatch.setattr(convert, "save_graph", lambda *_: paths.STATISTICS.touch())
+    with pytest.raises(SystemExit):
+        run_stage("convert")
+    assert "statistics.npz changed while convert ran" in capsys.readouterr().err
+
+
+def configured():
+    run_stage("configure")
+    return {path.stem: path.read_bytes() for path in paths.CONFIG.iterdir()}
+
+
+def changed_by(edit):
+    """The stages' files that an edit changes, when `configure` has a memo that it trusts."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("narrowgauge.pipeline.memo._SETTLING_NS", 0)
+        configured()
+        before = configured()
+        time.sleep(0.02)
+        edit()
+        return {name for name, content in configured().items() if content != before[name]}
+
+
+def test_an_empty_class_folder_counts(project):
+    save_image(project.parent / "tree/b/0.png", pixels(9, 9, 3))
+    (empty := project.parent / "tree/a").mkdir()
+    change(project, dataset={"evaluation": "../tree"})
+    assert "fetch_dataset" in changed_by(lambda: empty.rename(empty.with_name("c")))
+
+
+def test_labels_that_appear_beside_a_lists_images(project):
+    save_image(project.parent / "far/images/0.png", pixels(9, 9, 3))
+    (project.parent / "data/list.txt").write_text("../far/images/0.png")
+    change(project, use={"dataset": "detection"}, dataset={"evaluation": "../data/list.txt"})
+
+    def label():
+        (project.parent / "far/labels").mkdir()
+        (project.parent / "far/labels/0.txt").write_text("0 0.5 0.5 1 1")
+
+    assert "decode_evaluation" in changed_by(label)
+
+
+def test_yaml_in_a_linked_folder(project):
+    shutil.move("conf/preprocess", "../recipes")
+    Path("conf/preprocess").symlink_to(project.parent / "recipes")
+    path = project.parent / "recipes/inception.yaml"
+    edited = path.read_text().replace("mean: 1", "mean: 0.5")
+    assert "decode_evaluation" in changed_by(lambda: path.write_text(edited))
+
+
+def test_a_stages_script_counts_and_the_number_of_workers_does_not(project):
+    script = Path("stages/convert.py")
+    assert changed_by(lambda: script.write_text(f"import os\n{script.read_text()}")) == {"convert"}
+    assert changed_by(lambda: change(project, decode={"workers": 1})) == {"workers"}
+
+
+OWN_METHOD = """
+from dataclasses import dataclass
+from pathlib import Path
+import far_away.helper
+from narrowgauge.targets import Location, RangeMethod
+
+@dataclass
+class FromFile(RangeMethod):
+    file: Location
+    def threshold(self, tensor):
+        return float(Path(self.file).read_text()) * tensor.peak
+"""
+
+
+def test_a_users_code_and_files_count_wherever_they_lie(project, tmp_path, monkeypatch):
+    (package := tmp_path / "elsewhere/far_away").mkdir(parents=True)
+    files = [package / "__init__.py", package / "helper.py", tmp_path / "share.txt"]
+    for path in files:
+        path.write_text("1")
+    monkeypatch.syspath_prepend(package.parent)
+    Path("from_file.py").write_text(OWN_METHOD)
+    Path("conf/calibration/own.yaml").write_text(f"_target_: from_file.FromFile\nfile: {files[2]}")
+    change(project, use={"calibration": "own"})
+    for path in files:
+        assert changed_by(lambda path=path: path.write_text("2")) == {"quantize"}
+
+
+def test_a_library_counts_by_its_version(tmp_path):
+    (script := tmp_path / "script.py").write_text("import jinja2")
+    found = code_fingerprint("narrowgauge.quantize.observe", [], Memo(tmp_path / "memo"), script)
+    assert {name.lower() for name in found.versions} >= {"jinja2", "numba"}
+
+
+@pytest.mark.parametrize("text", ["[]", "", "null", '{"format_version": 2, "files": {"a": 1}}'])
+def test_a_damaged_memo_is_as_good_as_none(project, text):
+    before = configured()
+    for path in (paths.MEMO, paths.CHECKED_CACHE, paths.ARTIFACT_HASHES):
+        path.write_text(text)
+    assert configured() == before
+    run_stage("convert")
+
+
+def test_an_input_among_the_outputs_is_refused_before_it_is_deleted(project):
+    change(
+        project, use={"calibration": "cache"}, calibration={"path": str(paths.CALIBRATION_CACHE)}
+    )
+    assert "which this pipeline deletes" in failed_repro(project)
+    assert paths.CALIBRATION_CACHE.exists()
+
+
+def test_a_warning_of_any_stage_reaches_compare(project):
+    shutil.copyfile("../data/calibration3.png", "../data/evaluation3.png")
+    with Path("../data/evaluation.txt").open("a") as listing:
+        listing.write("gone.png,1\n")
+    change(project, dataset={"skip_unreadable": True})
+    repro(project)
+    markdown = narrowgauge("compare", "--no-baseline", "--format=markdown")
+    assert "evaluation3.png = calibration3.png" in markdown
+    assert "gone.png" in markdown
