@@ -26,8 +26,8 @@ def predicted(task, outputs, size=(100, 100), facts=None, inputs=None, manifest=
     return collect(run_all, [feed], manifest, "test", decoding, quiet=True)
 
 
-def scored(task, before, after, size=(100, 100), facts=None, manifest=None, **fields):
+def scored(task, before, after, size=(100, 100), facts=None, manifest=None, offset=0, **fields):
     """The summary of a model that gives `after` where FP32 gives `before`."""
     manifest = manifest or manifest_for(before, **fields)
     reference, found = (predicted(task, o, size, facts, manifest=manifest) for o in (before, after))
-    return Scorer(task, reference, Truth(manifest)).score(found).summary
+    return Scorer(task, reference, Truth(manifest, offset)).score(found).summary

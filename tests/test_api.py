@@ -4,8 +4,10 @@ import onnxruntime
 import pytest
 from helpers import RESIDUAL, noise, onnx_proto, refused, residual_weights
 from manual import documented
+from projects import save_model
 
 from narrowgauge import evaluate_model, quantize_model
+from narrowgauge.common.files import replacing, write_text
 
 
 @pytest.fixture
@@ -66,3 +68,20 @@ def test_bad_arguments_are_named(model, tmp_path):
         evaluate_model(model, model, good, [1, 2])
     with refused("absent.onnx does not exist"):
         evaluate_model(model, "absent.onnx", good)
+
+
+def test_the_float_model_is_never_written_over(tmp_path):
+    save_model(tmp_path)
+    (tmp_path / "link.onnx").symlink_to("model.onnx")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for name in ("model.onnx", "link.onnx", "weights.data"):
+        with refused("the float model's own file"):
+            quantize_model(tmp_path / "model.onnx", tmp_path / name, noise(8, 3, 8, 8))
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_two_writers_of_one_file_share_no_temporary_one(tmp_path):
+    with replacing(tmp_path / "timings") as first:
+        first.write_text("first")
+        write_text(tmp_path / "timings", "second")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]

@@ -14,7 +14,7 @@ from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feeds, TensorSpec, input_specs
 from narrowgauge.common.files import existing
-from narrowgauge.common.graphs import save_graph
+from narrowgauge.common.graphs import dimensions, fed_inputs, save_graph
 from narrowgauge.common.model_input import InputRequest, shape_text
 from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, Location, TunedFor
 from narrowgauge.configuration.schema import unknown, validate
@@ -25,7 +25,7 @@ from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Task, Truth
 from narrowgauge.models.dequantize import is_quantized
 from narrowgauge.models.mend import mend_nodes
-from narrowgauge.models.normalise import normalise
+from narrowgauge.models.normalise import normalise, require_numeric_tensors
 from narrowgauge.models.onnx_file import OnnxFile, read_onnx
 from narrowgauge.placement.choices import PLACEMENTS
 from narrowgauge.quantize.auto.method import Auto
@@ -177,8 +177,16 @@ def quantize_model(
 
 def _opened(path: str | PathLike[str], samples: Samples) -> tuple[Session, Feeds]:
     model = read_onnx(existing(Path(path), "model"))
+    require_numeric_tensors(model.graph)
     mend_nodes(model)
     feeds = Feeds(_arrays_for(model, samples, path))
+    # An output with no room for a batch is read a sample at a time, as after an import.
+    if any(
+        each.shape is not None and dimensions(each)[:1] != [None] for each in model.graph.outputs
+    ):
+        for value in fed_inputs(model.graph):
+            if value.shape and dimensions(value)[0] is None:
+                value.shape = ir.Shape([1, *value.shape[1:]])
     return Session(model), feeds
 
 

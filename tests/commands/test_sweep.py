@@ -10,10 +10,13 @@ import pytest
 from helpers import refused, run, shell
 from manual import documented
 from PIL import Image
-from projects import change, narrowgauge, new_project, summary
+from projects import change, narrowgauge, new_project, save_model, summary
 
+from narrowgauge.commands.git import experiments
+from narrowgauge.commands.sweep.experiment import Workspace, run_point
 from narrowgauge.commands.sweep.grid import expand
 from narrowgauge.commands.sweep.points import checked_points
+from narrowgauge.commands.sweep.scratch import point_folder
 from narrowgauge.configuration.params import parse_params
 
 SHARED = ["decode@calibration", "decode@evaluation", "calibrate", "evaluate@fp32"]
@@ -159,3 +162,19 @@ def test_jobs_share_their_stages_through_a_remote(tmp_path):
     run("dvc", "exp", "apply", ranked["name"][0], cwd=project)
     assert summary(project)["int8"]["kl"] == ranked["kl"][0]
     assert (project / "artifacts/onnx/int8.onnx").is_file()
+
+
+def test_only_the_folders_of_dead_points_are_cleared(tmp_path):
+    (tmp_path / "point-killed/clone").mkdir(parents=True)
+    with point_folder(tmp_path) as living, point_folder(tmp_path) as other:
+        assert {path for path in tmp_path.iterdir() if path.is_dir()} == {living, other}
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_a_point_whose_model_changed_after_it_was_named_is_not_recorded(project, tmp_path):
+    (point,) = checked_points(["calibration=max"], on_this_host=True)
+    save_model(project.parent, seed=1)
+    run_point(Workspace.snapshot(), point, tmp_path / "log", through_remote=False)
+    assert "changed after the sweep began" in (tmp_path / "log").read_text()
+    assert experiments() == {}

@@ -12,7 +12,7 @@ from hatchling.builders.wheel import WheelBuilder
 from helpers import ROOT, run, shell
 from manual import documented
 from packaging.requirements import Requirement
-from projects import SETTINGS, commit, narrowgauge, save_inputs
+from projects import SETTINGS, commit, narrowgauge, repro, save_inputs
 
 from narrowgauge.commands.workflow import requirement
 from narrowgauge.configuration.paths import WORKFLOW
@@ -140,3 +140,59 @@ def test_the_readme_without_make(tmp_path):
     output = shell(documented("README.md", "python3 -m venv"), cwd=tmp_path)
     assert "Running stage 'evaluate@int8'" in output
     assert "int8.top1" in output
+
+
+@pytest.fixture
+def shared_repository(tmp_path, monkeypatch):
+    """With a project in `ml/quant`, and one in `ml-quant`."""
+    save_inputs(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    run("git", "init")
+    for folder in ("ml/quant", "ml-quant"):
+        assert "joins the repository" in narrowgauge("init", folder, *SETTINGS)
+    return tmp_path
+
+
+def test_projects_in_subfolders_join_the_repository(shared_repository, monkeypatch):
+    assert run("git", "log", status=128)  # a user's repository is never committed to
+    found = [yaml.safe_load(path.read_text()) for path in sorted(WORKFLOW.parent.iterdir())]
+    assert [each["name"] for each in found] == ["narrowgauge ml-quant", "narrowgauge ml/quant"]
+    job = found[1]["jobs"]["compare"]
+    assert job["defaults"]["run"]["working-directory"] == "ml/quant"
+    assert "hashFiles('ml/quant/verdict.md')" in job["steps"][-2]["if"]
+    assert job["steps"][-1]["with"]["path"] == "ml/quant/report/index.html\nml/quant/metrics/\n"
+    if shutil.which("actionlint"):
+        assert run("actionlint") == ""
+    monkeypatch.chdir(project := shared_repository / "ml/quant")
+    repro(project)
+    commit(shared_repository)
+    assert "ml/quant/metrics/run.json" in run("git", "ls-files", cwd=shared_repository)
+    assert "fp32    HEAD" in narrowgauge("compare")
+    assert "up to date" in narrowgauge("upgrade")
+
+
+@pytest.mark.slow
+def test_a_sweep_of_a_project_in_a_subfolder(shared_repository):
+    run("git", "commit", "--allow-empty", "--message", "Start")
+    assert "done" in run("narrowgauge", "sweep", "calibration=max", cwd="ml/quant")
+
+
+def test_a_folder_that_the_repository_ignores_gets_its_own(shared_repository):
+    (shared_repository / ".gitignore").write_text("scratch/\n")
+    narrowgauge("init", "scratch/trial")
+    assert (shared_repository / "scratch/trial/.git").is_dir()
+    assert (shared_repository / "scratch/trial" / WORKFLOW).is_file()
+
+
+@pytest.mark.parametrize(("found", "call"), [("", "pr comment 5"), ("12", "comments/12")])
+def test_each_project_renews_its_own_comment(tmp_path, monkeypatch, found, call):
+    (tmp_path / "gh").write_text(
+        f'#!/bin/sh\necho "$@" >> calls\n[ "$2" != --paginate ] || echo {found}'
+    )
+    (tmp_path / "gh").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    for name, value in {"NUMBER": "5", "GITHUB_WORKFLOW": "narrowgauge ml"}.items():
+        monkeypatch.setenv(name, value)
+    shell(shell_steps(ROOT)[-1], cwd=tmp_path)
+    assert call in (tmp_path / "calls").read_text().splitlines()[-1]
+    assert "<!-- narrowgauge ml -->" in (tmp_path / "verdict.md").read_text()

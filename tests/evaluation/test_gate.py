@@ -1,15 +1,18 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from evaluation.figures import judged, results
+from helpers import refused
 
 from narrowgauge.evaluation.outcomes import Outcomes
 from narrowgauge.evaluation.ranking import Entry, pareto_front, rank
 from narrowgauge.evaluation.results import Results
 from narrowgauge.report.ranking_text import ranking_text
-from narrowgauge.report.text import as_json, as_markdown, as_terminal
+from narrowgauge.report.text import as_json, as_markdown, as_terminal, headline
 from narrowgauge.tasks.auto import AutoTask
+from narrowgauge.tasks.outputs import Outputs
 from narrowgauge.tasks.restoration import Restoration
 
 
@@ -142,3 +145,57 @@ def test_a_mean_of_samples_is_judged_by_students_interval():
     (check,) = judged(Results("now", "a", Restoration.metrics, rows, {}, outcomes)).checks
     assert (check.value, check.low, check.high) == pytest.approx((2, -0.4842, 4.4842), abs=1e-3)
     assert (check.limit, check.verdict) == (0.3, "inconclusive")
+
+
+@pytest.mark.parametrize(("samples", "lost"), [(100, 7), (500, 17), (1000, 25)])
+def test_what_is_not_proven_is_judged_by_its_measured_drop(samples, lost):
+    """FP32 has 75%, and 3% flip each way beside the net loss."""
+    rows, flips = np.arange(samples), samples * 3 // 100
+    right = {"fp32": rows < 0.75 * samples}
+    right["int8"] = (rows >= lost + flips) & (rows < 0.75 * samples + flips)
+    outcomes = {name: Outcomes(samples, name, {"top1": each}) for name, each in right.items()}
+    figures = {
+        name: {"top1": 100 * float(each.mean()), "runtime": "cpu"} for name, each in right.items()
+    }
+    run = replace(results(0), summary=figures, outcomes=outcomes)
+    assert judged(run).exit_status == 0
+    assert headline(judged(run, inconclusive="measured")).startswith(
+        "Not proven, but by the measured figure it counts as a regression: INT8's top-1 drop "
+        f"against FP32 is {100 * lost / samples:.2f} points (95% interval "
+    )
+    assert headline(judged(run)).endswith("and the limit is at most 0.75 points")
+
+
+@pytest.mark.parametrize("key", ["least_share", "least_agreement", "least_int8_share"])
+def test_a_fraction_is_no_percentage(key):
+    with refused(f"compare.{key} is 0.99", "write 99;"):
+        judged(results(0), **{key: 0.99})
+
+
+def test_a_reference_near_chance_gets_no_verdict_on_its_drop():
+    run = replace(results(0), faults=("It guesses.",), warnings=("Mind the gap.",))
+    assert (judged(run).exit_status, judged(run).problems) == (2, ["It guesses."])
+    assert "warning: Mind the gap." in as_markdown(judged(run), {})
+    by_agreement = judged(run, least_share=None, least_agreement=99)
+    assert (by_agreement.exit_status, "It guesses." in by_agreement.warnings()) == (0, True)
+
+
+def test_a_new_infinity_fails_whatever_the_limits():
+    assert "INT8's count of infinite values against FP32 is 8,677" in headline(
+        judged(results(0, infinite=8677))
+    )
+    assert judged(results(0, infinite=1)).exit_status == 1
+
+
+def test_what_was_not_compared_is_said():
+    def unlabelled(name, model, error):
+        errors = {"fp32": 0.0, "int8": error}
+        rows = {key: {"output_error": each, "runtime": "cpu"} for key, each in errors.items()}
+        outcomes = {key: Outcomes(9, model + key, {}) for key in rows}
+        return Results(name, "a", Outputs.metrics, rows, {}, outcomes)
+
+    before = unlabelled("main", "old", 0.0001)
+    (said,) = judged(unlabelled("now", "old", 0.04), before, largest_output_error=0.1).warnings()
+    assert "was 0.0001 in main, and is 0.04 now. That change is not judged" in said
+    said = judged(unlabelled("now", "new", 0.04), before, largest_output_error=0.1).warnings()
+    assert "FP32's outputs are not those in main" in said[0]

@@ -13,7 +13,7 @@ from helpers import imported, noise, observed, outputs_for, quantize_arrays, sav
 from predicted import manifest_for, predicted
 
 from narrowgauge.data.outlines import encoded_mask
-from narrowgauge.evaluation.collect import NotFiniteError
+from narrowgauge.evaluation.collect import OutputError
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Task, Truth
@@ -82,7 +82,9 @@ def instance_segmentation(_):
     masks = np.zeros((COUNT, SIDE, SIDE), np.uint8)
     for row, mask in enumerate(masks):
         mask[row % 8 : row % 8 + 8, row % 8 : row % 8 + 8] = 1
-    labels["outlines"] = [[{"mask": encoded_mask(np.asfortranarray(each))}] for each in masks]
+    labels["outlines"] = [
+        [{"mask": encoded_mask(np.asfortranarray(each)).decode()}] for each in masks
+    ]
     prototypes = np.ones((COUNT, 1, SIDE, SIDE), np.float32)
     return Case(InstanceSegmentation(END_TO_END), rows, labels, {"prototypes": prototypes})
 
@@ -104,6 +106,16 @@ def outputs(_):
     return Case(Outputs(), noise(COUNT, 5, 8))
 
 
+CASES = [
+    classification,
+    detection,
+    embedding,
+    instance_segmentation,
+    outputs,
+    pose,
+    restoration,
+    semantic_segmentation,
+]
 # Which constant of the quantised layer each edits, and how.
 MUTATIONS = {
     "no weights": ("weights", np.zeros_like),
@@ -136,7 +148,7 @@ def exit_status(case, manifest, graphs, samples, limits):
             )
             for name, graph in graphs.items()
         }
-    except NotFiniteError:
+    except OutputError:
         return 2  # the run stops, and leaves no metrics
     scorer = Scorer(case.task, runs["fp32"], Truth(manifest))
     scored = {name: scorer.score(found) for name, found in runs.items()}
@@ -148,19 +160,7 @@ def exit_status(case, manifest, graphs, samples, limits):
 
 
 @pytest.mark.parametrize("is_labelled", [True, False])
-@pytest.mark.parametrize(
-    "make",
-    [
-        classification,
-        detection,
-        embedding,
-        instance_segmentation,
-        outputs,
-        pose,
-        restoration,
-        semantic_segmentation,
-    ],
-)
+@pytest.mark.parametrize("make", CASES)
 def test_every_broken_graph_fails(tmp_path, make, is_labelled):
     case = make(tmp_path)
     gains = np.maximum(np.abs(case.output).reshape(-1, case.output.shape[-1]).max(axis=0), 1)
@@ -183,3 +183,21 @@ def test_every_broken_graph_fails(tmp_path, make, is_labelled):
     assert status(sound) == 0
     passed = [name for name in MUTATIONS if status(mutated(sound, *MUTATIONS[name])) == 0]
     assert passed == []
+
+
+@pytest.mark.parametrize("make", [each for each in CASES if each is not outputs])
+def test_a_reference_that_is_near_chance_is_a_fault(tmp_path, make):
+    case = make(tmp_path)
+    manifest = manifest_for({"y": case.output}, **case.labels)
+
+    def faults(output):
+        found = predicted(case.task, {"y": output} | case.fixed, (SIDE, SIDE), manifest=manifest)
+        return Scorer(case.task, found, Truth(manifest)).faults()
+
+    assert faults(case.output) == []
+    wrong = np.abs(noise(*case.output.shape, seed=5))
+    if isinstance(case.task, BoxDetection):
+        wrong = case.output.copy()
+        wrong[..., 5] = 1  # labels that count from 1
+    (fault,) = faults(wrong)
+    assert fault.startswith("FP32 ")

@@ -80,7 +80,6 @@ ODD = {
 REFUSED = {
     "a sequence": ("seq(float[N,1,4,4]) y", "y = SplitToSequence<axis=1>(a)", "no tensor"),
     "text": ("string[N,16,4,4] y", "y = Cast<to=8>(a)", "no numbers"),
-    "noise": ("float[N,16,4,4] y", "r = RandomNormalLike(a) y = Add(a, r)", "random"),
 }
 
 
@@ -142,7 +141,8 @@ def test_attention_is_counted():
 
 NORMS = {
     "clipped": "l = ReduceL2<axes=[1]>(r) c = Clip(l, eps) y = Div(r, c)",
-    "expanded": "l = ReduceL2<axes=[1]>(r) c = Max(l, eps) s = Shape(r) e = Expand(c, s) y = Div(r, e)",
+    "expanded": "l = ReduceL2<axes=[1]>(r) c = Max(l, eps) s = Shape(r) e = Expand(c, s)"
+    "y = Div(r, e)",
     "added": "q = Mul(r, r) l = ReduceMean<axes=[1]>(q) c = Add(l, eps) s = Sqrt(c) y = Div(r, s)",
     "reciprocal": "l = ReduceL2<axes=[1]>(r) c = Add(l, eps) i = Reciprocal(c) y = Mul(r, i)",
     "logarithm": "c = Add(r, eps) y = Log(c)",
@@ -170,7 +170,7 @@ def test_an_overflow_is_blamed_on_the_precision_and_not_the_recipe(tmp_path):
     proto = proto_of("float[N,256] y", "e = Exp(a) y = Flatten(e)")
     samples = noise(8, 16, 4, 4)
     said = failed_repro(project_for(tmp_path, proto, samples, 6 * samples))
-    assert "FP32 graph is finite there" in said
+    assert "FP32 graph is sound there" in said
     assert "recipe's" not in said
 
 

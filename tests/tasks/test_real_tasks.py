@@ -74,11 +74,23 @@ def test_the_manuals_ultralytics_export(real_data, tmp_path):
     assert 0 < found["int8"]["output_error"] < 0.25
 
 
-@pytest.mark.parametrize("name", ["end-to-end-yolo", "yolo-polygons"])
-def test_a_perfect_detector_scores_100(real_data, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("end-to-end-yolo", "val/images"),
+        ("yolo-polygons", "val/images"),
+        ("yolo-duplicate-rows", "val/images"),
+        ("roboflow-coco", "valid/_annotations.coco.json"),
+        ("roboflow-coco", "valid/_annotations.coco.json dataset.classes={}/names.txt"),
+        ("label-studio-coco", "export/result.json"),
+    ],
+)
+def test_a_perfect_detector_scores_100(real_data, tmp_path, name, labels):
     text = "model.path={}/m.onnx dataset=detection preprocess=yolo calibration=mse "
-    text += "dataset.calibration={}/calibration dataset.evaluation={}/val/images"
+    text += f"dataset.calibration={{}}/calibration dataset.evaluation={{}}/{labels}"
     assert reproduced(tmp_path, real_data / "faults" / name, text)["fp32"]["map"] == 100
+    said = (tmp_path / "project/report/summary.txt").read_text()
+    assert ("have duplicate rows (8)" in said) == ("duplicate" in name)
 
 
 def test_boxes_alone_after_nms_are_compared_as_outputs(real_data, tmp_path):

@@ -20,11 +20,11 @@ from narrowgauge.evaluation.task import Arrays, BatchOutputs, Task
 _MISCOUNTED = "The .batch files and their manifest differ in their samples. Decode them again."
 
 
-class NotFiniteError(NarrowgaugeError):
-    """An output holds NaN or infinity."""
+class OutputError(NarrowgaugeError):
+    """A sample's outputs cannot be used. The remedy is the one that holds if FP32 gave them."""
 
-    def __init__(self, fault: str, row: int) -> None:
-        super().__init__(f"{fault} Check the recipe's scale, mean and std, and that sample.")
+    def __init__(self, fault: str, remedy: str, row: int) -> None:
+        super().__init__(f"{fault} {remedy}")
         self.fault = fault
         self.row = row
 
@@ -91,9 +91,18 @@ def _require_usable(outputs: BatchOutputs, title: str) -> None:
         broken = faulty.any(axis=tuple(range(1, output.ndim)))
         if broken.any():
             row = outputs.rows[broken.argmax()]
-            raise NotFiniteError(
-                f"{title}: the output {name!r} holds NaN or infinity for {names[row]}.", row
+            fault = f"{title}: the output {name!r} holds NaN or infinity for {names[row]}."
+            raise OutputError(
+                fault, "Check the recipe's scale, mean and std, and that sample.", row
             )
+
+
+def _suited(task: Task, outputs: BatchOutputs, title: str) -> Task:
+    try:
+        return task.suited_to(outputs)
+    except NarrowgaugeError as error:
+        fault = f"{title}: the outputs for {outputs.manifest.names[0]} cannot be read."
+        raise OutputError(fault, str(error), row=0) from error
 
 
 def collect(
@@ -126,7 +135,7 @@ def collect(
             outputs = decoding.batch(arrays, feed, manifest, rows)
             _require_usable(outputs, title)
             if not done:
-                task = task.suited_to(outputs)
+                task = _suited(task, outputs, title)
             for name, array in task.decode(outputs).items():
                 decoded[name].append(array)
             raw.add(outputs, task)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.feeds import Feed, Feeds
-from narrowgauge.evaluation.collect import Decoding, NotFiniteError, collect
+from narrowgauge.evaluation.collect import Decoding, OutputError, collect
 from narrowgauge.evaluation.output_errors import new_infinities
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Arrays, Truth
@@ -39,7 +39,7 @@ class Comparison:
         """The task's measure of error for whatever gives these outputs."""
         try:
             found = self.predictions(run_all)
-        except NotFiniteError:
+        except OutputError:
             return math.inf
         if new_infinities(self.reference, found):
             return math.inf

@@ -152,6 +152,21 @@ class Judgement:
                 unit = " points" if metric.unit == "%" else f" {metric.unit}".rstrip()
                 self._check(subject, drop, "at most", allowed, runtime, metric.style, unit)
 
+    def _likeness(self, run: Results, precision: str) -> None:
+        """A metric that stands for accuracy is judged beside the main one, too.
+
+        Rank-1 does not see vectors that have all turned, and no longer match those that FP32 made.
+        """
+        least = self.limits.least_share
+        for metric in run.metrics:
+            is_paired = metric.name in run.outcomes[precision].arrays
+            if metric.stands_for_accuracy and is_paired and metric != run.metric and least:
+                allowed = round(run.summary[REFERENCE][metric.name] * (1 - least / 100), 4)
+                drop = run.outcomes[REFERENCE].drop_to(run.outcomes[precision], metric)
+                subject = (precision, REFERENCE, f"{metric.title} drop")
+                runtime = run.summary[precision]["runtime"]
+                self._check(subject, drop, "at most", allowed, runtime, metric.style, "")
+
     def _note_what_is_doubtful(self, run: Results, has_drop: bool) -> None:
         self.notes += run.warnings
         if self.limits.limits_drops:
@@ -193,6 +208,7 @@ class Judgement:
                 self._check(subject, Estimate(infinite, samples), "at most", 0, runtime, ",.0f", "")
             if has_drop:
                 self._drop(run, REFERENCE, run, precision, REFERENCE)
+                self._likeness(run, precision)
             if limits.least_agreement is not None:
                 remedy = "compare.least_agreement needs a task with an agreement."
                 if (value := self._figure(run, precision, AGREEMENT.name, remedy)) is not None:

@@ -1,5 +1,6 @@
 """How far raw outputs are from a reference's, which needs neither labels nor a known task."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -67,8 +68,12 @@ def _of_folded(expected: Folded, found: Folded, folding: Folding) -> _Difference
         # An id that differs has the other sign half of the time, which adds 4.
         wrong = _squares(errors) / 2
         return _Difference(wrong, widths, float(wrong.any()), are_ids=True, is_estimate=True)
-    is_estimate = bool(widths.max() > SUMS)
-    largest = float(np.abs(found.extremes - expected.extremes if is_estimate else errors).max())
+    terms = math.ceil(widths.max() / SUMS) or 1  # in each sum
+    is_estimate = terms > 1
+    # The largest error is at least each of these. With one term in a sum, it is the first.
+    largest = float(
+        max(np.abs(errors).max() / terms, np.abs(found.extremes - expected.extremes).max())
+    )
     return _Difference(_squares(errors), _squares(expected.sums), largest, False, is_estimate)
 
 

@@ -2,15 +2,21 @@
 
 import onnx_ir as ir
 
-from narrowgauge.common.graphs import Editor
+from narrowgauge.common.graphs import Editor, activations, constant
 
 # They move their first input's values about, and so give the same before a Cast as after it.
 _MOVING = {"Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze"}
 _MOVING |= {"Transpose", "Unsqueeze"}
+_TAKEN_FOR_ZERO = 1e-8
 
 
 def mend_nodes(model: ir.Model) -> None:
-    """Put the nodes in order, and give no two one name. ONNX Runtime refuses that."""
+    """Put the nodes in order, and give no two one name, nor an output an input's."""
+    editor = Editor(model)
+    for index, output in enumerate(model.graph.outputs):
+        if output.is_graph_input():
+            copy = editor.node("Identity", f"{output.name}_output", [output], output.dtype)
+            model.graph.outputs[index] = copy
     model.graph.sort()
     nodes = list(model.graph.all_nodes())
     taken = {node.name for node in nodes}
@@ -49,3 +55,16 @@ def cast_bytes_first(model: ir.Model) -> None:
         for copy in copies:
             copy.type = ir.TensorType(ir.DataType.FLOAT)
     model.graph.sort()
+
+
+def keep_epsilons(model: ir.Model) -> None:
+    """The optimiser takes a scalar of up to 1e-8 for zero, and drops its Add. A vector it keeps."""
+    editor = Editor(model)
+    data = {
+        value for value in activations(model.graph) if value.shape is None or value.shape.rank()
+    }
+    for node in model.graph:
+        if node.op_type in ("Add", "Sub") and not data.isdisjoint(node.inputs):
+            for index, array in enumerate(map(constant, node.inputs)):
+                if array is not None and not array.ndim and 0 < abs(array) <= _TAKEN_FOR_ZERO:
+                    node.replace_input_with(index, editor.constant("epsilon", array.reshape(1)))

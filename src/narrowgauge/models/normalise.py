@@ -25,7 +25,7 @@ from narrowgauge.common.graphs import (
 )
 from narrowgauge.common.model_input import InputRequest, ModelInputs
 from narrowgauge.models.inputs import settle_inputs
-from narrowgauge.models.mend import cast_bytes_first, mend_nodes
+from narrowgauge.models.mend import cast_bytes_first, keep_epsilons, mend_nodes
 from narrowgauge.models.probe import probe_feed
 from narrowgauge.models.same_outputs import require_same_outputs
 from narrowgauge.models.widen import widen
@@ -44,6 +44,20 @@ def _refuse_unsupported_operators(model: ir.Model) -> None:
                 "cannot be run for calibration. Export the model with standard ONNX operators "
                 "only (for a detector, without its NMS plugin)."
             )
+
+
+def require_numeric_tensors(graph: ir.Graph) -> None:
+    for value in (*graph.inputs, *graph.outputs):
+        if value.type is not None and not isinstance(value.type, ir.TensorType):
+            fault = "is no tensor"
+        elif value.dtype == ir.DataType.STRING:
+            fault = "holds no numbers"
+        else:
+            continue
+        raise NarrowgaugeError(
+            f"The model's input or output {value.name!r} {fault}, but {value.type}, which no "
+            "engine can have. Export the model with tensors of numbers at its edges."
+        )
 
 
 def _upgraded(model: ir.Model) -> ir.Model:
@@ -120,6 +134,7 @@ def _simplified(original: ir.Model, inputs: ModelInputs, batch: int | None) -> i
         for output in node.outputs:
             output.shape = None
     passes.ShapeInferencePass(strict_mode=False)(model)
+    keep_epsilons(model)
     optimizer.optimize_ir(model, input_size_limit=MAX_BYTES, output_size_limit=2**24)
     passes.ClearMetadataAndDocStringPass()(model)
     editor = Editor(model)
@@ -180,6 +195,7 @@ def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, Mode
     The result is checked against the original on seeded noise.
     """
     passes.InlinePass()(original)
+    require_numeric_tensors(original.graph)
     mend_nodes(original)
     _refuse_unsupported_operators(original)
     inputs = settle_inputs(original.graph, request)

@@ -101,7 +101,7 @@ def _after_last_selection(graph: ir.Graph) -> set[ir.Node]:
 def _half_nodes(
     graph: ir.Graph, statistics: Statistics, only: Collection[str] | None
 ) -> set[ir.Node]:
-    """Shape arithmetic, control flow and whatever FP16 cannot hold stay in FP32."""
+    """Shape arithmetic, control flow, sequences and whatever FP16 cannot hold stay in FP32."""
     data = set(activations(graph))
     chosen = set()
     exact = _after_last_selection(graph)
@@ -110,7 +110,14 @@ def _half_nodes(
         if node in exact:
             continue
         has_subgraph = any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
-        if has_subgraph or (data.isdisjoint(node.inputs) and node.op_type not in _PAIR):
+        has_sequence = any(
+            isinstance(v.type, ir.SequenceType) for v in (*node.inputs, *node.outputs) if v
+        )
+        if (
+            has_subgraph
+            or has_sequence
+            or (data.isdisjoint(node.inputs) and node.op_type not in _PAIR)
+        ):
             continue
         if node.op_type in _PAIR and not _has_half_scales(node):
             log.info("%s stays in FP32, since FP16 cannot hold its scale", node.name)

@@ -18,7 +18,7 @@ from narrowgauge.evaluation.task import Truth
 from narrowgauge.placement.placement import Placement
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.budget import Budget
-from narrowgauge.quantize.fp16 import HALF_SCALES_OPSET, to_fp16
+from narrowgauge.quantize.fp16 import HALF_SCALES_OPSET, LARGEST_HALF, to_fp16
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.plain import plain_scheme
 from narrowgauge.quantize.plan import Plan, make_plan
@@ -108,8 +108,10 @@ def quantize(
     `samples` are the calibration samples, and `truth` has their names and labels. The plain
     methods read them only for a budget.
     """
-    finite = set(method.known_tensors(statistics)) - statistics.not_finite.keys()
-    plan = make_plan(model, options, placement, finite)
+    # A mask's infinity, or the huge number that stands for it, leaves a tensor no useful range.
+    huge = {name for name, each in statistics.tensors.items() if each.peak > LARGEST_HALF}
+    with_range = set(method.known_tensors(statistics)) - huge - statistics.not_finite.keys()
+    plan = make_plan(model, options, placement, with_range)
     _require_finite_inputs(plan, statistics)
     graph_of = partial(deployed_graph, plan, statistics)
     compared_on = partial(Comparison, model, samples, decoding=decoding, truth=truth)

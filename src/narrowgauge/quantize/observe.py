@@ -21,6 +21,7 @@ from narrowgauge.quantize.statistics import (
 )
 from narrowgauge.quantize.unusual import sample_weights
 
+_FLOATS = ir.TensorType(ir.DataType.FLOAT)  # and not a sequence of them
 _INFINITY_BITS = 0x7F800000
 # Numba takes 100 MB and half a second to load, which fewer values than this do not repay.
 LEAST_COMPILED_VALUES = 2**27
@@ -107,7 +108,7 @@ def observe(
     Samples run singly, so neither memory nor any result depends on a batch size. `with_numba`
     says that this process will load Numba anyway.
     """
-    floats = [value for value in activations(model.graph) if value.dtype == ir.DataType.FLOAT]
+    floats = [value for value in activations(model.graph) if value.type == _FLOATS]
     observers = {name_of(value): Observer() for value in floats if not _is_clamped_at_once(value)}
     session = Session(model, outputs=list(observers))
 

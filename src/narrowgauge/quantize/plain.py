@@ -60,7 +60,8 @@ def plain_cache(graph: ir.Graph, statistics: Statistics, method: Calibration) ->
     if isinstance(method, Cache):
         return read_cache(Path(method.path))
     scales = method.scales(list(statistics.tensors), statistics)
-    values = [value for value in activations(graph) if value.dtype == ir.DataType.FLOAT]
+    floats = ir.TensorType(ir.DataType.FLOAT)
+    values = [value for value in activations(graph) if value.type == floats]
     for value in reversed(values):
         # What only a ReLU or a Clip reads needs no more range than what they let through.
         if name_of(value) not in scales:

@@ -13,7 +13,7 @@ from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.collect import Decoding, NotFiniteError
+from narrowgauge.evaluation.collect import Decoding, OutputError
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.runs import run_engine, run_graph
 from narrowgauge.pipeline.current_backend import current_backend
@@ -73,12 +73,12 @@ def _predict(settings: EvaluateSettings, precision: str) -> Predictions:
 def run(settings: EvaluateSettings, precision: str) -> None:
     try:
         predictions = _predict(settings, precision)
-    except NotFiniteError as error:
+    except OutputError as error:
         # This fails in its own words if the sample, and not the precision, is at fault.
         reference = load_graph(paths.graph(REFERENCE))
         run_graph(reference, _BATCHES, settings.decoding(), "running fp32", [error.row])
         raise NarrowgaugeError(
-            f"{error.fault} The FP32 graph is finite there, so a value is beyond what {precision} "
-            "holds. Calibrate on samples like this one, so that such values stay in FP32."
+            f"{error.fault} The FP32 graph is sound there, so {precision} is at fault. Calibrate "
+            "on samples like this one, or for INT8 name the last layers in calibration.exclude."
         ) from error
     predictions.save(paths.predictions(precision))
