@@ -7,11 +7,13 @@ import shlex
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import dvc.dvcfile
 import dvc.stage.run
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import yaml
 from dvc.repo import Repo
 from helpers import RESIDUAL, onnx_proto, pixels, residual_weights, run, save_image, stages_run
 from omegaconf import OmegaConf
@@ -93,6 +95,15 @@ def repro_in_processes(project):
 
 
 @contextmanager
+def _modify_yaml_quickly(path, fs=None):
+    """DVC keeps the style of dvc.lock as it rewrites it, which is a third of a small run's time."""
+    content = yaml.load(Path(path).read_text(), yaml.CSafeLoader) if Path(path).exists() else {}
+    yield content
+    plain = json.loads(json.dumps(content))
+    Path(path).write_text(yaml.dump(plain, Dumper=yaml.CSafeDumper, sort_keys=False))
+
+
+@contextmanager
 def dvc_in_this_process(project):
     run_in_shell = dvc.stage.run._run
 
@@ -106,6 +117,7 @@ def dvc_in_this_process(project):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(project)
         patch.setattr(dvc.stage.run, "_run", run_here)
+        patch.setattr(dvc.dvcfile, "modify_yaml", _modify_yaml_quickly)
         with Repo() as repository:
             yield repository
 

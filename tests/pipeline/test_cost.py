@@ -61,6 +61,8 @@ def test_tuned_for_reshapes_the_graph_and_reruns_nothing_before(project):
     assert float_layers() == {"thin": "fp16"}
     commit(project)
 
+    # Its weights are random, so there is no accuracy to judge.
+    change(project, compare={"least_share": None, "least_agreement": 50})
     change(project, tuned_for="tensorrt_rtx")
     assert repro(project) == {"quantize", "rank_layers", "build@int8", "evaluate@int8", "report"}
     assert float_layers() == {"depthwise": "fp16", "thin": "fp16"}

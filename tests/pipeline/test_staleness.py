@@ -107,6 +107,7 @@ def test_a_frozen_stage_is_named(project):
     assert not paths.SUMMARY.exists()
 
 
+@pytest.mark.slow
 def test_a_frozen_stage_of_a_project_that_was_never_upgraded(tmp_path, monkeypatch):
     shutil.unpack_archive(Path(__file__).parents[1] / "stored/0.1.0.zip", tmp_path)
     monkeypatch.chdir(project := tmp_path / "project")
@@ -119,6 +120,7 @@ def test_a_frozen_stage_of_a_project_that_was_never_upgraded(tmp_path, monkeypat
     assert "quantize is frozen" in failed_repro(project)
 
 
+@pytest.mark.slow
 def test_outputs_that_dvc_was_told_to_trust(project):
     change(project, use={"calibration": "max"})
     repro(project, "configure")

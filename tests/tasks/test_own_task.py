@@ -80,8 +80,12 @@ def own(project):
 
 def test_a_task_of_ones_own_is_scored_judged_and_ranked(project, own):
     own("task", "near", NEAR, "_target_: near.Near\ntolerance: 1\n")
+    listing = project.parent / "data/evaluation.txt"
+    listing.write_text(listing.read_text().replace(",1", ",2").replace(",3", ",5"))
+    repro(project)
+    commit(project)
     scores = np.load("artifacts/predictions/fp32.npz")["scores"]
-    distances = np.abs(scores.argmax(axis=1) - np.arange(10) % 6)
+    distances = np.abs(scores.argmax(axis=1) - [0, 2, 2, 5, 4, 5, 0, 2, 2, 5])
     change(project, use={"task": "near"})
     assert not repro(project) & {"decode@evaluation", "calibrate", "convert"}
     assert summary(project)["fp32"]["near"] == 100 * np.mean(distances <= 1)

@@ -69,7 +69,9 @@ def require_fresh_stages(current: Configuration) -> None:
         status = dvc("status", "--json", "--with-deps", "report", capture_output=True, text=True)
         if status.returncode:
             raise NarrowgaugeError(f"`dvc status` failed: {status.stderr.strip()}")
-        stale = [stage for stage in json.loads(status.stdout) if stage != "configure"]
+        in_order = [stage.address(item) for stage, item in steps()]
+        changed = json.loads(status.stdout).keys() - {"configure"}
+        stale = [*(name for name in in_order if name in changed), *sorted(changed - set(in_order))]
         reasons = trace(steps(current.precisions)).breaks
     if stale:
         at = ", ".join(stale)

@@ -84,6 +84,8 @@ def _source_file(module: str) -> Path | None:
         return Path(spec.origin) if spec.has_location and spec.origin else None
     for folder in spec.submodule_search_locations or ():
         base = Path(folder, *rest)
+        if not base.parent.is_dir():  # most names are those of functions and classes
+            continue
         for path in (base / "__init__.py", *(Path(f"{base}{end}") for end in all_suffixes())):
             if path.is_file():
                 return path
