@@ -172,8 +172,16 @@ def test_letter_case_is_ignored_only_where_that_is_unambiguous(tmp_path):
         ("data.yaml", "path: here\nnames:\n  1: 'b, c'\n  0: no"),
         ("data.YML", "nc: 2\nnames: [no, 'b, c']"),
         ("classes.csv", 'Class name,,\r\nno,,\r\n"b, c",,\r\n,,\r\n'),
+        ("classes.csv", "sep=;\nclass;name;remark\n0;no;x\n1;b, c;y"),
+        ("classes.txt", 'no,\n"b, c",'),
     ],
 )
 def test_files_of_classes(tmp_path, name, text):
     write(tmp_path / name, text)
     assert read_classes(tmp_path / name) == ["no", "b, c"]
+
+
+def test_a_table_of_classes_in_another_order_is_refused(tmp_path):
+    write(tmp_path / "classes.csv", "id,name\n1,cat\n0,dog")
+    with refused("not in the order of its numbers"):
+        read_classes(tmp_path / "classes.csv")

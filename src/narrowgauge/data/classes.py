@@ -1,5 +1,6 @@
 """Class names, and the labels that they stand for."""
 
+import csv
 import re
 import unicodedata
 from collections import defaultdict
@@ -15,17 +16,48 @@ IMAGENET_CLASSES = 1000
 # The names under which ImageNet's list of synsets is usually saved.
 SYNSET_FILES = ("LOC_synset_mapping.txt", "synset_words.txt", "synsets.txt", "classes.txt")
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
-_HEADER = re.compile(r"(class|label|category)([ _]?name)?(e?s)?|names?", re.IGNORECASE)
+# The likelier first, since a column `class` beside a column `name` holds numbers.
+_HEADINGS = [re.compile(r"((class|label|category|display)[ _]?)?names?")]
+_HEADINGS += [re.compile(r"class(es)?|labels?|category")]
+_LINES_ABOVE_A_TABLE = 5
 _SYNSET = re.compile(r"n[0-9]{8}\b", re.IGNORECASE)
 
 
+def _named_column(path: Path, lines: list[str]) -> list[str] | None:
+    """The cells below a heading such as `name`, if the table has one."""
+    for number, line in enumerate(lines[:_LINES_ABOVE_A_TABLE]):
+        delimiter = max(",;\t", key=line.count)
+        header = [cell.strip('" ').lower() for cell in line.split(delimiter)]
+        columns = [
+            i for pattern in _HEADINGS for i, cell in enumerate(header) if pattern.fullmatch(cell)
+        ]
+        if not columns:
+            continue
+        rows = [
+            row + [""] * len(header) for row in csv.reader(lines[number + 1 :], delimiter=delimiter)
+        ]
+        rows = [row for row in rows if row[columns[0]].strip()]
+        for column in zip(*rows, strict=False):
+            numbers = [int(cell) for cell in column if cell.strip().isdecimal()]
+            is_index = sorted(numbers) in (list(range(len(rows))), list(range(1, len(rows) + 1)))
+            if is_index and numbers != sorted(numbers):
+                raise NarrowgaugeError(
+                    f"{path} is not in the order of its numbers. Sort it by them."
+                )
+        return [row[columns[0]].strip() for row in rows]
+    return None
+
+
 def _listed_classes(path: Path) -> list[str]:
+    lines = read_text(path).split("\n")
+    if (
+        path.suffix.lower() in (".csv", ".tsv")
+        and (names := _named_column(path, lines)) is not None
+    ):
+        return names
     # A spreadsheet pads rows with separators, and quotes a name that holds one.
-    lines = [line.strip(",;\t \N{NO-BREAK SPACE}") for line in read_text(path).split("\n")]
-    names = [line[1:-1].replace('""', '"') if _QUOTED.fullmatch(line) else line for line in lines]
-    names = [name for name in names if name]
-    is_table = path.suffix.lower() in (".csv", ".tsv")
-    return names[1:] if is_table and names and _HEADER.fullmatch(names[0]) else names
+    cells = filter(None, (line.strip(",;\t \N{NO-BREAK SPACE}") for line in lines))
+    return [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
 
 
 def read_classes(path: Path) -> list[str]:
@@ -44,7 +76,7 @@ def read_classes(path: Path) -> list[str]:
 
 
 def _loosely(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold().replace("_", " ").strip()
+    return unicodedata.normalize("NFKC", name).casefold().replace("_", " ").strip()
 
 
 class Labels:

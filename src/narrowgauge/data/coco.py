@@ -112,7 +112,7 @@ class CocoFile:
         with self._reading("its categories"):
             listed = _by_id(self._content["categories"])
             categories = [
-                Category(key, str(listed[key]["name"]), listed[key].get("supercategory"))
+                Category(key, str(listed[key]["name"]).strip(), listed[key].get("supercategory"))
                 for key in sorted(listed)
             ]
         with self._reading("its annotations"):
