@@ -342,3 +342,19 @@ def test_any_one_layer_can_be_taken_out_of_a_fitted_scheme(name):
     for layer in scheme.layers:
         rest = scheme.layers.keys() - {layer}
         assert squared_error(plan.only(rest), scheme.only(rest), samples) < 2 * error
+
+
+@pytest.mark.parametrize(("peak", "expected"), [(1, ["a", "b", "c"]), (6, ["a"])])
+def test_a_head_with_rare_peaks_is_not_fitted_to_the_background(peak, expected):
+    text = """g (float[N,16,16,16] x) => (float[N,16,16,16] y) {
+        [a] p = Conv(x, w0, bias)  [b] q = Conv(p, w1, bias)  [c] y = Conv(q, w2, bias) }"""
+    weights = {f"w{n}": noise(16, 16, 1, 1, seed=n) / 4 for n in range(3)}
+    model = imported(text, bias=np.zeros(16, "f4") + 0.1, **weights)
+    samples = noise(16, 16, 16, 16)
+    samples[:, :, 3, 3] *= peak
+    statistics = observed(model, samples)
+    plan = make_plan(model, Int8Options(), choices.PLACEMENTS["tensorrt"], statistics.tensors)
+    plain = plain_scheme(plan, statistics, Mse())
+    scheme = fitting.fit(plan, statistics, plain, image_feeds(model, samples), range(16), Auto())
+    layers = scheme.layers.items()
+    assert [name for name, each in layers if "reconstruction" in each.techniques] == expected

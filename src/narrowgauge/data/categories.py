@@ -45,7 +45,7 @@ def labels_of_categories(
     strangers = [each.name for each in categories if each.id in used and each.id not in matched]
     if not strangers:
         return matched, list(classes)
-    shown = ", ".join(strangers[:_NAMES_SHOWN]) + (", ..." if strangers[_NAMES_SHOWN:] else "")
+    shown = ", ".join(strangers[:_NAMES_SHOWN]) + (" and more" if strangers[_NAMES_SHOWN:] else "")
     # Lists spell some of the same classes differently: Darknet's has "motorbike" for "motorcycle".
     if len(classes) == len(categories) and matched.items() <= in_order.items():
         log.warning(

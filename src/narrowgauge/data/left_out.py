@@ -14,7 +14,7 @@ def warn_of_files(files: Sequence[Path], folder: Path, fault: str, remedy: str) 
         return
     # Without the folder's own path, which differs between machines and would end up in metrics/.
     names = [path.relative_to(folder).as_posix() for path in files[:_NAMES_SHOWN]]
-    more = ", ..." if len(files) > _NAMES_SHOWN else ""
+    more = " and more" if len(files) > _NAMES_SHOWN else ""
     log.warning(
         "Files in %s that %s (%s): %s%s. %s",
         folder.name,

@@ -19,7 +19,7 @@ def overlap_warnings(shared: list[tuple[str, str]]) -> list[str]:
     examples = ", ".join(f"{name} = {twin}" for name, twin in shared[:_NAMES_SHOWN])
     return [
         f"{len(shared)} of the evaluation samples were also used for calibration, which flatters "
-        f"INT8: {examples}{', ...' if len(shared) > _NAMES_SHOWN else ''}. Drop them from a set."
+        f"INT8: {examples}{' and more' if len(shared) > _NAMES_SHOWN else ''}. Drop them from a set."
     ]
 
 

@@ -79,7 +79,9 @@ def formatted(
     shown = pd.DataFrame(index=table.index)
     for name in names:
         heading, style = columns[name]
-        shown[heading] = ["" if pd.isna(value) else f"{value:{style}}" for value in table[name]]
+        texts = ("" if pd.isna(value) else f"{value:{style}}" for value in table[name])
+        # A tiny gain rounds to -0.00.
+        shown[heading] = [text if text.strip("-0.") else text.lstrip("-") for text in texts]
     return shown
 
 

@@ -53,10 +53,14 @@ class _Weights(NamedTuple):
     clipping: float
 
 
-def clipping_weight(graph: ir.Graph, channels: ChannelMap) -> float:
+def gives_only_rows(graph: ir.Graph, channels: ChannelMap) -> bool:
+    """Whether the model sums up a whole image, as a classifier does."""
     shapes = (channels.shapes.get(name_of(output), ()) for output in graph.outputs)
-    has_only_rows = all(sum(size > 1 for size in shape[1:]) <= 1 for shape in shapes)
-    return _CLIPPING_WEIGHT_WHEN_POOLED if has_only_rows else 1.0
+    return all(sum(size > 1 for size in shape[1:]) <= 1 for shape in shapes)
+
+
+def clipping_weight(graph: ir.Graph, channels: ChannelMap) -> float:
+    return _CLIPPING_WEIGHT_WHEN_POOLED if gives_only_rows(graph, channels) else 1.0
 
 
 def _ceilings(region: Region, numbers: np.ndarray, channels: ChannelMap) -> np.ndarray:

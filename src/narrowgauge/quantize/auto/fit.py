@@ -12,6 +12,7 @@ from narrowgauge.common.graph_facts import SELECTING, downstream_of
 from narrowgauge.common.progress import progress
 from narrowgauge.quantize.auto.blocks import blocks_of, fitting_order
 from narrowgauge.quantize.auto.float_outputs import FloatOutputs
+from narrowgauge.quantize.auto.heads import peaked_head_layers
 from narrowgauge.quantize.auto.layerwise import Layerwise, values_held
 from narrowgauge.quantize.auto.linear import Linear
 from narrowgauge.quantize.auto.method import Auto
@@ -59,16 +60,21 @@ def fit(
     fitted = usual_rows(statistics, plain.grids, rows)[: _affordable_samples(plan, order)]
     # After a TopK or an NMS, one place holds different objects in the float model and in this one.
     reordered = downstream_of(plan.model.graph, SELECTING)
+    # Fitted to the background, these would pull their peaks down towards it.
+    peaked = peaked_head_layers(plan, statistics)
     reconstructed = [
         block
         for block in blocks.values()
-        if method.reconstruction and block.is_reconstructable and block.output not in reordered
+        if method.reconstruction
+        and block.is_reconstructable
+        and block.output not in reordered
+        and block.layer not in peaked
     ]
     float_outputs = FloatOutputs(reconstructed, fitted)
     surveyed = survey(plan, statistics, samples, rows, float_outputs)
     blas = ThreadpoolController().select(user_api="blas")
     with blas.limit(limits=1):
-        scheme = Scheme(plain.grids | best_grids(plan, surveyed, samples, method))
+        scheme = Scheme(plain.grids | best_grids(plan, surveyed, samples, method, peaked))
 
     run = Layerwise(plan.model, order, samples.batches(fitted, 1))
     other_readers = [use for use in plan.readers if use.node not in blocks]

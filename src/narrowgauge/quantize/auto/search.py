@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from narrowgauge.common.feeds import Feeds
 from narrowgauge.common.graphs import name_of
+from narrowgauge.placement.layers import Layer
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize import folding
 from narrowgauge.quantize.auto.costs import RUNGS_PER_OCTAVE, Costs, clipping_weight, region_costs
@@ -28,19 +29,26 @@ _IMAGES_COMPARED = 16
 
 
 def best_grids(
-    plan: Plan, surveyed: Mapping[str, Channels], samples: Feeds, method: Auto
+    plan: Plan,
+    surveyed: Mapping[str, Channels],
+    samples: Feeds,
+    method: Auto,
+    peaked: Collection[Layer],
 ) -> dict[str, Grid]:
     """The grid of each paired tensor, but for those whose channels cannot be told apart."""
-    search = _Search(plan, surveyed, method)
+    search = _Search(plan, surveyed, method, peaked)
     search.settle_starts()
     return search.grids(search.worth_nodes()) | search.exact_image_grids(samples)
 
 
 class _Search:
-    def __init__(self, plan: Plan, surveyed: Mapping[str, Channels], method: Auto) -> None:
+    def __init__(
+        self, plan: Plan, surveyed: Mapping[str, Channels], method: Auto, peaked: Collection[Layer]
+    ) -> None:
         self._plan = plan
         self._surveyed = surveyed
         self._method = method
+        self._peaked_inputs = {layer.activation for layer in peaked}
         self._channels = plan.channels
         self._format = plan.number_format
         self._layers = {layer.node: layer for layer in plan.layers}
@@ -169,7 +177,13 @@ class _Search:
     def _improved(self, before: dict[Region, float], after: dict[Region, float]) -> set[Region]:
         """The regions whose error falls by enough to pay for a node."""
         least = self._plan.placement.least_saving * sum(after.values())
-        return {each for each in before if before[each] > _NODE_PRICE * after[each] + least}
+        # The estimate is a mean over all places, and so understates what a head's peaks lose.
+        urgent = {each for each in before if not self._peaked_inputs.isdisjoint(each.readers)}
+        return {
+            each
+            for each in before
+            if before[each] > _NODE_PRICE * after[each] + (0 if each in urgent else least)
+        }
 
     def settle_starts(self) -> None:
         """Let a factor begin with a Mul only where that pays for itself in the region after it."""
