@@ -17,9 +17,10 @@ def overlap_warnings(shared: list[tuple[str, str]]) -> list[str]:
     if not shared:
         return []
     examples = ", ".join(f"{name} = {twin}" for name, twin in shared[:_NAMES_SHOWN])
+    more = " and more" if len(shared) > _NAMES_SHOWN else ""
     return [
         f"{len(shared)} of the evaluation samples were also used for calibration, which flatters "
-        f"INT8: {examples}{' and more' if len(shared) > _NAMES_SHOWN else ''}. Drop them from a set."
+        f"INT8: {examples}{more}. Drop them from a set."
     ]
 
 
