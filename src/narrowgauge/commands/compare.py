@@ -72,7 +72,9 @@ def compare(revision: str | None) -> tuple[Judgement, ChangedSettings]:
         if revision is not None:
             with noting_problems():
                 baseline = _baseline(revision)
-                before = {key: value for key, value in baseline.settings.items() if key != WORKERS}
+                # 0.1.0 recorded the workers, and knew fewer kinds of secret.
+                before = without_secrets(baseline.settings)
+                before.pop(WORKERS, None)
                 now = flat_settings(current)
                 # A baseline from before there was this setting had its task chosen for it.
                 before = {"task": "auto", **before} if "task" in now else before

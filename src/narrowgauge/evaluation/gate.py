@@ -213,7 +213,9 @@ class Judgement:
                 remedy = "compare.least_agreement needs a task with an agreement."
                 if (value := self._figure(run, precision, AGREEMENT.name, remedy)) is not None:
                     subject = (precision, REFERENCE, "agreement")
-                    share = Share(value, samples)
+                    # Only a classifier's is a share of the samples, and so has an interval.
+                    is_share = AGREEMENT.name in run.outcomes[precision].arrays
+                    share = Share(value, samples) if is_share else Estimate(value, samples)
                     self._check(subject, share, "at least", limits.least_agreement, runtime)
             if limits.largest_output_error is not None:
                 remedy = "compare.largest_output_error needs a task with an output error."

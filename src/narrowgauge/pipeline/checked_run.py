@@ -18,6 +18,9 @@ from narrowgauge.pipeline.sources import source_fingerprints
 from narrowgauge.pipeline.stamps import Stamp, hashes_of
 from narrowgauge.pipeline.table import Stage
 
+# They end up in git and in a pull request's comment, and one may list thousands of files.
+_LONGEST_WARNING = 1000
+
 
 @contextmanager
 def _gathering_warnings() -> Iterator[list[str]]:
@@ -25,7 +28,8 @@ def _gathering_warnings() -> Iterator[list[str]]:
 
     class Gatherer(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            warnings.append(without_secrets(record.getMessage()))
+            text = without_secrets(record.getMessage())
+            warnings.append(text[:_LONGEST_WARNING])
 
     handler = Gatherer(logging.WARNING)
     logger = logging.getLogger("narrowgauge")

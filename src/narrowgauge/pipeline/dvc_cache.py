@@ -45,7 +45,10 @@ def _cached_files(locked: dict[str, str]) -> Iterator[tuple[Path, str]]:
     """Each file in the cache that dvc.lock rests on, with the output that it belongs to."""
     from dvc.config import Config
 
-    cache = Path(Config(".dvc")["cache"].get("dir", ".dvc/cache"), "files", "md5")
+    # As DVC finds it, but without importing the rest of DVC into each stage.
+    places = (folder / ".dvc" for folder in (Path.cwd(), *Path.cwd().parents))
+    own = next(filter(Path.is_dir, places), Path(".dvc"))
+    cache = Path(Config(str(own))["cache"].get("dir", own / "cache"), "files", "md5")
     for output, name in locked.items():
         names = [name]
         if name.endswith(".dir"):  # a folder's listing

@@ -16,7 +16,9 @@ LAYERS_SHOWN = 6
 
 def drops(judgement: Judgement) -> list[dict[str, Any]]:
     """Each drop, its interval and its limit, on one axis."""
-    checks = [check for check in judgement.checks if check.measure.endswith("drop")]
+    every = [check for check in judgement.checks if check.measure.endswith("drop")]
+    # Only the main metric's, since another has a unit of its own.
+    checks = [check for check in every if check.measure == every[0].measure]
     ends = [0, *(end for check in checks for end in (check.low, check.high, check.limit))]
     start = min(ends)
     span = max(ends) - min(ends) or 1
