@@ -105,7 +105,7 @@ def test_our_own_code(project, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "conf", package / "template/conf")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     users = {
-        "quantize/auto/fit.py": {"quantize"},
+        "quantize/auto/fit.py": {"quantize", "report"},  # whose record has the new hash
         "lint/verdict.py": {"report"},
         "data/resize.py": DECODE | {"report"},
     }

@@ -23,9 +23,11 @@ from narrowgauge.common.graphs import load_graph
 LOG_NAME = "build.log"
 # What TensorRT-RTX builds for when no targets are named: these, and 12.0 onwards.
 _RTX_TARGETS = (80, 86, 89)
-# TensorRT says these of every graph with FP16 scales, or with an int64 input or output. Nothing is
-# lost, and there is no remedy.
-_HARMLESS = re.compile(r"Converting conv (activation|weight) scales to fp32|has Int64 binding")
+# TensorRT says these of every graph with FP16 scales, with an int64 input or output, or with an
+# empty constant, as an old Resize has. Nothing is lost, and there is no remedy.
+_HARMLESS = re.compile(
+    r"Converting conv (activation|weight) scales to fp32|has Int64 binding|Empty initializer"
+)
 
 
 @dataclass(frozen=True)
