@@ -138,6 +138,7 @@ def test_four_methods_share_their_stages_across_an_interruption(tmp_path):
     run("narrowgauge", "compare", ranked["name"][1], cwd=project)
 
 
+@pytest.mark.slow
 def test_a_failed_point_has_its_log_and_no_figures(project):
     output = narrowgauge("sweep", "preprocess.size=null,224", "--rank-by=kl", status=1)
     done, failed = table(project).to_dict("records")

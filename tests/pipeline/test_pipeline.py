@@ -204,6 +204,7 @@ def test_dvcs_own_commands(project):
     assert "KL divergence from FP32" in (project / "dvc_plots/index.html").read_text()
 
 
+@pytest.mark.slow
 def test_an_experiment_in_a_copy_finds_the_users_files(project):
     before = results(project)
     overrides = (

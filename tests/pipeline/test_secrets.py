@@ -29,6 +29,7 @@ def files_with(secret):
 
 
 @pytest.mark.parametrize("form", ["/m.onnx?sig={}", "/{}/m.onnx"])
+@pytest.mark.slow
 def test_a_token_in_a_url(project, server, monkeypatch, capfd, form):
     model = Path("artifacts/onnx/fp32.onnx").read_bytes()
     monkeypatch.setenv("SOMETHING", TOKEN)

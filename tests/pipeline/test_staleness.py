@@ -61,6 +61,7 @@ def linked(project):
     return project
 
 
+@pytest.mark.slow
 def test_the_record_has_the_hashes_of_what_made_it(project):
     made_from = json.loads(paths.RECORD.read_text())["made_from"]
     for path in (INT8, paths.CONFIG / "quantize.json", paths.predictions("int8")):
@@ -72,6 +73,7 @@ def test_the_record_has_the_hashes_of_what_made_it(project):
     assert "has not been measured" in narrowgauge("export", "../other")
 
 
+@pytest.mark.slow
 def test_writing_over_a_graph_leaves_the_cache_alone(project):
     change(project, use={"calibration": "max"})
     repro(project)
