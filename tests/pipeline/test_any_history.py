@@ -91,11 +91,21 @@ class History:
         if self.draws.random() < 0.5:
             self.dvc(lambda repository: repository.checkout(force=True))
 
+    def decode_an_edit_that_is_then_undone(self):
+        """Chance seldom puts these steps in a row, so every history ends with them."""
+        listing = Path("../data/evaluation.txt")
+        text = listing.read_text()
+        self.dvc(lambda repository: repository.reproduce(["dvc.yaml"]))
+        listing.write_text(text.replace(",2", ",3"))
+        only = {"single_item": True, "force": True}
+        self.dvc(lambda repository: repository.reproduce(["decode@evaluation"], **only))
+        listing.write_text(text)
+
     def take_on_trust(self):
         self.dvc(lambda repository: repository.commit(None, force=True))
 
 
-ACTIONS = [name for name in vars(History) if name != "dvc" and not name.startswith("_")]
+ACTIONS = [name for name in vars(History) if not name.startswith(("_", "dvc", "decode"))]
 
 
 def clean_summary(project, folder, known):
@@ -129,6 +139,7 @@ def test_any_history(project, tmp_path, seed):
         if "No verdict" not in narrowgauge("compare", "--no-baseline", status=None):
             assert summary(project) == clean_summary(project, tmp_path, known), done
 
+    history.decode_an_edit_that_is_then_undone()
     # The remedies that the refusals give must lead to a clean run's result.
     for force in (False, False, True):
         history.dvc(lambda repository, force=force: repository.reproduce(["dvc.yaml"], force=force))

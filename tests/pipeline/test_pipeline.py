@@ -107,7 +107,8 @@ def test_our_own_code(project, tmp_path, monkeypatch):
     users = {
         "quantize/auto/fit.py": {"quantize", "report"},  # whose record has the new hash
         "lint/verdict.py": {"report"},
-        "data/resize.py": DECODE | {"report"},
+        # `restoration` undoes the recipe, so it reaches each stage that has the task.
+        "data/resize.py": DECODE | EVALUATE | {"import_model", "quantize", "rank_layers", "report"},
     }
     for module, stages in users.items():
         (package / module).write_text((package / module).read_text() + "EDITED = True\n")
