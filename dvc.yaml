@@ -71,6 +71,7 @@ stages:
       - artifacts/onnx/int8.onnx
       - artifacts/scheme.npz
       - artifacts/calibration.cache
+      - artifacts/dla
       - artifacts/stamps/quantize.json
 
   rank_layers:
@@ -92,8 +93,10 @@ stages:
       - artifacts/config/convert.json
       - artifacts/onnx/fp32.onnx
       - artifacts/statistics.npz
+      - artifacts/batches/calibration
     outs:
       - artifacts/onnx/fp16.onnx
+      - artifacts/onnx/fp8.onnx
       - artifacts/stamps/convert.json
 
   build:

@@ -98,10 +98,11 @@ def model_optimizer(method: str, model: Path, samples: Samples, out: Path) -> Wo
 
     # It rewrites the file that it is given.
     copy = shutil.copy(model, out.with_name("modelopt_input.onnx"))
+    method, _, precision = method.partition(",")
     return partial(
         quantize,
         str(copy),
-        "int8",
+        precision or "int8",
         calibration_data_reader=Reader(model, samples),
         calibration_method=method,
         calibration_eps=["cpu"],
@@ -139,7 +140,8 @@ def nncf_default(method: str, model: Path, samples: Samples, out: Path) -> Work:
 def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
     """`options` is a method, then any of these flags.
 
-    -technique, `rtx` (tuned for it), `extra_nodes`, `stored` (statistics) and `x10` (samples).
+    -technique, `rtx` or `dla` (tuned for it), `fp8`, `attention`, `extra_nodes`, `stored`
+    (statistics) and `x10` (samples).
     """
     from narrowgauge import targets
     from narrowgauge.common.feeds import image_feeds
@@ -149,6 +151,7 @@ def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
     from narrowgauge.evaluation.task import Truth
     from narrowgauge.placement.choices import PLACEMENTS
     from narrowgauge.quantize.int8 import quantize
+    from narrowgauge.quantize.number_formats import FP8, INT8
     from narrowgauge.quantize.observe import observe
     from narrowgauge.quantize.options import Int8Options
     from narrowgauge.quantize.statistics import Statistics
@@ -160,8 +163,10 @@ def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
     method = getattr(targets, name.title())(**{f[1:]: False for f in flags if f[0] == "-"})
     samples.repeat = 10 if "x10" in flags else 1
     stored = model.with_name(f"statistics{len(samples)}.npz")
-    settings = Int8Options(extra_nodes="extra_nodes" in flags)
-    tuned_for = "tensorrt_rtx" if "rtx" in flags else "tensorrt"
+    settings = Int8Options(
+        extra_nodes="extra_nodes" in flags, attention="attention" in flags or None
+    )
+    tuned_for = "tensorrt_rtx" if "rtx" in flags else "dla" if "dla" in flags else "tensorrt"
 
     def work() -> None:
         graph = load_graph(model)
@@ -178,6 +183,7 @@ def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
             placement=PLACEMENTS[tuned_for],
             decoding=Decoding(AutoTask()),
             truth=Truth(Manifest(names=names)),
+            number_format=FP8 if "fp8" in flags else INT8,
         )
         save_graph(quantized.model, out)
 

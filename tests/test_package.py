@@ -42,7 +42,7 @@ def test_the_public_signatures():
 
 
 PACKAGES = ["common", "data", "backends", "placement", "models", "lint", "evaluation", "tasks"]
-PACKAGES += ["quantize", "report", "configuration", "pipeline", "commands"]
+PACKAGES += ["quantize", "deployment", "report", "configuration", "pipeline", "commands"]
 MODULES = {path.relative_to(SOURCE): path.read_text() for path in SOURCE.rglob("*.py")}
 
 
@@ -68,7 +68,9 @@ def test_only_a_task_knows_its_kind_of_model():
     signs = (
         r'is_detector|is_classifier|is_score_row|"(top1|map|kl)"|decoded\["(scores|detections)"\]'
     )
-    outside = {name for name in modules_with(signs) if not name.startswith("tasks/")}
+    outside = {
+        name for name in modules_with(signs) if not name.startswith(("tasks/", "deployment/"))
+    }
     assert outside == {"pipeline/record.py"}  # to migrate version 1
 
 

@@ -1,4 +1,4 @@
-"""Fetch classic TensorRT's bindings and pycuda into this environment, for the test of their names.
+"""Fetch classic TensorRT's bindings, pycuda and Triton's schema, for the tests of their names.
 
 The bindings are small, and the libraries behind them take gigabytes or a driver. Empty stand-ins
 for those are enough to import the bindings and list their names. This needs x86-64 Linux and a C
@@ -18,6 +18,7 @@ TENSORRT = {
     "10.16.1": "tensorrt-cu12-bindings==10.16.1.11",
     "11.4.0": "tensorrt-cu13-bindings==11.4.0.106",
 }
+TRITON = "tritonclient==2.75.0"  # it holds the schema of config.pbtxt
 PYTHON = "{}.{}".format(*sys.version_info)
 NVIDIA_SYMBOL = re.compile(r" U (cu[A-Zr]\w+|create\w+|get[A-Z]\w+|initLib\w+)")
 NVIDIA_LIBRARY = re.compile(r"\[(lib(?:nv|cu)\S+)\]")
@@ -64,6 +65,8 @@ def fetch(name: str, install: Callable[[Path], None]) -> None:
 def main() -> None:
     for version, package in TENSORRT.items():
         fetch(version, partial(from_pip, package))
+    if not (triton := Path(sys.prefix) / "bindings/triton").exists():
+        from_pip(TRITON, triton)
     if shutil.which("micromamba"):
         fetch("pycuda", pycuda_from_conda)
 

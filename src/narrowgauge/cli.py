@@ -39,6 +39,14 @@ class LintFormat(Enum):
 class Runtime(Enum):
     TENSORRT = "tensorrt"
     TENSORRT_RTX = "tensorrt_rtx"
+    DLA = "dla"
+
+
+class Deployed(Enum):
+    FP32 = "fp32"
+    FP16 = "fp16"
+    INT8 = "int8"
+    FP8 = "fp8"
 
 
 class Where(Enum):
@@ -125,7 +133,7 @@ def compare(
         VerdictFormat, typer.Option("--format", case_sensitive=False)
     ] = VerdictFormat.TERMINAL,
 ) -> None:
-    """Judge the workspace against a revision, and INT8 and FP16 against FP32.
+    """Judge the workspace against a revision, and each precision against FP32.
 
     The exit status is 0 for a pass, 1 for a regression, and 2 if it could not compare.
     """
@@ -185,12 +193,23 @@ def lint(
 
 
 @app.command()
-def export(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
-    """Write the graphs, cache, labels, recipe and build commands that a target needs."""
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    tensorrt: Annotated[
+        str, typer.Option(metavar="VERSION", help="The target's: 8.6, 10 or 11, or as in 10.3.0.")
+    ] = "10",
+    precision: Annotated[
+        Deployed | None,
+        typer.Option(
+            case_sensitive=False, help="What DeepStream and Triton get. By default, int8."
+        ),
+    ] = None,
+) -> None:
+    """Write what a target needs to build, check and time engines, and for DeepStream and Triton."""
     from narrowgauge.commands.export import export as export_to
 
     with reporting():
-        export_to(folder)
+        export_to(folder, tensorrt, precision.value if precision else None)
     print(f"Wrote {folder}. Its README.md says how to build on the target.")
 
 

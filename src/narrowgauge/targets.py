@@ -41,6 +41,7 @@ _MODULES = {
     "Placement": "placement.placement",
     "ForTensorRT": "placement.tensorrt",
     "ForTensorRTRTX": "placement.tensorrt_rtx",
+    "ForDla": "placement.dla",
     "Task": "evaluation.task",
     "Metric": "evaluation.metric",
     "Marks": "evaluation.task",

@@ -21,8 +21,11 @@ def require(condition, message):
 
 
 class Gpu:
-    def __init__(self, name="Double", capability=(8, 6)):
+    def __init__(self, name="Double", capability=(8, 6), dla_cores=0):
         self.name, self.capability = name, capability
+        self.dla_cores = dla_cores
+        self.ranges, self.pinned = {}, {}  # what a build for DLA was told of tensors and layers
+        self.plugins = []  # the namespaces into which TensorRT's own were loaded
         self.failing = {}  # a call's name, and how many more of it succeed
         self.history = []  # uploads and runs as they are queued, and runs as they end
         self.tensorrt_objects = weakref.WeakSet()

@@ -62,9 +62,12 @@ class _Strict:
 def _described_layers(graph):
     makers = {output: node.op_type for node in graph.node for output in node.output}
     types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    is_fp8 = any(each.data_type == onnx.TensorProto.FLOAT8E4M3FN for each in graph.initializer)
     for node in (node for node in graph.node if node.op_type in ("Conv", "Gemm", "MatMul")):
         kind = "Row major linear FP32"
-        if all(makers.get(name) == "DequantizeLinear" for name in node.input[:2]):
+        if is_fp8 and makers.get(node.input[1]) == "DequantizeLinear":
+            kind = "Row major linear FP8"
+        elif all(makers.get(name) == "DequantizeLinear" for name in node.input[:2]):
             kind = "Thirty-two wide channel vectorized row major Int8 format"
         elif types.get(node.input[0]) == onnx.TensorProto.FLOAT16:
             kind = "Channel major FP16 format where channel % 8 == 0"
@@ -74,12 +77,53 @@ def _described_layers(graph):
 
 def _building(gpu, version, enums):
     is_rtx, stamp = VERSIONS[version] == "tensorrt_rtx", f"{version} {gpu.name}"
+    has_dla = version.startswith("10.")
 
     class ILogger:
         Severity = _enum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE")
 
+    class Logger(ILogger):
+        WARNING = ILogger.Severity.WARNING
+
+        def __init__(self, least):
+            pass
+
+        def log(self, severity, message):
+            print(message)
+
+    class ITensor:
+        name = None
+        if has_dla:
+
+            def set_dynamic_range(self, least, most):
+                gpu.ranges[self.name] = (least, most)
+                return True
+
+    def tensor_named(name):
+        tensor = ITensor()
+        tensor.name = name
+        return tensor
+
+    class ILayer(_Strict):
+        name = num_outputs = None
+        if has_dla:
+            precision = property(fset=lambda self, kind: gpu.pinned.update({self.name: kind}))
+
+        def get_output(self, index):
+            return tensor_named(self._node.output[index])
+
     class INetworkDefinition:
-        pass
+        num_inputs = property(lambda self: len(self._model.graph.input))
+        num_layers = property(lambda self: len(self._model.graph.node))
+
+        def get_input(self, index):
+            return tensor_named(self._model.graph.input[index].name)
+
+        def get_layer(self, index):
+            layer = ILayer()
+            layer._node = self._model.graph.node[index]
+            layer.name, layer.num_outputs = layer._node.name, len(layer._node.output)
+            return layer
 
     class OnnxParser:
         num_errors = 0
@@ -110,6 +154,8 @@ def _building(gpu, version, enums):
 
     class IBuilderConfig(_Strict):
         profiling_verbosity = builder_optimization_level = hardware_compatibility_level = None
+        if has_dla:
+            default_device_type = DLA_core = None
 
         def __init__(self):
             self._flags, self._limits, self._targets = {"TF32"}, {}, {}
@@ -146,13 +192,17 @@ def _building(gpu, version, enums):
                 return index < self.num_compute_capabilities
 
     class Builder:
+        if has_dla:
+            num_DLA_cores = gpu.dla_cores
+
         def __init__(self, logger):
             self._logger = logger
 
         def create_network(self, flags):
             typed = enums["NetworkDefinitionCreationFlag"].STRONGLY_TYPED
-            require(flags == 1 << typed, "a network that is not strongly typed")
-            return INetworkDefinition()
+            network = INetworkDefinition()
+            network._is_typed = flags == 1 << typed
+            return network
 
         def create_builder_config(self):
             return IBuilderConfig()
@@ -164,6 +214,12 @@ def _building(gpu, version, enums):
             if gpu.fails("build"):
                 self._logger.log(ILogger.Severity.ERROR, "no implementation for node stem")
                 return None
+            is_on_dla = getattr(config, "DLA_core", None) is not None
+            require(network._is_typed != is_on_dla, "strong types on DLA, or none on the GPU")
+            if is_on_dla:
+                operators = {node.op_type for node in network._model.graph.node}
+                require("QuantizeLinear" not in operators, "Q/DQ on DLA")
+                require(all(len(set(s)) == 1 for s in config._profile.values()), "dynamic DLA")
             for warning in gpu.warnings:
                 self._logger.log(ILogger.Severity.WARNING, warning)
             for value in network._model.graph.input:
@@ -175,7 +231,7 @@ def _building(gpu, version, enums):
             )
 
     return [
-        *(ILogger, INetworkDefinition, OnnxParser, ParserError),
+        *(ILogger, Logger, ITensor, ILayer, INetworkDefinition, OnnxParser, ParserError),
         *(IOptimizationProfile, ITimingCache, IBuilderConfig, Builder),
     ]
 
@@ -349,6 +405,8 @@ def _running(gpu, version, enums, severity):
 
     class Runtime(_Strict):
         engine_host_code_allowed = False
+        if version.startswith("10."):
+            DLA_core = property(fset=lambda self, core: gpu.history.append(f"DLA core {core}"))
 
         def __init__(self, logger):
             self._logger = logger
@@ -369,9 +427,12 @@ def _running(gpu, version, enums, severity):
 
 def tensorrt(gpu, version):
     levels = "NONE AMPERE_PLUS" + ("" if version == "10.0.1" else " SAME_COMPUTE_CAPABILITY")
+    flags = "TF32 VERSION_COMPATIBLE"
+    if version.startswith("10."):
+        flags += " FP16 INT8 GPU_FALLBACK PREFER_PRECISION_CONSTRAINTS"
     enums = [
         _enum("NetworkDefinitionCreationFlag", "STRONGLY_TYPED", int(version.startswith("10."))),
-        _enum("BuilderFlag", "TF32 VERSION_COMPATIBLE"),
+        _enum("BuilderFlag", flags),
         _enum("ProfilingVerbosity", "DETAILED"),
         _enum("MemoryPoolType", "WORKSPACE"),
         _enum("HardwareCompatibilityLevel", levels),
@@ -381,9 +442,12 @@ def tensorrt(gpu, version):
     if VERSIONS[version] == "tensorrt_rtx":
         enums.append(_enum("ComputeCapability", "SM75 SM80 SM86 SM89 SM120 SM121"))
         enums.append(_enum(STRATEGY, "LAZY EAGER NONE"))
+    if version.startswith("10."):
+        enums.append(_enum("DeviceType", "GPU DLA"))
     members = {each.__name__: each for each in enums}
     members |= {each.__name__: each for each in _building(gpu, version, members)}
     running = _running(gpu, version, members, members["ILogger"].Severity)
     members |= {each.__name__: each for each in running}
-    others = {"__version__": version, "nptype": lambda dtype: dtype.type}
+    others = {"__version__": version, "nptype": lambda dtype: dtype.type, "float16": "float16"}
+    others["init_libnvinfer_plugins"] = lambda logger, namespace: gpu.plugins.append(namespace)
     return module_of(VERSIONS[version], members | others)

@@ -49,6 +49,9 @@ class AutoBackend(BuildSettings, Backend):
         backend, reason = self._choice()
         return f"auto chose {backend.describe().split()[0]}, since {reason}. {backend.explain()}"
 
+    def for_precision(self, precision: str) -> Backend:
+        return self._choice()[0].for_precision(precision)
+
     def runs_engines(self) -> bool:
         return self._choice()[0].runs_engines()
 

@@ -31,6 +31,10 @@ class Backend(ABC):
     def build(self, graph: Path, folder: Path, scratch: Path) -> Built | None:
         """Build into the empty `folder`. What is put in `scratch` outlives the build."""
 
+    def for_precision(self, precision: str) -> "Backend":
+        """What builds and runs this precision. Not every target has them all."""
+        return self
+
     def runs_engines(self) -> bool:
         """Whether its engines can run here. If not, ONNX Runtime evaluates their graphs."""
         return False

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from annotated_types import Interval
 
 from narrowgauge.backends.library import Library
-from narrowgauge.common.bounded import Count
+from narrowgauge.common.bounded import Count, Index
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import input_specs
 from narrowgauge.common.graph_facts import size_profile
@@ -28,6 +28,7 @@ class BuildSettings:
     version_compatible: bool = False
     hardware_compatibility: Literal["none", "ampere_plus", "same_compute_capability"] = "none"
     timing_cache: bool = True
+    dla_core: Index | None = None
 
     def __post_init__(self) -> None:
         if not self.min_batch <= self.opt_batch <= self.max_batch:
@@ -91,10 +92,17 @@ class BuildSettings:
     def shape_ranges(self, model: ir.Model) -> ShapeRanges:
         """The least, usual and most shape of each input of an imported graph that is dynamic."""
         profile = size_profile(model)
+        if profile and self.dla_core is not None:
+            raise NarrowgaugeError(
+                "DLA takes inputs of one size, and this model's may vary. Choose a recipe that "
+                "resizes, with preprocess.resize and preprocess.size."
+            )
         ranges = {}
         for spec in (each for each in input_specs(model.graph) if None in each.shape):
             fixed_batch, *sample = spec.shape
             batches = (self.min_batch, self.opt_batch, self.max_batch)
+            if self.dla_core is not None:  # which takes one shape
+                batches = (self.opt_batch,) * 3
             samples: Sequence[Sequence[int | None]] = profile.get(spec.name) or [sample] * 3
             ranges[spec.name] = [
                 (fixed_batch or batch, *shape)

@@ -56,13 +56,15 @@ class Engine:
         self._memories: dict[str, OutputMemory] = {}  # for outputs whose size the data decides
         self._allocators: list[Any] = []  # TensorRT does not keep them alive
 
-    def open(self, path: Path, *, host_code_allowed: bool) -> None:
+    def open(self, path: Path, *, host_code_allowed: bool, dla_core: int | None = None) -> None:
         library = self._library
         trt = self._library.trt
         library.lines.clear()
         self._runtime = trt.Runtime(library.logger)
         # A version-compatible engine carries code that runs on the host.
         self._runtime.engine_host_code_allowed = host_code_allowed
+        if dla_core is not None:
+            self._runtime.DLA_core = dla_core
         self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
         if self._engine is None:
             raise library.failure(

@@ -9,10 +9,11 @@ from narrowgauge.backends.log_layers import (
     layers_from_inspector,
     layers_from_log,
 )
+from narrowgauge.common.precisions import PRECISIONS
 
 # As in `sm80_xmma_gemm_i8f32_…` and `turing_fp16_i8816cudnn_int8_…`, which both write floats.
-_INT8_TACTIC = re.compile(r"_(i8|int8)")
-_PRECISIONS = {"int8": "int8", "half": "fp16", "fp16": "fp16", "float": "fp32", "fp32": "fp32"}
+_TACTICS = {"int8": re.compile(r"_(i8|int8)"), "fp8": re.compile(r"_(e4m3|fp8)")}
+_PRECISIONS = {"half": "fp16", "float": "fp32"} | {name: name for name in PRECISIONS}
 
 
 def _type_of(tensor: LoggedTensor) -> str:
@@ -22,17 +23,19 @@ def _type_of(tensor: LoggedTensor) -> str:
 
 def _precision(layer: EngineLayer) -> str:
     inputs = [_type_of(tensor) for tensor in layer.inputs] or ["unknown"]
-    has_int8_weights = "int8" in map(_type_of, layer.constants)
+    low = next((each for each in inputs if each in _TACTICS), None)
+    if low is None:
+        return inputs[0]
+    has_low_weights = low in map(_type_of, layer.constants)
     if not layer.multiplies:
-        # Such a kernel may read int8 only to turn it into floats.
-        return "unknown" if inputs[0] == "int8" and not has_int8_weights else inputs[0]
+        # Such a kernel may read 8 bits only to turn them into floats.
+        return "unknown" if inputs[0] == low and not has_low_weights else inputs[0]
     # A residual of any type may come before the operands, so the inputs' order says nothing.
-    shows_int8 = has_int8_weights or _INT8_TACTIC.search(layer.tactic) or inputs.count("int8") > 1
-    if "int8" in inputs and shows_int8:
-        return "int8"
-    others = (each for each in inputs if each != "int8")
+    if has_low_weights or _TACTICS[low].search(layer.tactic) or inputs.count(low) > 1:
+        return low
+    others = (each for each in inputs if each != low)
     # What is not a convolution or a product by its type may dequantise before it multiplies.
-    return next(others, "unknown" if layer.is_fusion else "int8")
+    return next(others, "unknown" if layer.is_fusion else low)
 
 
 def _precisions(layers: Iterable[EngineLayer]) -> dict[str, str]:

@@ -15,6 +15,7 @@ from narrowgauge.common.graphs import (
 
 # FP16's subnormal numbers are all above this, and TensorRT takes them as scales.
 _LEAST_SCALE = np.finfo(np.float32).tiny
+_SIGNED_TYPES = {ir.DataType.INT8, ir.DataType.FLOAT8E4M3FN}
 
 
 def _dequantizer(node: ir.Node, index: int) -> ir.Node | None:
@@ -40,16 +41,20 @@ def _layers(graph: ir.Graph) -> Iterator[tuple[ir.Node, ir.Node | None, ir.Node 
             yield node, first, second
 
 
-def quantized_layers(graph: ir.Graph) -> list[str]:
-    """The layers that the graph asks, wholly or in part, to have in INT8."""
-    return [name_of(node) for node, _, _ in _layers(graph)]
+def quantized_layers(graph: ir.Graph, *, is_implicit: bool = False) -> list[str]:
+    """The layers that the graph asks, wholly or in part, to have in 8 bits."""
+    return [name_of(node) for node, _, second in _layers(graph) if second or not is_implicit]
 
 
-def fallback_warnings(quantized: list[str], precisions: Mapping[str, str]) -> list[str]:
+def fallback_warnings(
+    quantized: list[str], precisions: Mapping[str, str], wanted: str = "int8"
+) -> list[str]:
     got = {name: precisions.get(name, "unknown") for name in quantized}
     lists = {
-        "run in float": [name for name in got if got[name] not in ("int8", "unknown")],
-        "are not shown to run in INT8": [name for name in got if got[name] == "unknown"],
+        "run in float": [name for name in got if got[name] not in (wanted, "unknown")],
+        f"are not shown to run in {wanted.upper()}": [
+            name for name in got if got[name] == "unknown"
+        ],
     }
     return [
         f"{len(names)} quantised layers {fate}: {', '.join(names)}. They lose accuracy and may "
@@ -76,9 +81,9 @@ def parameter_faults(node: ir.Node, is_activation: bool) -> Iterator[str]:
         integers = node.outputs[0] if node.op_type == "QuantizeLinear" else node.inputs[0]
         # From opset 21, an attribute gives the type in place of a zero point.
         named = node.attributes.get_int("output_dtype", 0)
-        if ir.DataType.INT8 not in (named, integers and integers.dtype):
+        if not _SIGNED_TYPES & {named, integers and integers.dtype}:
             yield "it has no zero point, which is uint8 in ONNX and int8 in TensorRT"
-    elif zero.any():
+    elif zero.astype(np.float32).any():
         yield "its zero point is not 0"
     elif zero.dtype == np.uint8:
         yield "it is uint8, which TensorRT would replace with int8"
@@ -101,7 +106,8 @@ def axis_fault(layer: ir.Node, dequantizer: ir.Node) -> str | None:
     return f"its weights' scales are on axis {axis} and not {wanted}, so it would run in float"
 
 
-def rule_faults(graph: ir.Graph) -> list[str]:
+def rule_faults(graph: ir.Graph, *, is_implicit: bool = False) -> list[str]:
+    """`is_implicit` is for DLA, where a float layer too reads what the layer before has rounded."""
     data = set(activations(graph))
     faults = []
     for node in graph:
@@ -110,7 +116,7 @@ def rule_faults(graph: ir.Graph) -> list[str]:
             faults += [f"{node.op_type} {node.name!r}: {fault}" for fault in found]
     for node, first, second in _layers(graph):
         place = f"{node.op_type} {node.name!r}"
-        if (first is None) != (second is None):
+        if (first is None) != (second is None) and not is_implicit:
             faults.append(f"{place}: only one of its inputs is quantised, so it would run in float")
         if second and node.inputs[1] not in data and (fault := axis_fault(node, second)):
             faults.append(f"{place}: {fault}")

@@ -24,6 +24,8 @@ class Library:
         self.trt = module
         self.lines = lines
         self.logger = Logger()
+        # An engine of the user's own may hold one of TensorRT's plugins, such as its NMS.
+        module.init_libnvinfer_plugins(self.logger, "")
         self.name = f"{module.__name__} {module.__version__}"
         # TensorRT-RTX's version numbers start again from 1, so features tell the two apart.
         self.is_rtx = hasattr(module, "ComputeCapability")

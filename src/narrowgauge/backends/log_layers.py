@@ -44,8 +44,15 @@ class EngineLayer:
         return self.kind.endswith("fusion")
 
     @property
+    def is_attention(self) -> bool:
+        """Whether it is the one kernel for attention's two products and its Softmax."""
+        return self.name.startswith("_gemm_mha")
+
+    @property
     def multiplies(self) -> bool:
         """Whether it holds a convolution or a matrix product."""
+        if self.is_attention:
+            return True
         if self.is_fusion:
             return bool(_FUSION_MULTIPLIES.search(f"{self.tactic} {self.name}"))
         return bool(_MULTIPLIES.search(self.kind))

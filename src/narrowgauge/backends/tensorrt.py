@@ -5,24 +5,29 @@ import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from narrowgauge.backends.backend import Backend, Built
+from narrowgauge.backends.backend import Backend, Built, OnnxRuntime
 from narrowgauge.backends.build_settings import BuildSettings
+from narrowgauge.backends.dla_build import place_on_dla, require_dla, set_scales
 from narrowgauge.backends.engine import Engine
 from narrowgauge.backends.engine_layers import precisions_from_inspector, precisions_from_log
 from narrowgauge.backends.gpu.device import Gpu
 from narrowgauge.backends.gpu.discovery import find_gpu, open_device
+from narrowgauge.backends.implicit import implicit_form
 from narrowgauge.backends.library import Library, load_library
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import write_bytes, write_text
-from narrowgauge.common.graphs import load_graph
+from narrowgauge.common.graphs import graph_bytes, load_graph
 
 LOG_NAME = "build.log"
 # What TensorRT-RTX builds for when no targets are named: these, and 12.0 onwards.
 _RTX_TARGETS = (80, 86, 89)
+# Ada is the first with FP8. TensorRT-RTX builds for it and for Blackwell.
+_FIRST_WITH_FP8 = 89
+_RTX_FP8_TARGETS = (89, 120, 121)
 # TensorRT says these of every graph with FP16 scales, with an int64 input or output, or with an
 # empty constant, as an old Resize has. Nothing is lost, and there is no remedy.
 _HARMLESS = re.compile(
@@ -49,6 +54,20 @@ class TensorRT(BuildSettings, Backend):
             if not (gpu.capability in named if named else by_default):
                 return f"the engines are not built for {gpu}"
         return gpu
+
+    def for_precision(self, precision: str) -> Backend:
+        if precision in ("fp16", "int8"):
+            return self
+        on_gpu = replace(self, dla_core=None)
+        if precision != "fp8":
+            return on_gpu
+        if load_library(self.library).is_rtx:
+            named = self.compute_capabilities or _RTX_FP8_TARGETS
+            if able := tuple(each for each in named if each >= _FIRST_WITH_FP8):
+                return replace(on_gpu, compute_capabilities=able)
+        elif isinstance(gpu := self._gpu(), Gpu) and gpu.capability >= _FIRST_WITH_FP8:
+            return on_gpu
+        return OnnxRuntime()
 
     def runs_engines(self) -> bool:
         return isinstance(self._gpu(), Gpu)
@@ -98,15 +117,26 @@ class TensorRT(BuildSettings, Backend):
             builder = trt.Builder(logger)
         except TypeError:  # how the bindings report that no builder could be made
             return None
-        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        model = load_graph(graph)
+        flags = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        implicit = None
+        if self.dla_core is not None:
+            require_dla(library, builder, self.dla_core)
+            flags = 0
+            implicit = implicit_form(model)
+        network = builder.create_network(flags)
         parser = trt.OnnxParser(network, logger)
-        if not parser.parse(graph.read_bytes()):
+        if not parser.parse(graph_bytes(implicit.model) if implicit else graph.read_bytes()):
             for error in map(parser.get_error, range(parser.num_errors)):
                 logger.log(
                     trt.ILogger.Severity.ERROR, f"node {error.node_name()!r}: {error.desc()}"
                 )
             return None
-        config = self.configured(library, builder, self.shape_ranges(load_graph(graph)))
+        config = self.configured(library, builder, self.shape_ranges(model))
+        if self.dla_core is not None:
+            place_on_dla(library, config, self.dla_core)
+        if implicit and implicit.scales:
+            set_scales(library, network, config, implicit)
         if library.is_rtx or not self.timing_cache:  # TensorRT-RTX times nothing while it builds
             return builder.build_serialized_network(network, config)
         for stored in (timings.read_bytes() if timings.exists() else b"", b""):
@@ -125,7 +155,9 @@ class TensorRT(BuildSettings, Backend):
         with open_device() as device:
             loaded = Engine(load_library(self.library), device)
             try:
-                loaded.open(engine, host_code_allowed=self.version_compatible)
+                loaded.open(
+                    engine, host_code_allowed=self.version_compatible, dla_core=self.dla_core
+                )
                 yield loaded
             finally:
                 loaded.close()

@@ -1,15 +1,15 @@
 """`narrowgauge export`: a folder with all that a target needs to build and run the model."""
 
 import logging
-import shutil
-from dataclasses import asdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
 from narrowgauge.backends.build_settings import BuildSettings
-from narrowgauge.backends.deployment import nvinfer_obstacles, nvinfer_settings, trtexec_command
+from narrowgauge.backends.implicit import implicit_form
+from narrowgauge.backends.session import Session
 from narrowgauge.commands.current import (
     bring_up_to_date,
     configuration,
@@ -17,79 +17,36 @@ from narrowgauge.commands.current import (
     workspace_record,
 )
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import fixed_batch
-from narrowgauge.common.files import replacing_folder, write_json, write_text
-from narrowgauge.common.graph_facts import class_names
-from narrowgauge.common.graphs import load_graph, name_of
+from narrowgauge.common.feeds import Feed, input_specs
+from narrowgauge.common.files import replacing_folder
+from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.precisions import PRECISIONS, REFERENCE
 from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration
-from narrowgauge.configuration.schema import instantiate
+from narrowgauge.configuration.schema import field_names, instantiate
 from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored_samples import stored_feeds
+from narrowgauge.deployment.builds import Builds
+from narrowgauge.deployment.bundle import Bundle
+from narrowgauge.deployment.deepstream import Nvinfer
+from narrowgauge.deployment.labels import class_labels
+from narrowgauge.deployment.samples import SAMPLE_COUNT
+from narrowgauge.deployment.version import TensorRTVersion
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.first_look import outputs_on_noise
-from narrowgauge.evaluation.task import Task
+from narrowgauge.quantize.cache import read_cache
+from narrowgauge.quantize.int8 import with_float_scales
+from narrowgauge.quantize.scheme import Scheme
+from narrowgauge.quantize.statistics import Statistics
 
 log = logging.getLogger(__name__)
-FORMAT_VERSION = 1
-_README = """\
-# A model exported by narrowgauge
-
-{measured}
-
-Build engines on the target with TensorRT 10 or later, by `sh trtexec.sh`:
-
-{commands}
-
-`recipe.json` says how images become the input, and `labels.txt` names each output in turn.
-
-## TensorRT 10 and older, with a cache
-
-    {cache_command}
-
-The cache holds plain scales for `fp32.onnx`. It has none of the refinements of `calibration=auto`,
-so the accuracy that narrowgauge measured for `int8.onnx` does not apply to it.
-
-## DeepStream
-
-{deepstream}
-"""
-_NVINFER = """\
-`nvinfer.txt` runs `int8.engine` as a classifier. DeepStream resizes with its own filter, so its
-pixels differ a little from the recipe's, and its classifier-threshold assumes probabilities."""
 
 
-def _labels(classes: list[str], outputs: int | None, offset: int) -> list[str]:
-    """A name for each output: its class's where that is known, and else its label."""
-    labels = range(-offset, (outputs or len(classes) + offset) - offset)
-    return [classes[label] if 0 <= label < len(classes) else str(label) for label in labels]
-
-
-def _task_and_label_count(
-    current: Configuration, model: ir.Model, inputs: ModelInputs
-) -> tuple[Task, int | None]:
-    """The model's task, and how many labels it needs."""
-    output = current.sections["model"].shared.output
-    task = instantiate("task", current.task_settings())
-    outputs = outputs_on_noise(model, inputs, Decoding(task, output, current.labelling()))
-    task = task.suited_to(outputs)
-    main = outputs.by_name[output] if output else next(iter(outputs.by_name.values()))
-    return task, task.label_count(main.shape)
-
-
-def _described_inputs(model: ir.Model, inputs: ModelInputs) -> dict[str, Any]:
-    """The first image under `input`, and any others under `further_inputs`."""
-    every: dict[str, Any] = {**inputs.images, **inputs.others}
-    only_name = name_of(model.graph.inputs[0])
-    listed = [{"name": name or only_name, **asdict(each)} for name, each in every.items()]
-    return {"input": listed[0], **({"further_inputs": listed[1:]} if listed[1:] else {})}
-
-
-def _measured() -> str:
+def _measured(precisions: Collection[str]) -> str:
     """Whether the project's metrics are those of the graphs that it has now."""
-    graphs = {paths.graph(precision).as_posix() for precision in PRECISIONS}
+    graphs = {paths.graph(precision).as_posix() for precision in precisions}
     try:
         record = workspace_record()
     except NarrowgaugeError:
@@ -102,57 +59,101 @@ def _measured() -> str:
     return warning
 
 
-def export(target_folder: Path) -> None:
+def _precisions(
+    current: Configuration, version: TensorRTVersion, asked: str | None
+) -> tuple[list[str], str]:
+    """The precisions to export, and the one to deploy."""
+    has_fp8 = "fp8" in current.precisions and version.has_fp8_convolutions
+    exported = [name for name in PRECISIONS if name != "fp8" or has_fp8]
+    if asked not in (None, *exported):
+        raise NarrowgaugeError(
+            f"--precision {asked} needs fp8 among `precisions` in params.yaml, and --tensorrt 10.2 "
+            "or later."
+        )
+    if "fp8" in current.precisions and not has_fp8:
+        log.warning("FP8 is left out, since TensorRT %s has no FP8 convolutions.", version)
+    return exported, asked or ("fp8" if has_fp8 and "int8" not in current.precisions else "int8")
+
+
+def _for_weak_types(current: Configuration, graphs: Mapping[str, ir.Model]) -> ir.Model:
+    """The INT8 graph without FP16 scales."""
+    calibration = current.sections["calibration"]
+    placement = current.sections["tuned_for"].target
+    if paths.GIVEN_INT8.exists() or placement.is_implicit:
+        return graphs["int8"]
+    return with_float_scales(
+        graphs[REFERENCE],
+        Statistics.load(paths.STATISTICS),
+        Scheme.load(paths.SCHEME),
+        calibration.target,
+        calibration.shared,
+        placement,
+    )
+
+
+def _builds(
+    current: Configuration, version: TensorRTVersion, graphs: dict[str, ir.Model]
+) -> Builds:
+    backend = current.sections["backend"].target
+    settings = BuildSettings()
+    if isinstance(backend, BuildSettings):
+        settings = BuildSettings(
+            **{key: getattr(backend, key) for key in field_names(BuildSettings)}
+        )
+    is_for_dla = current.sections["tuned_for"].target.is_implicit
+    rewritten = {} if version.has_strong_types else {"int8": _for_weak_types(current, graphs)}
+    return Builds(
+        version=version,
+        settings=settings,
+        graphs=graphs | rewritten,
+        dla=implicit_form(graphs["int8"]) if is_for_dla else None,
+        has_fp16_remainder=current.sections["calibration"].shared.float_type == "fp16",
+    )
+
+
+def _nvinfer(
+    current: Configuration, model: ir.Model, manifest: Manifest, samples: Sequence[Feed]
+) -> Nvinfer:
+    inputs = ModelInputs.load(paths.MODEL_INPUT)
+    task = instantiate("task", current.task_settings())
+    decoding = Decoding(task, current.sections["model"].shared.output, current.labelling())
+    if samples:
+        session = Session(model)
+        decoding = replace(decoding, facts=session.facts)
+        outputs = decoding.batch(session.run(samples[0]), samples[0], manifest, range(1))
+    else:
+        outputs = outputs_on_noise(model, inputs, decoding)
+    is_ready_made = bool(manifest.names) and manifest.recipe is None
+    recipe = None if is_ready_made else current.sections["preprocess"].target
+    return Nvinfer(recipe, inputs, task.suited_to(outputs), outputs)
+
+
+def export(target_folder: Path, tensorrt: str, precision: str | None) -> None:
     if target_folder.exists() and (target_folder.is_file() or any(target_folder.iterdir())):
         raise NarrowgaugeError(f"{target_folder} exists and is not empty. Choose a new folder.")
+    version = TensorRTVersion.parse(tensorrt)
     current = configuration()
+    precisions, deployed = _precisions(current, version, precision)
     bring_up_to_date("quantize", "convert", *(f"decode@{split}" for split in SPLITS))
-    model = load_graph(paths.graph(REFERENCE))
-    inputs = ModelInputs.load(paths.MODEL_INPUT)
-    recipe = current.sections["preprocess"].target
-    backend = current.sections["backend"].target
+    graphs = {name: load_graph(paths.graph(name)) for name in precisions}
     manifests = [Manifest.load(paths.BATCHES / split) for split in SPLITS]
-    task, label_count = _task_and_label_count(current, model, inputs)
+    # The evaluation set's samples, if the project has one.
+    manifest = next((each for each in reversed(manifests) if each.names), manifests[0])
+    feeds = stored_feeds(manifest, input_specs(graphs[REFERENCE].graph))
+    samples = list(feeds.batches(range(min(SAMPLE_COUNT, len(feeds))), 1))
+    nvinfer = _nvinfer(current, graphs[REFERENCE], manifest, samples)
+    classes = next((each.classes for each in reversed(manifests) if each.classes), [])
     offset = current.sections["model"].shared.label_offset
-    known = (*(each.classes for each in manifests), class_names(model.metadata_props)[offset:])
-    labels = _labels(next(filter(None, known), []), label_count, offset)
-
-    settings = backend if isinstance(backend, BuildSettings) else BuildSettings()
-    ranges = settings.shape_ranges(model)
-    commands = [trtexec_command(precision, ranges) for precision in PRECISIONS]
-    target = inputs.image
-    obstacles = nvinfer_obstacles(recipe, target) if target else []
-    ready_made = any(each.names and each.recipe is None for each in manifests)
-    if ready_made:
-        obstacles = ["the dataset's tensors came ready-made, so their recipe is not known"]
-    if len(model.graph.inputs) > 1:
-        obstacles.append("it feeds one image, and the model has further inputs")
-    obstacles += task.deployment_obstacles()
-
+    bundle = Bundle(
+        builds=_builds(current, version, graphs),
+        measured_graphs=graphs,
+        precision=deployed,
+        nvinfer=nvinfer,
+        labels=class_labels(nvinfer.task, nvinfer.outputs, classes, offset),
+        samples=samples,
+        plain_scales=read_cache(paths.CALIBRATION_CACHE).scales,
+        measured=_measured(precisions),
+    )
     with replacing_folder(target_folder.absolute()) as folder:
-        for path in (*map(paths.graph, PRECISIONS), paths.CALIBRATION_CACHE):
-            shutil.copyfile(path, folder / path.name)
-        write_text(folder / "labels.txt", "".join(f"{label}\n" for label in labels))
-        described = {
-            **_described_inputs(model, inputs),
-            "recipe": None if ready_made else asdict(recipe),
-        }
-        write_json(folder / "recipe.json", {"format_version": FORMAT_VERSION, **described})
-        write_text(
-            folder / "trtexec.sh", "\n".join(['set -e\ncd "$(dirname "$0")"', *commands, ""])
-        )
-        deepstream = "nvinfer alone cannot run this model as it was measured:\n"
-        deepstream += "".join(f"\n- {obstacle}" for obstacle in obstacles)
-        if target and not obstacles:
-            deepstream = _NVINFER
-            batch = fixed_batch(model.graph) or settings.opt_batch
-            write_text(folder / "nvinfer.txt", nvinfer_settings(recipe, target, batch))
-            one_line = ";".join(label.replace(";", ",") for label in labels)
-            write_text(folder / "nvinfer_labels.txt", one_line + "\n")
-        readme = _README.format(
-            measured=_measured(),
-            commands="\n".join(f"    {command}" for command in commands),
-            cache_command=trtexec_command(REFERENCE, ranges, cache=True),
-            deepstream=deepstream,
-        )
-        write_text(folder / "README.md", readme)
+        bundle.write(folder)
+    log.info("exported for TensorRT %s; --tensorrt names another", version)

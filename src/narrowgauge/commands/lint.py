@@ -7,7 +7,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.lint import text
-from narrowgauge.lint.verdict import lint
+from narrowgauge.lint.verdict import lint_for
 
 CLEAN = 0
 HAS_FINDINGS = 1
@@ -17,7 +17,7 @@ NOT_JUDGED = 2
 def lint_file(path: Path, tuned_for: TunedFor, batch: int, size: int, as_json: bool) -> int:
     """Print the verdict or one error, and return the exit status."""
     try:
-        verdict = lint(load_graph(path), tuned_for, batch, size)
+        verdict = lint_for(load_graph(path), tuned_for, batch, size)
     except NarrowgaugeError as error:
         print(f"error: {error}", file=sys.stderr)
         return NOT_JUDGED

@@ -10,11 +10,17 @@ class Precision:
     first_project_format: int = 1  # an older project's dvc.yaml has no stage for its graph
 
 
-PRECISIONS = {"fp32": Precision(32), "fp16": Precision(16), "int8": Precision(8)}
+PRECISIONS = {
+    "fp32": Precision(32),
+    "fp16": Precision(16),
+    "int8": Precision(8),
+    "fp8": Precision(8, first_project_format=2),
+}
+QUANTIZED = tuple(name for name, each in PRECISIONS.items() if each.bits == 8)
 # The precision that all the others are measured against.
 REFERENCE = "fp32"
 
 
 def lowest_precision(names: Iterable[str]) -> str:
-    """The one with the fewest bits."""
+    """The one with the fewest bits. Of INT8 and FP8, it is the first that is named."""
     return min(names, key=lambda name: PRECISIONS[name].bits)

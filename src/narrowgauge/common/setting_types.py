@@ -7,7 +7,7 @@ from typing import Literal, NewType
 Location = NewType("Location", str)
 Layout = Literal["chw", "hwc"]
 Split = Literal["calibration", "evaluation"]
-TunedFor = Literal["tensorrt", "tensorrt_rtx"]
+TunedFor = Literal["tensorrt", "tensorrt_rtx", "dla"]
 DEFAULT_TUNED_FOR: TunedFor = "tensorrt"
 SPLITS: tuple[Split, ...] = ("calibration", "evaluation")
 EXAMPLE_FOLDER = Path(__file__).parents[1] / "example"

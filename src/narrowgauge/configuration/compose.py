@@ -205,6 +205,20 @@ def _placement(conf: Path, name: Any, root: Path) -> Section:
     return Section(NoKeys(), instantiate("tuned_for", settings, root), settings)
 
 
+def _check_dla_settings(sections: Mapping[str, Section]) -> None:
+    calibration = sections["calibration"]
+    if not sections["tuned_for"].target.is_implicit:
+        if getattr(sections["backend"].target, "dla_core", None) is not None:
+            raise NarrowgaugeError("backend.dla_core needs a graph for DLA. Set tuned_for=dla.")
+        return
+    for key in ("extra_nodes", "shifting_padded"):
+        if getattr(calibration.shared, key, None) or getattr(calibration.target, key, None):
+            raise NarrowgaugeError(
+                f"calibration.{key} adds nodes that DLA does not have. Turn it off, or choose "
+                "another tuned_for."
+            )
+
+
 def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
     """The checked configuration. Relative paths in the settings start from `root`."""
     choices, composed = choose_files(conf, params)
@@ -241,4 +255,5 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
     precisions = _precisions(params.get("precisions"), project_format(conf))
     tuned_for = _merged(composed, overrides)["tuned_for"]
     sections["tuned_for"] = _placement(conf, tuned_for, root)
+    _check_dla_settings(sections)
     return Configuration(choices, precisions, tuned_for, sections, params)

@@ -19,6 +19,7 @@ class Limits:
     largest_drop: Percentage | None = None
     least_agreement: Percentage | None = None
     least_int8_share: Percentage | None = None
+    least_fp8_share: Percentage | None = None
     largest_output_error: Annotated[float, Ge(0)] | None = None
     largest_slowdown: Annotated[float, Ge(0)] | None = None
     # `init` chooses "measured". The default is what projects from before that rule had.
@@ -31,6 +32,7 @@ class Limits:
             least_share=self.least_share,
             least_agreement=self.least_agreement,
             least_int8_share=self.least_int8_share,
+            least_fp8_share=self.least_fp8_share,
         )
 
     @property

@@ -9,9 +9,10 @@ _COLUMNS = ["engine", "layer", "quantised", "precision", "multiply_accumulates",
 Receipts = Mapping[str, Mapping[str, Any]]
 
 
-def int8_share(precisions: Mapping[str, str], costs: Mapping[str, int]) -> float:
-    in_int8 = sum(cost for name, cost in costs.items() if precisions.get(name) == "int8")
-    return round(100 * in_int8 / (sum(costs.values()) or 1), 4)
+def share_in(precision: str, precisions: Mapping[str, str], costs: Mapping[str, int]) -> float:
+    """The percentage of the multiply-accumulates whose layers got this precision."""
+    within = sum(cost for name, cost in costs.items() if precisions.get(name) == precision)
+    return round(100 * within / (sum(costs.values()) or 1), 4)
 
 
 def precisions_table(receipts: Receipts, costs: Mapping[str, int]) -> pd.DataFrame:

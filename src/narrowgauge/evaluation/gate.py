@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.evaluation.checks import Check, Limits, Verdict
 from narrowgauge.evaluation.intervals import Estimate, Flips, Share
 from narrowgauge.evaluation.metric import AGREEMENT
@@ -225,21 +225,27 @@ class Judgement:
                     error = Estimate(value, samples)
                     limit = limits.largest_output_error
                     self._check(subject, error, "at most", limit, runtime, OUTPUT_ERROR.style, "")
-        if limits.least_int8_share is not None:
-            remedy = "compare.least_int8_share needs an INT8 engine; see `narrowgauge doctor`."
-            if (value := self._figure(run, "int8", "int8_share", remedy)) is not None:
-                subject = ("int8", "all layers", "INT8 share")
-                builder = run.summary["int8"]
-                limit = limits.least_int8_share
-                built = Estimate(value, samples)
-                self._check(subject, built, "at least", limit, builder["builder"])
+        self._built_share(run, "int8", limits.least_int8_share)
+        self._built_share(run, "fp8", limits.least_fp8_share)
+
+    def _built_share(self, run: Results, precision: str, limit: float | None) -> None:
+        if limit is None:
+            return
+        name = f"{precision}_share"
+        title = precision.upper()
+        remedy = f"compare.least_{name} needs an {title} engine; see `narrowgauge doctor`."
+        if (value := self._figure(run, precision, name, remedy)) is not None:
+            subject = (precision, "all layers", f"{title} share")
+            builder = run.summary[precision]["builder"]
+            self._check(subject, Estimate(value, run.samples), "at least", limit, builder)
 
     def note_speed(self, run: Results, baseline: Results | None = None) -> None:
         """Add notes on speed. They are never judged, since an estimate must not stop a release."""
         self.notes += speed_warnings(run.summary, run.engines)
         self.remarks += builder_notes(run.summary)
-        costs = (estimated_cost(each.name, each.summary) for each in (baseline, run) if each)
-        self.costs += filter(None, costs)
+        for precision in QUANTIZED:
+            runs = filter(None, (baseline, run))
+            self.costs += filter(None, (estimated_cost(r.name, r.summary, precision) for r in runs))
 
     def _obstacles(self, before: Results, after: Results) -> Iterator[str]:
         renew = "If that is meant, commit the new metrics/ as the baseline."

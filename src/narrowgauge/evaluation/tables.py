@@ -27,6 +27,7 @@ _ENGINE_COLUMNS = {
     "graph_mb": Column("graph MB"),
     "engine_mb": Column("engine MB"),
     "int8_share": Column("INT8 %", ".1f"),
+    "fp8_share": Column("FP8 %", ".1f"),
     "latency_median_ms": Column("ms a batch", ".3f"),
 }
 _ESTIMATE_COLUMNS = {
@@ -68,6 +69,8 @@ def accuracy_table(results: Results, metrics: Sequence[Metric]) -> pd.DataFrame:
         if f"{kind}_bytes" in table:
             table[f"{kind}_mb"] = table[f"{kind}_bytes"] / 1e6
     measured = [name for name in columns_for(metrics) if name not in _ESTIMATE_COLUMNS]
+    if "fp8_share" not in table:
+        measured.remove("fp8_share")
     return table.reindex(columns=[*measured, "samples", "runtime", *RELATIVE_COSTS])
 
 

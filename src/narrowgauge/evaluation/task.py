@@ -250,7 +250,3 @@ class Task:
     def label_count(self, shape: Sequence[int]) -> int | None:
         """How many labels an output of this shape needs. `None` leaves it to the dataset."""
         return math.prod(shape[1:])
-
-    def deployment_obstacles(self) -> list[str]:
-        """Why DeepStream's nvinfer cannot read this kind of output by itself."""
-        return []

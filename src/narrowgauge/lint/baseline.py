@@ -6,8 +6,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from narrowgauge.common.graphs import Editor, activations, data_uses, producer, sole_reader
+from narrowgauge.common.operators import ARITHMETIC
 from narrowgauge.lint.prepare import DQ, Q
-from narrowgauge.placement.operators import ARITHMETIC
 from narrowgauge.placement.tails import data_inputs
 
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT

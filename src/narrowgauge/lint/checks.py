@@ -6,12 +6,14 @@ import onnx_ir as ir
 
 from narrowgauge.backends.graph_rules import parameter_faults
 from narrowgauge.common.graphs import activations, name_of, producer
+from narrowgauge.common.operators import weight_shape
 from narrowgauge.lint.findings import Finding, finding
-from narrowgauge.lint.kernels import Kernel, Role, Tensor, bytes_moved, elements
+from narrowgauge.lint.fusion import is_fused
+from narrowgauge.lint.kernels import Kernel, Role, Tensor, bytes_moved, elements, stored_bytes
 from narrowgauge.lint.pairs import weights_dequantizer, weights_fault
 from narrowgauge.lint.prepare import DQ, Q
+from narrowgauge.placement.attention import attentions
 from narrowgauge.placement.layers import decodes_boxes
-from narrowgauge.placement.operators import weight_shape
 from narrowgauge.placement.placement import Placement
 
 # Below this share of all bytes moved, FP32 in place of FP16 is not worth a change.
@@ -29,9 +31,15 @@ def broken_rules(graph: ir.Graph) -> Iterator[Finding]:
                 yield finding(node, "broken_rule", elements(node.outputs[0]), message)
 
 
-def layer_faults(graph: ir.Graph, kernels: list[Kernel], placement: Placement) -> Iterator[Finding]:
+def layer_faults(
+    graph: ir.Graph, kernels: list[Kernel], placement: Placement, precision: str
+) -> Iterator[Finding]:
+    name = precision.upper()
     data = set(activations(graph))
     enclosed = _between_int8_layers(kernels)
+    # After attention in FP16, a layer in 8 bits would need a kernel that transposes its input.
+    in_float = {kernel.node for kernel in kernels if not kernel.is_int8}
+    projections = {each.projection for each in attentions(graph) if each.nodes[0] in in_float}
     for kernel in (each for each in kernels if each.role is Role.LAYER):
         layer = kernel.node
         has_weights = layer.inputs[1] not in data
@@ -48,12 +56,19 @@ def layer_faults(graph: ir.Graph, kernels: list[Kernel], placement: Placement) -
             )
         elif _dequantizes_for_nothing(kernel.reads[0]):
             fault = "its input has a pair and its weights have none, so it would run in float"
-        elif kernel in enclosed and _would_gain(layer, placement):
-            fault = "it lies between INT8 layers, and is large enough to gain from INT8"
+        elif kernel in enclosed and layer not in projections and _would_gain(layer, placement):
+            fault = f"it lies between {name} layers, and is large enough to gain from {name}"
         else:
             continue
-        message = f"This {layer.op_type} is not INT8: {fault}."
+        message = f"This {layer.op_type} is not {name}: {fault}."
         yield finding(layer, "float_layer", kernel.bytes_moved, message)
+
+
+def unfused_attention(graph: ir.Graph, precision: str) -> Iterator[Finding]:
+    for attention in (each for each in attentions(graph) if not is_fused(each, precision)):
+        scores = attention.nodes[0]
+        message = "TensorRT has no one kernel for this attention, so its scores go through memory."
+        yield finding(scores, "unfused_attention", stored_bytes(scores.outputs[0]), message)
 
 
 def _would_gain(layer: ir.Node, placement: Placement) -> bool:
@@ -132,7 +147,7 @@ def fp32_remainder(graph: ir.Graph, kernels: list[Kernel]) -> Iterator[Finding]:
     total = bytes_moved(kernels)
     if size > _LEAST_FP32_SHARE * total:
         message = (
-            f"What is not INT8 runs in FP32, and makes {size / total:.0%} of the bytes moved. "
+            f"What is not quantised runs in FP32, and makes {size / total:.0%} of the bytes moved. "
             "This node's kernel has the most."
         )
         yield finding(max(shares, key=shares.__getitem__).node, "fp32_remainder", size, message)

@@ -19,10 +19,13 @@ Kind = Literal[
     "unfused_node",
     "needless_pair",
     "fp32_remainder",
+    "unfused_attention",
+    "gpu_fallback",
+    "no_scale",
 ]
 REMEDIES: dict[Kind, str] = {
-    "broken_rule": "Quantise symmetrically to int8, with constant positive scales, zero points of "
-    "0, one scale for each activation, and float biases.",
+    "broken_rule": "Quantise symmetrically to int8 or E4M3, with constant positive scales, zero "
+    "points of 0, one scale for each activation, and float biases.",
     "float_layer": "Let its input and its weights each come straight from a DQ, with the weights' "
     "scales on the axis of the output channels, unless accuracy needs the layer in float.",
     "slow_layer": "Leave the layer in FP16, with no pair on its input or its weights.",
@@ -40,6 +43,11 @@ REMEDIES: dict[Kind, str] = {
     "needless_pair": "Remove the pair.",
     "fp32_remainder": "Convert what is not INT8 to FP16, with FP16 scales (opset 19). A weakly "
     "typed build does the same with --fp16.",
+    "unfused_attention": "Put a pair on all four operands of the two products, or on none. INT8 "
+    "needs heads of 16, 32 or 64 values, and at most 512 tokens.",
+    "gpu_fallback": "Build with --allowGPUFallback. Each move between DLA and the GPU costs a "
+    "copy, so replace such nodes in the middle of the model, or cut them off its end.",
+    "no_scale": "Put a pair on the tensor, as tuned_for=dla does.",
 }
 
 

@@ -12,7 +12,7 @@ _AFTER_FLOAT = "follows the input or other float work"
 
 
 def sorted_floats(
-    kernels: list[Kernel], writes_several_types: bool
+    kernels: list[Kernel], writes_several_types: bool, precision: str
 ) -> tuple[list[Finding], list[ExpectedFloat]]:
     """The float tensors between INT8 layers, sorted into findings and those to be expected.
 
@@ -33,11 +33,14 @@ def sorted_floats(
             if tensor in avoidable and kernel.role is not Role.REFORMAT:
                 node, kind, cause = _cause(tensor, kernel)
                 is_second_copy = any(each.is_int8 for each in kernel.writes)
-                if not writes_several_types or is_second_copy or kind == "pad":
+                if precision == "fp8" and kind in ("unpaired_pool", "float_tensor", "pad"):
+                    reason = "is read by a kernel that TensorRT does not have in FP8"
+                elif not writes_several_types or is_second_copy or kind == "pad":
                     message = f"{tensor.value.name!r} is written as floats, since {cause}."
                     findings.append(finding(node, kind, tensor.bytes, message))
                     continue
-                reason = "passes between generated kernels"
+                else:
+                    reason = "passes between generated kernels"
             elif tensor in avoidable:
                 reason = "is dequantised for a kernel that writes floats"
             expected.append(

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from narrowgauge.common.graphs import MULTIPLYING, Use, data_uses, dimensions, name_of
-from narrowgauge.lint.kernels import Role
-from narrowgauge.placement.operators import (
+from narrowgauge.common.graphs import MULTIPLYING, Use, data_uses, dimensions, name_of, producer
+from narrowgauge.common.operators import (
     POINTWISE,
     copied_inputs,
     is_average_pool,
     only_copies,
     pads_with_zeros,
 )
+from narrowgauge.lint.kernels import Role
+from narrowgauge.lint.prepare import DQ
+from narrowgauge.placement.attention import Attention, attentions
 from narrowgauge.placement.tails import fused_tail
 
 
@@ -21,6 +23,7 @@ from narrowgauge.placement.tails import fused_tail
 class Group:
     nodes: list[ir.Node]  # the last one makes what the kernel writes
     residual: Use | None = None
+    is_attention: bool = False
 
 
 def role_of(node: ir.Node, data: Container[ir.Value]) -> Role:
@@ -55,11 +58,26 @@ def _is_convolution_padding(node: ir.Node) -> bool:
     return is_spatial and is_constant and pads_with_zeros(node)
 
 
-def layer_groups(graph: ir.Graph, data: Container[ir.Value]) -> dict[ir.Node, Group]:
+def is_fused(attention: Attention, precision: str) -> bool:
+    makers = (producer(*use) for use in attention.operands)
+    paired = [maker is not None and maker.op_type == DQ for maker in makers]
+    return attention.has_kernel_in(precision) if all(paired) else not any(paired)
+
+
+def attention_groups(graph: ir.Graph, precision: str) -> dict[ir.Node, Group]:
+    groups: dict[ir.Node, Group] = {}
+    for attention in (each for each in attentions(graph) if is_fused(each, precision)):
+        groups |= dict.fromkeys(attention.nodes, Group(list(attention.nodes), is_attention=True))
+    return groups
+
+
+def layer_groups(
+    graph: ir.Graph, data: Container[ir.Value], taken: Container[ir.Node]
+) -> dict[ir.Node, Group]:
     """Each layer's group, by its nodes. Of two layers that meet in an Add, the later has it."""
     groups: dict[ir.Node, Group] = {}
     for layer in reversed(graph):
-        if layer.op_type in MULTIPLYING and layer.outputs[0] in data:
+        if layer.op_type in MULTIPLYING and layer.outputs[0] in data and layer not in taken:
             tail = fused_tail(layer, data, groups)
             group = Group([layer, *tail.nodes], tail.residual)
             groups.update(dict.fromkeys(group.nodes, group))

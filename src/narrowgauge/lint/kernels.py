@@ -1,4 +1,7 @@
-"""A predicted engine: its kernels, and the tensors that they pass through memory."""
+"""A predicted engine: its kernels, and the tensors that they pass through memory.
+
+What is said here of int8 holds for FP8 too, which is as large.
+"""
 
 import math
 from dataclasses import dataclass, field

@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from narrowgauge.backends.graph_rules import axis_fault
 from narrowgauge.common.graphs import Use, data_uses, operand, producer
+from narrowgauge.common.operators import VIEWS, copied_inputs, pads_with_zeros
 from narrowgauge.lint.fusion import role_of
 from narrowgauge.lint.kernels import Role, Scale
 from narrowgauge.lint.prepare import DQ, Q
-from narrowgauge.placement.operators import VIEWS, copied_inputs, pads_with_zeros
 
 
 def scale_of(node: ir.Node) -> Scale:

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import activations, dimensions, reads, sole_reader
-from narrowgauge.lint.fusion import Group, layer_groups, pointwise_groups, role_of
+from narrowgauge.common.operators import VIEWS
+from narrowgauge.lint.fusion import Group, attention_groups, layer_groups, pointwise_groups, role_of
 from narrowgauge.lint.kernels import Kernel, Role, Scale, Tensor, elements, stored_bytes
 from narrowgauge.lint.pairs import is_per_tensor, scale_of, wanted_scales, weights_fault
 from narrowgauge.lint.prepare import DQ, Q
-from narrowgauge.placement.operators import VIEWS
 
 # The kernel that does a convolution, a ReLU and a MaxPool at once is for an image's few channels.
 _STEM_CHANNELS = 4
@@ -18,11 +18,12 @@ _STEM_CHANNELS = 4
 class Planner:
     """Classic TensorRT, by its guide and by the engines that NVIDIA has published."""
 
-    def __init__(self, graph: ir.Graph) -> None:
+    def __init__(self, graph: ir.Graph, precision: str) -> None:
         self._graph = graph
         self.data = set(activations(graph))
         self._wanted = wanted_scales(graph, self.data)
-        self._groups = self.fused_layers(graph)
+        self._groups = attention_groups(graph, precision)
+        self._groups |= self.fused_layers(graph)
         self._groups |= pointwise_groups(graph, self.data, self._groups)
         # Where each value is in memory. A Q, a DQ and a view share their input's tensor.
         self._held = {value: Tensor(value, stored_bytes(value)) for value in graph.inputs}
@@ -30,7 +31,7 @@ class Planner:
         self._kernels: list[Kernel] = []
 
     def fused_layers(self, graph: ir.Graph) -> dict[ir.Node, Group]:
-        return layer_groups(graph, self.data)
+        return layer_groups(graph, self.data, self._groups)
 
     def has_int8_kernel(self, layer: ir.Node) -> bool:
         return True
@@ -53,7 +54,11 @@ class Planner:
         source = node.inputs[0] if node.inputs else None
         output = group.nodes[-1].outputs[0]
         held = self._held.get(source) if source else None
-        if role is Role.LAYER:
+        if group.is_attention:
+            kernel = Kernel(role, group.nodes, is_int8=self._is_int8(node))
+            inputs = [self._held[value] for value in self._inputs(group)]
+            self._add(kernel, inputs, self._wanted.get(output) if kernel.is_int8 else None)
+        elif role is Role.LAYER:
             self._run_layer(group)
         elif role is Role.POINTWISE:
             inputs = [self._held[value] for value in self._inputs(group)]

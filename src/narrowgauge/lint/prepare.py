@@ -14,7 +14,11 @@ from narrowgauge.models.shapes import input_shapes, with_shapes
 Q = "QuantizeLinear"
 DQ = "DequantizeLinear"
 _INTEGER_OPERATORS = ("QLinear", "QGemm", "ConvInteger", "MatMulInteger", "DynamicQuantize")
-_EIGHT_BITS = (ir.DataType.INT8, ir.DataType.UINT8)
+_PRECISIONS = {
+    ir.DataType.INT8: "int8",
+    ir.DataType.UINT8: "int8",
+    ir.DataType.FLOAT8E4M3FN: "fp8",
+}
 # Before this version of the format, every initialiser had to be an input too.
 _LEAST_IR_VERSION = 4
 
@@ -35,11 +39,28 @@ def prepared(model: ir.Model, batch: int, size: int) -> ir.Model:
             f"The graph cannot be read: {cause}\nCheck that its external data is beside it, and "
             "that onnx.checker accepts it."
         ) from error
-    if not any(_integer_type(node) in _EIGHT_BITS for node in model.graph):
-        raise NarrowgaugeError(
-            "None of the graph's Q/DQ nodes is 8-bit integer, and lint knows only INT8's rules."
-        )
     return model
+
+
+def precision_of(graph: ir.Graph) -> str:
+    """`int8` or `fp8`, by the type of the graph's pairs."""
+    types = {_integer_type(node) for node in graph if node.op_type in (Q, DQ)}
+    if not types:
+        raise NarrowgaugeError(
+            "The main graph has no QuantizeLinear or DequantizeLinear node, so there is no INT8 to "
+            "judge. Give lint the quantised model."
+        )
+    found = {name for dtype, name in _PRECISIONS.items() if dtype in types}
+    if not found:
+        raise NarrowgaugeError(
+            "None of the graph's Q/DQ nodes is 8-bit integer or E4M3, and lint knows only the "
+            "rules of INT8 and FP8."
+        )
+    if len(found) > 1:
+        raise NarrowgaugeError(
+            "The graph has both INT8 and FP8 pairs, and lint judges one precision. Quantise to one."
+        )
+    return found.pop()
 
 
 def _integer_type(node: ir.Node) -> ir.DataType | None:
@@ -82,11 +103,6 @@ def _check_form(graph: ir.Graph) -> None:
             raise NarrowgaugeError(
                 f"The {node.op_type} node {node.name!r} lacks an input. Export the model again."
             )
-    if not any(node.op_type in (Q, DQ) for node in graph):
-        raise NarrowgaugeError(
-            "The main graph has no QuantizeLinear or DequantizeLinear node, so there is no INT8 to "
-            "judge. Give lint the quantised model."
-        )
 
 
 def _name_nodes(graph: ir.Graph) -> None:

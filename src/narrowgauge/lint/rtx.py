@@ -6,10 +6,10 @@ not show whether the two are fused in the end. This is the best case, in which t
 
 import onnx_ir as ir
 
+from narrowgauge.common.operators import is_depthwise
 from narrowgauge.lint.fusion import Group
 from narrowgauge.lint.kernels import Kernel, Role, Tensor
 from narrowgauge.lint.planner import Planner
-from narrowgauge.placement.operators import is_depthwise
 from narrowgauge.placement.tensorrt_rtx import DEPTHWISE_WIDENING
 
 _GENERATED = (Role.LAYER, Role.POINTWISE, Role.POOL, Role.COPY)

@@ -5,13 +5,16 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from narrowgauge.lint.dla import DlaVerdict
 from narrowgauge.lint.findings import REMEDIES
 from narrowgauge.lint.verdict import LintVerdict
 
 _WIDTH = 100
 
 
-def as_json(verdict: LintVerdict) -> str:
+def as_json(verdict: LintVerdict | DlaVerdict) -> str:
+    if isinstance(verdict, DlaVerdict):
+        return json.dumps(asdict(verdict), indent=2)
     derived = {
         "relative_kernels": verdict.relative_kernels,
         "relative_bytes": verdict.relative_bytes,
@@ -21,8 +24,12 @@ def as_json(verdict: LintVerdict) -> str:
     return json.dumps(asdict(verdict) | derived, indent=2)
 
 
-def as_terminal(verdict: LintVerdict) -> str:
-    lines = [*_findings(verdict), *_expected_floats(verdict), *_cost(verdict)]
+def as_terminal(verdict: LintVerdict | DlaVerdict) -> str:
+    lines = list(_findings(verdict))
+    if isinstance(verdict, DlaVerdict):
+        lines.append(f"{_how_many_findings(verdict)}. {dla_outlook(verdict)}")
+    else:
+        lines += [*_expected_floats(verdict), *_cost(verdict)]
     return "\n".join(map(_printable, lines))
 
 
@@ -42,7 +49,20 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _findings(verdict: LintVerdict) -> Iterator[str]:
+def _how_many_findings(verdict: LintVerdict | DlaVerdict) -> str:
+    return _counted(len(verdict.findings), "finding") if verdict.findings else "Nothing to mend"
+
+
+def dla_outlook(verdict: DlaVerdict) -> str:
+    if not verdict.nodes:
+        return "Mend the broken rules first."
+    return (
+        f"By NVIDIA's documented limits, DLA can run {verdict.nodes_on_dla} of "
+        f"{_counted(verdict.nodes, 'node')}. Nothing was built or timed."
+    )
+
+
+def _findings(verdict: LintVerdict | DlaVerdict) -> Iterator[str]:
     for kind, remedy in REMEDIES.items():
         if found := [each for each in verdict.findings if each.kind == kind]:
             yield f"{kind} ({len(found)})"
@@ -86,9 +106,9 @@ def _cost(verdict: LintVerdict) -> Iterator[str]:
     for label, *cells in rows:
         yield f"  {label:<12}" + "".join(f"{cell:>12}" for cell in cells)
     yield ""
-    count = _counted(len(verdict.findings), "finding") if verdict.findings else "Nothing to mend"
     if verdict.breaks_rules:
         outlook = "TensorRT may refuse this graph, or run it in float: mend the broken rules first"
     else:
-        outlook = f"INT8 is {'likely' if verdict.is_likely_faster else 'unlikely'} to beat FP16"
-    yield f"{count}. {outlook}."
+        chance = "likely" if verdict.is_likely_faster else "unlikely"
+        outlook = f"{verdict.precision.upper()} is {chance} to beat FP16"
+    yield f"{_how_many_findings(verdict)}. {outlook}."

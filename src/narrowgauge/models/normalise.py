@@ -24,6 +24,7 @@ from narrowgauge.common.graphs import (
     with_opset,
 )
 from narrowgauge.common.model_input import InputRequest, ModelInputs
+from narrowgauge.models.fold_shapes import fold_shape_constants
 from narrowgauge.models.inputs import settle_inputs
 from narrowgauge.models.mend import cast_bytes_first, keep_epsilons, mend_nodes
 from narrowgauge.models.probe import probe_feed
@@ -144,6 +145,7 @@ def _simplified(original: ir.Model, inputs: ModelInputs, batch: int | None) -> i
     mend_nodes(model)
     passes.ShapeInferencePass(strict_mode=False)(model)
     set_size_profile(model, _size_profile(inputs))
+    fold_shape_constants(model)
     _complete_output_shapes(model, original, batch)
     return model
 

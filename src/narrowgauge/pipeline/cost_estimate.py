@@ -1,4 +1,4 @@
-"""Lint's verdict on a project's own INT8 graph, and the figures that the summary keeps of it."""
+"""Lint's verdict on a project's quantised graphs, and the figures that the summary keeps."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,14 +8,43 @@ import onnx_ir as ir
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import fixed_batch
 from narrowgauge.common.setting_types import TunedFor
-from narrowgauge.lint.verdict import LintVerdict, lint
+from narrowgauge.lint.dla import DlaVerdict
+from narrowgauge.lint.verdict import LintVerdict, lint_for
 
 
-@dataclass(frozen=True)
+@dataclass
 class CostEstimate:
-    verdict: LintVerdict | None = None
-    figures: dict[str, dict[str, Any]] = field(default_factory=dict)  # by precision
-    warnings: tuple[str, ...] = ()
+    """Each dict is by precision."""
+
+    verdicts: dict[str, LintVerdict | DlaVerdict] = field(default_factory=dict)
+    figures: dict[str, dict[str, Any]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, precision: str, model: ir.Model, tuned_for: TunedFor, batch: int) -> None:
+        """Add lint's estimate of a graph's cost, or a warning if it cannot judge the graph.
+
+        `batch` holds unless the graph has its own. Accuracy is worth a report without a verdict.
+        """
+        if tuned_for == "dla" and precision != "int8":
+            tuned_for = "tensorrt"  # the GPU beside it
+        batch = fixed_batch(model.graph) or batch
+        figures = self.figures[precision] = dict[str, Any](tuned_for=tuned_for)
+        try:
+            verdict = self.verdicts[precision] = lint_for(model, tuned_for, batch)
+        except NarrowgaugeError as error:
+            self.warnings.append(
+                f"{precision.upper()}'s cost is not estimated, since lint cannot judge the graph: "
+                f"{error}"
+            )
+            return
+        if isinstance(verdict, DlaVerdict):
+            figures["nodes_off_dla"] = verdict.nodes - verdict.nodes_on_dla
+        else:
+            figures |= _costs(verdict, verdict.kernels, verdict.bytes_moved)
+            figures |= {"estimated_at_batch": batch, "estimated_faster": verdict.is_likely_faster}
+            fp16 = _costs(verdict, verdict.fp16_kernels, verdict.fp16_bytes_moved)
+            self.figures.setdefault("fp16", fp16)
+        figures["lint_findings"] = len(verdict.findings)
 
 
 def _costs(verdict: LintVerdict, kernels: int, bytes_moved: int) -> dict[str, Any]:
@@ -25,25 +54,3 @@ def _costs(verdict: LintVerdict, kernels: int, bytes_moved: int) -> dict[str, An
         "estimated_bytes_moved": bytes_moved,
         "estimated_kernels": kernels,
     }
-
-
-def estimate(model: ir.Model, tuned_for: TunedFor, batch: int) -> CostEstimate:
-    """Lint's estimate of a graph's cost, or a warning if it cannot judge the graph.
-
-    `batch` holds unless the graph has its own. Accuracy is worth a report without a verdict.
-    """
-    batch = fixed_batch(model.graph) or batch
-    try:
-        verdict = lint(model, tuned_for, batch=batch)
-    except NarrowgaugeError as error:
-        warning = f"INT8's cost is not estimated, since lint cannot judge the graph: {error}"
-        return CostEstimate(figures={"int8": {"tuned_for": tuned_for}}, warnings=(warning,))
-    int8 = {
-        "tuned_for": tuned_for,
-        **_costs(verdict, verdict.kernels, verdict.bytes_moved),
-        "estimated_at_batch": batch,
-        "estimated_faster": verdict.is_likely_faster,
-        "lint_findings": len(verdict.findings),
-    }
-    fp16 = _costs(verdict, verdict.fp16_kernels, verdict.fp16_bytes_moved)
-    return CostEstimate(verdict, {"fp16": fp16, "int8": int8})

@@ -22,6 +22,7 @@ from narrowgauge.pipeline.code_fingerprint import code_fingerprint
 from narrowgauge.pipeline.fingerprints import files_fingerprint
 from narrowgauge.pipeline.hidden_settings import with_secrets_hidden
 from narrowgauge.pipeline.memo import Memo
+from narrowgauge.pipeline.quantizing import QuantizeSettings
 from narrowgauge.pipeline.settings_file import NoSettings, Target
 from narrowgauge.pipeline.sources import source_fingerprints
 from narrowgauge.pipeline.stages.build import BuildStageSettings
@@ -30,7 +31,6 @@ from narrowgauge.pipeline.stages.evaluate import EvaluateSettings
 from narrowgauge.pipeline.stages.fetch_dataset import FetchDatasetSettings
 from narrowgauge.pipeline.stages.fetch_model import FetchModelSettings
 from narrowgauge.pipeline.stages.import_model import ImportSettings
-from narrowgauge.pipeline.stages.quantize import QuantizeSettings
 from narrowgauge.pipeline.stages.rank_layers import RankSettings
 from narrowgauge.pipeline.stages.report import Presentation, ReportSettings
 from narrowgauge.pipeline.table import CONFIGURE, settings_files
@@ -123,11 +123,12 @@ class _Resolver:
             exclude_types=calibration.exclude_types,
         )
 
-    def convert(self) -> NoSettings:
-        return NoSettings()
+    def convert(self) -> QuantizeSettings | NoSettings:
+        return self.quantize() if "fp8" in self._configuration.precisions else NoSettings()
 
     def build(self) -> BuildStageSettings:
-        return BuildStageSettings(self._target("backend"), self._builder)
+        is_for_dla = self._sections["tuned_for"].target.is_implicit
+        return BuildStageSettings(self._target("backend"), self._builder, is_for_dla)
 
     def evaluate(self) -> EvaluateSettings:
         settings = EvaluateSettings(**self._decoding(only_measures=False))

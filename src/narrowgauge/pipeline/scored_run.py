@@ -9,10 +9,10 @@ import pandas as pd
 from narrowgauge.common.graph_facts import class_names
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.model_input import ModelInputs
-from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.engines import int8_share, precisions_table
+from narrowgauge.evaluation.engines import precisions_table, share_in
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.scoring import Scorer
@@ -91,7 +91,10 @@ def score_run(
         receipt = receipts[precision]
         warnings += [f"{precision} engine: {warning}" for warning in receipt["warnings"]]
         if receipt["engine"]:
-            summary[precision]["int8_share"] = int8_share(receipt["precisions"], layer_costs)
+            for low in (each for each in QUANTIZED if each == "int8" or each in precisions):
+                summary[precision][f"{low}_share"] = share_in(
+                    low, receipt["precisions"], layer_costs
+                )
             summary[precision]["builder"] = receipt["builder"]
             engines[precision] = {
                 **scored.predictions.measured,

@@ -91,14 +91,19 @@ _AFTER_CONFIGURE = (
         name="quantize",
         is_costly=True,
         reads=(_FP32, paths.IMPORTED, paths.STATISTICS, _CALIBRATION_BATCHES),
-        writes=(paths.graph("int8"), paths.SCHEME, paths.CALIBRATION_CACHE),
+        writes=(paths.graph("int8"), paths.SCHEME, paths.CALIBRATION_CACHE, paths.DLA),
     ),
     Stage(
         name="rank_layers",
         reads=(_FP32, paths.IMPORTED, paths.SCHEME, _CALIBRATION_BATCHES),
         writes=(paths.LAYERS,),
     ),
-    Stage(name="convert", reads=(_FP32, paths.STATISTICS), writes=(paths.graph("fp16"),)),
+    Stage(
+        name="convert",
+        is_costly=True,
+        reads=(_FP32, paths.STATISTICS, _CALIBRATION_BATCHES),
+        writes=(paths.graph("fp16"), paths.graph("fp8")),
+    ),
     Stage(
         name="build",
         items=tuple(PRECISIONS),

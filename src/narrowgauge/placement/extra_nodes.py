@@ -14,6 +14,7 @@ class WithExtraNodes(Placement):
     """The placement in which only a layer's input gets a pair, and any node may be added."""
 
     allows_pads = True
+    spares_transposes = False
 
     def paying(self, layers: Sequence[Layer]) -> list[Layer]:
         return list(layers)

@@ -7,9 +7,9 @@ from typing import ClassVar
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import Use, activations, dimensions
+from narrowgauge.common.operators import weight_shape
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.placement.layers import Layer
-from narrowgauge.placement.operators import weight_shape
 from narrowgauge.placement.regions import Region, int8_copies, regions_of
 
 # Tensor cores multiply blocks of this many channels, and pad a smaller layer to fill one.
@@ -24,6 +24,11 @@ class Placement(ABC):
 
     linted_as: ClassVar[TunedFor] = "tensorrt"  # the runtime whose rules estimate the graph's cost
     allows_pads = False  # whether a shift may move a convolution's padding into a Pad
+    # Whether the runtime takes a float graph and scales, and rounds the weights itself.
+    is_implicit = False
+    # Attention in FP16 writes its heads side by side only for a layer in FP16. One in 8 bits needs
+    # a kernel that transposes them, which costs more bytes than that layer saves.
+    spares_transposes = True
     least_saving = 0.0  # the share of the model's estimated error that added nodes must remove
 
     def why_float(self, layer: ir.Node) -> str | None:

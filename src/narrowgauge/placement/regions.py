@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import Use, data_uses, name_of
-from narrowgauge.placement.operators import copied_inputs, only_copies
+from narrowgauge.common.operators import copied_inputs, only_copies
 
 # TensorRT moves a Q up through a plain chain of copies. These read a pair to be sure of int8.
 _PAIRED_COPIES = ("Concat", "Pad", "Resize", "Split")

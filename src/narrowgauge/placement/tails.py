@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import Use, data_uses, sole_reader
-from narrowgauge.placement.operators import ARITHMETIC, CLAMPS, POINTWISE, is_depthwise
+from narrowgauge.common.operators import ARITHMETIC, CLAMPS, POINTWISE, is_depthwise
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import MULTIPLYING, Use, activations, data_uses
-from narrowgauge.placement.operators import (
+from narrowgauge.common.operators import (
     ARITHMETIC,
     CLAMPS,
     POINTWISE,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import Use, activations, data_uses
-from narrowgauge.placement.operators import is_depthwise
+from narrowgauge.common.operators import is_depthwise
 from narrowgauge.placement.placement import Placement
 from narrowgauge.placement.regions import Region, int8_copies
 from narrowgauge.placement.tensorrt import ForTensorRT

@@ -15,9 +15,9 @@ import onnx_ir as ir
 
 from narrowgauge.common.graphs import activations, data_uses, name_of, operand, reads
 from narrowgauge.common.model_input import guess_layout
+from narrowgauge.common.operators import POINTWISE, is_average_pool, pads_with_zeros
 from narrowgauge.models.shapes import Shape, input_shapes, with_shapes
 from narrowgauge.placement.layers import Layer, weighted_layers
-from narrowgauge.placement.operators import POINTWISE, is_average_pool, pads_with_zeros
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize.biases import bias_of
 from narrowgauge.quantize.channel_moves import moved_numbers

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import operand
+from narrowgauge.common.operators import VIEWS, copied_inputs
 from narrowgauge.models.shapes import Shape
-from narrowgauge.placement.operators import VIEWS, copied_inputs
 
 _FOLLOWED = VIEWS | {"Concat", "Gather", "Slice", "Split", "Transpose"}
 

@@ -9,10 +9,10 @@ import onnx_ir as ir
 
 from narrowgauge.common.graph_facts import SELECTING, downstream_of
 from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, constant, name_of, operand
-from narrowgauge.placement.operators import CLAMPS
+from narrowgauge.common.operators import CLAMPS
 from narrowgauge.quantize.number_formats import NumberFormat, format_stored_as
 from narrowgauge.quantize.statistics import Statistics
-from narrowgauge.quantize.underflow import underflowing_nodes
+from narrowgauge.quantize.underflow import norm_nodes, underflowing_nodes
 
 log = logging.getLogger(__name__)
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
@@ -42,6 +42,11 @@ def half_weights(
     largest = float(scales.max())
     if not is_half_scale(largest, number_format):
         return integers, scales
+    if number_format.is_floating:
+        # A power of two changes only the levels' exponents, and so rounds nothing again.
+        raised = 2 ** np.ceil(np.log2(np.maximum(LEAST_NORMAL_HALF / scales, 1)))
+        stored = (scales * raised).astype(np.float16).astype(np.float32)
+        return number_format.stored_weights(integers / raised), stored
     floor = LEAST_NORMAL_HALF if largest >= 4 * LEAST_NORMAL_HALF else largest / 16
     stored = np.maximum(scales, floor).astype(np.float16).astype(np.float32)
     return number_format.stored_weights(integers * (scales / stored)), stored
@@ -104,7 +109,7 @@ def _half_nodes(
     """Shape arithmetic, control flow, sequences and whatever FP16 cannot hold stay in FP32."""
     data = set(activations(graph))
     chosen = set()
-    exact = _after_last_selection(graph)
+    exact = _after_last_selection(graph) | norm_nodes(graph)
     underflowing = underflowing_nodes(graph, statistics)
     for node in (node for node in graph if only is None or node.name in only):
         if node in exact:

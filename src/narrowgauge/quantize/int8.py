@@ -1,4 +1,4 @@
-"""From a float graph and its statistics to the INT8 graph, by any method."""
+"""From a float graph and its statistics to the INT8 or FP8 graph, by any method."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -19,7 +19,9 @@ from narrowgauge.placement.placement import Placement
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.budget import Budget
 from narrowgauge.quantize.fp16 import HALF_SCALES_OPSET, LARGEST_HALF, to_fp16
+from narrowgauge.quantize.number_formats import INT8, NumberFormat
 from narrowgauge.quantize.options import Int8Options
+from narrowgauge.quantize.paired_outputs import with_readers_of_outputs
 from narrowgauge.quantize.plain import plain_scheme
 from narrowgauge.quantize.plan import Plan, make_plan
 from narrowgauge.quantize.qdq import insert_qdq
@@ -34,6 +36,7 @@ LEAST_CHECKED = 24
 CHECKED_VALUES = 2**20
 LEAST_FOR_AUTO = 8
 MOST_FOR_AUTO = 128
+FP8_OPSET = 19
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def deployed_graph(plan: Plan, statistics: Statistics, scheme: Scheme) -> ir.Mod
     quantized = insert_qdq(plan.only(scheme.layers), scheme)
     if plan.is_half:
         return to_fp16(with_opset(quantized, HALF_SCALES_OPSET), statistics)
-    if scheme.kept_in_fp16:
+    if scheme.kept_in_fp16 and not plan.placement.is_implicit:  # there, the builder converts
         return to_fp16(quantized, statistics, only=scheme.kept_in_fp16)
     return quantized
 
@@ -78,7 +81,8 @@ def _auto_scheme(
         if ours < theirs:
             return scheme
         reason = f"that did as well or better on {len(rows)} samples that the fit had not seen"
-    return replace(plain, warnings=(f"calibration=auto used plain mse, since {reason}.",))
+    used = "plain rounding for FP8" if plan.number_format.is_floating else "plain mse"
+    return replace(plain, warnings=(f"calibration=auto used {used}, since {reason}.",))
 
 
 def _require_finite_inputs(plan: Plan, statistics: Statistics) -> None:
@@ -92,6 +96,25 @@ def _require_finite_inputs(plan: Plan, statistics: Statistics) -> None:
             )
 
 
+def _with_a_range(statistics: Statistics, method: Calibration) -> set[str]:
+    # A mask's infinity, or the huge number that stands for it, leaves a tensor no useful range.
+    huge = {name for name, each in statistics.tensors.items() if each.peak > LARGEST_HALF}
+    return set(method.known_tensors(statistics)) - huge - statistics.not_finite.keys()
+
+
+def with_float_scales(
+    model: ir.Model,
+    statistics: Statistics,
+    scheme: Scheme,
+    method: Calibration,
+    options: Int8Options,
+    placement: Placement,
+) -> ir.Model:
+    """The INT8 graph's pairs and weights, with all else in FP32 and in the model's own opset."""
+    plan = make_plan(model, options, placement, _with_a_range(statistics, method))
+    return insert_qdq(plan.only(scheme.layers), scheme)
+
+
 def quantize(
     model: ir.Model,
     statistics: Statistics,
@@ -102,16 +125,18 @@ def quantize(
     placement: Placement,
     decoding: Decoding,
     truth: Truth,
+    number_format: NumberFormat = INT8,
 ) -> Quantized:
-    """The INT8 graph, and the scheme that it was made from.
+    """The quantised graph, and the scheme that it was made from.
 
     `samples` are the calibration samples, and `truth` has their names and labels. The plain
     methods read them only for a budget.
     """
-    # A mask's infinity, or the huge number that stands for it, leaves a tensor no useful range.
-    huge = {name for name, each in statistics.tensors.items() if each.peak > LARGEST_HALF}
-    with_range = set(method.known_tensors(statistics)) - huge - statistics.not_finite.keys()
-    plan = make_plan(model, options, placement, with_range)
+    if number_format.is_floating:
+        model = with_opset(model, FP8_OPSET)
+    if placement.is_implicit and not number_format.is_floating:
+        model, statistics = with_readers_of_outputs(model, statistics)
+    plan = make_plan(model, options, placement, _with_a_range(statistics, method), number_format)
     _require_finite_inputs(plan, statistics)
     graph_of = partial(deployed_graph, plan, statistics)
     compared_on = partial(Comparison, model, samples, decoding=decoding, truth=truth)
@@ -131,7 +156,7 @@ def quantize(
             scheme = _auto_scheme(plan, statistics, samples, seen, independent, compared_on)
     else:
         scheme = plain_scheme(plan, statistics, method)
-    if isinstance(method, RangeMethod):
+    if isinstance(method, RangeMethod) and not number_format.is_floating:
         unusual = unusual_samples(statistics, scheme.grids)
         advice = unusual_warnings(unusual, sets_ranges=isinstance(method, Max))
         scheme = replace(scheme, warnings=(*scheme.warnings, *advice))
@@ -140,10 +165,10 @@ def quantize(
     for warning in scheme.warnings:
         log.warning("%s", warning)
     quantized = graph_of(scheme)
-    if faults := rule_faults(quantized.graph):
+    if faults := rule_faults(quantized.graph, is_implicit=plan.placement.is_implicit):
         listing = "".join(f"\n  {fault}" for fault in faults)
         raise NarrowgaugeError(
-            f"The INT8 graph breaks TensorRT's rules:{listing}\nLeave these layers in float with "
-            "calibration.exclude."
+            f"The {number_format.name.upper()} graph breaks TensorRT's rules:{listing}\nLeave "
+            "these layers in float with calibration.exclude."
         )
     return Quantized(quantized, scheme)

@@ -10,8 +10,8 @@ import onnx_ir as ir
 from narrowgauge.backends.session import Session, in_parallel
 from narrowgauge.common.feeds import Feed, Feeds
 from narrowgauge.common.graphs import activations, name_of
+from narrowgauge.common.operators import CLAMPS, only_copies
 from narrowgauge.common.progress import progress
-from narrowgauge.placement.operators import CLAMPS, only_copies
 from narrowgauge.quantize.statistics import (
     BINS,
     DROPPED_BITS,

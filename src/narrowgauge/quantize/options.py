@@ -1,4 +1,4 @@
-"""The settings of the INT8 graph that hold for every calibration method."""
+"""The settings of the quantised graphs that hold for every calibration method."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -15,6 +15,7 @@ class Int8Options:
     exclude_types: tuple[Literal["Conv", "ConvTranspose", "Gemm", "MatMul"], ...] = ()
     float_type: Literal["fp32", "fp16"] = "fp16"
     extra_nodes: bool = False
+    attention: bool | None = None  # whether its two products are quantised; by default, in FP8
     least_agreement: Percentage | None = None
     largest_drop: Percentage | None = None
     largest_output_error: Annotated[float, Ge(0)] | None = None

@@ -34,7 +34,9 @@ def _weights(layer: Layer, technique: str, number_format: NumberFormat) -> Weigh
 
 
 def plain_scheme(plan: Plan, statistics: Statistics, method: Calibration) -> Scheme:
-    scales = method.scales([name for region in plan.regions for name in region.names], statistics)
+    number_format = plan.number_format
+    ranges = method.for_floats() if number_format.is_floating else method
+    scales = ranges.scales([name for region in plan.regions for name in region.names], statistics)
     for name in by_input(plan.layers):
         if statistics.samples and name in statistics.tensors and is_dead(statistics.tensors[name]):
             log.warning(
@@ -42,7 +44,6 @@ def plain_scheme(plan: Plan, statistics: Statistics, method: Calibration) -> Sch
                 "Check the calibration images and the recipe.",
                 name,
             )
-    number_format = plan.number_format
     # Methods give scales for INT8. Another format spreads the same range over its own levels.
     stretch = INT8.highest / number_format.highest
     grids = {}

@@ -25,6 +25,10 @@ class Calibration(ABC):
     def local_files(self) -> Iterable[Path]:
         return ()
 
+    def for_floats(self) -> "Calibration":
+        """What chooses the ranges of a floating-point format, such as FP8."""
+        return self
+
     def known_tensors(self, statistics: Statistics) -> Collection[str]:
         """The tensors that it has a scale for. Others get a pair only where a layer needs one."""
         return statistics.tensors
@@ -66,6 +70,14 @@ class Max(RangeMethod):
 
 
 @dataclass(frozen=True)
+class _WithHeadroom(RangeMethod):
+    """Twice the peak. Floats keep their precision in a wider range, so clipping gains nothing."""
+
+    def threshold(self, tensor: TensorStatistics) -> float:
+        return 2 * tensor.peak
+
+
+@dataclass(frozen=True)
 class Percentile(RangeMethod):
     percentile: Annotated[float, Interval(gt=0, le=100)] = 99.99
 
@@ -91,6 +103,9 @@ def _mass_below(tensor: TensorStatistics, magnitudes: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Mse(RangeMethod):
     """The threshold with the least squared error, from rounding and clipping together."""
+
+    def for_floats(self) -> Calibration:
+        return _WithHeadroom()
 
     def threshold(self, tensor: TensorStatistics) -> float:
         lower, upper = tensor.edges()
@@ -121,6 +136,9 @@ class Entropy(RangeMethod):
     Exact zeros are left out. Every scale represents them, and after a ReLU their spike would
     otherwise decide the result.
     """
+
+    def for_floats(self) -> Calibration:
+        return _WithHeadroom()
 
     def threshold(self, tensor: TensorStatistics) -> float:
         bins = 2048

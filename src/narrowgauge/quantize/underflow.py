@@ -1,4 +1,4 @@
-"""The nodes in which FP16 would round a small number to zero, and so make infinity or NaN."""
+"""The nodes in which FP16 would lose a small number or a large sum, and make infinity or NaN."""
 
 from collections.abc import Iterator
 
@@ -51,6 +51,21 @@ def _has_fading_factor(node: ir.Node) -> bool:
     factors = node.inputs[:2] if node.op_type in ("Mul", *MULTIPLYING) else ()
     arrays = (array for array in map(constant, factors) if array is not None)
     return any(0 < np.abs(array).max(initial=0) < _FADING for array in arrays)
+
+
+def norm_nodes(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes of each LayerNorm or the like that is spelt out, from its square to its division.
+
+    The sum of the squares overflows FP16 long before the values do. TensorRT's own
+    LayerNormalization sums in FP32.
+    """
+    found: set[ir.Node] = set()
+    for node in graph:
+        steps = list(_steps_to(_divisor(node)))
+        types = [step.op_type for step in steps]
+        if types[-1:] in (["Pow"], ["Mul"]) and {"ReduceMean", "ReduceSum"} & set(types):
+            found.update([node, *steps])
+    return found
 
 
 def underflowing_nodes(graph: ir.Graph, statistics: Statistics) -> set[ir.Node]:

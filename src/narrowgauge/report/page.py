@@ -13,6 +13,8 @@ from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.tables import by_class, footer, shown_table
 from narrowgauge.evaluation.task import Scored, Task, Truth
+from narrowgauge.lint.dla import DlaVerdict
+from narrowgauge.lint.text import dla_outlook
 from narrowgauge.lint.verdict import LintVerdict
 from narrowgauge.report import TEMPLATES, charts, text
 from narrowgauge.report.thumbnails import thumbnails
@@ -31,7 +33,7 @@ _COSTLY_SETTINGS = {
 class Page:
     judgement: Judgement
     results: Results
-    lint: LintVerdict | None
+    lints: Mapping[str, LintVerdict | DlaVerdict]  # by precision
     task: Task
     truth: Truth
     runs: Mapping[str, Scored]  # by precision
@@ -107,8 +109,8 @@ class Page:
             headline=text.headline(self.judgement),
             accuracy=shown_table(self.results),
             footer=footer(self.results),
-            cost_legends=list(map(text.cost_legend, self.judgement.costs)),
-            findings=self.lint.findings if self.lint else (),
+            cost_legends=list(dict.fromkeys(map(text.cost_legend, self.judgement.costs))),
+            dla_outlook=dla_outlook,
             costly_settings=self._costly_settings(),
             findings_shown=FINDINGS_SHOWN,
             checks=text.checks_table(self.judgement),

@@ -81,10 +81,11 @@ def run_text(results: Results, task: str, judgement: Judgement) -> str:
     """What a run of the pipeline ends with."""
     lines = [f"{table_text(results)} The task is {task}."]
     for cost in judgement.costs:
-        lines.append(cost_legend(cost))
+        if cost_legend(cost) not in lines:
+            lines.append(cost_legend(cost))
         if count := cost.lint_findings:
             findings = "1 finding" if count == 1 else f"{count} findings"
-            lines.append(f"lint has {findings}; the report says what to do.")
+            lines.append(f"lint has {findings} on {cost.precision}; the report says what to do.")
     lines += [f"warning: {warning}" for warning in judgement.notes]
     lines += [f"note: {remark}" for remark in judgement.remarks]
     if judgement.verdict != "error":
@@ -96,9 +97,9 @@ def run_text(results: Results, task: str, judgement: Judgement) -> str:
 
 def _costs_table(costs: Sequence[Cost]) -> pd.DataFrame:
     table = pd.DataFrame(map(asdict, costs))
-    shown = table[["run", "tuned_for", "batch"]].join(formatted(table, RELATIVE_COSTS))
+    shown = table[["precision", "run", "tuned_for", "batch"]].join(formatted(table, RELATIVE_COSTS))
     shown["lint findings"] = table["lint_findings"]
-    return shown.rename(columns={"run": "int8 in", "tuned_for": "tuned for"})
+    return shown.rename(columns={"run": "in", "tuned_for": "tuned for"})
 
 
 def _footer(judgement: Judgement) -> str:

@@ -14,7 +14,7 @@ from narrowgauge.tasks.settings import BoxLayout
 
 # These have every candidate, and so need NMS.
 DENSE = ("yolov5", "yolov8", "yolov8_transposed", "boxes_scores")
-_IN_ONE_OUTPUT = ("yolov5", "yolov8", "yolov8_transposed", "end_to_end", "indexed_rows", "rtdetr")
+IN_ONE_OUTPUT = ("yolov5", "yolov8", "yolov8_transposed", "end_to_end", "indexed_rows", "rtdetr")
 # Boxes that stay under this are in fractions of the input, and not in its pixels.
 MOST_FRACTION = 1.5
 _LEAST_TABLE_WIDTH = 5
@@ -29,6 +29,11 @@ def _are_whole(values: np.ndarray) -> bool:
     return bool((values == np.rint(values)).all())
 
 
+def _has_labels_column(rows: np.ndarray) -> bool:
+    """Whether RT-DETR's rows end in a score and a class, and not in a score for each class."""
+    return rows.shape[1] == 6 and _are_whole(rows[:, 5])
+
+
 def _are_corners(boxes: np.ndarray) -> bool:
     return bool((boxes[:, 2:] >= boxes[:, :2]).all())
 
@@ -41,7 +46,7 @@ def _named(arrays: Arrays, pattern: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class _Parts:
+class BoxParts:
     """The names of the outputs of a detector that has one for each part of its answer."""
 
     boxes: str
@@ -51,7 +56,7 @@ class _Parts:
     count: str | None = None  # of the rows that are no padding
 
 
-def _parts(arrays: Arrays) -> _Parts | None:
+def _parts(arrays: Arrays) -> BoxParts | None:
     tables = {name: each for name, each in arrays.items() if each.ndim == 2}
     boxes = _named({n: each for n, each in tables.items() if each.shape[1] in (4, 5)}, "box|dets")
     if boxes is None:
@@ -68,10 +73,10 @@ def _parts(arrays: Arrays) -> _Parts | None:
     labels = _named(whole or columns, "label|class|cls")
     scores = _named({n: each for n, each in columns.items() if n != labels}, "score|conf")
     if labels and (scores or width == 5):
-        return _Parts(boxes, labels=labels, scores=scores, count=_named(counts, ""))
+        return BoxParts(boxes, labels=labels, scores=scores, count=_named(counts, ""))
     wide = {name: each for name, each in tables.items() if name != boxes and len(each) == rows}
     by_class = _named(wide, "logit|score|class|cls")
-    return _Parts(boxes, by_class) if by_class and width == 4 else None
+    return BoxParts(boxes, by_class) if by_class and width == 4 else None
 
 
 class BoxReader:
@@ -81,13 +86,13 @@ class BoxReader:
         self._outputs = outputs
         self._extras = extras
         self._first = self._of_sample(0)
-        self._parts = _parts(self._first)
+        self.parts = _parts(self._first)
         self._class_count = len(class_names(outputs.metadata))
 
     def _of_sample(self, index: int) -> Arrays:
         return {name: array[index] for name, array in self._outputs.by_name.items()}
 
-    def _table_name(self) -> str | None:
+    def table_name(self) -> str | None:
         if self._outputs.main_name:
             self._outputs.main()  # which refuses a name that the model does not have
             return self._outputs.main_name
@@ -96,19 +101,19 @@ class BoxReader:
 
     def table(self) -> np.ndarray | None:
         """The first sample's one output with all of its boxes and scores, if it has one."""
-        name = self._table_name()
+        name = self.table_name()
         table = self._first[name] if name else None
         is_table = table is not None and table.ndim == 2 and max(table.shape) >= _LEAST_TABLE_WIDTH
         return table if is_table else None
 
     def guess(self) -> BoxLayout | None:
         """The layout that the shapes, the graph and the values point to."""
-        if self._parts and self._outputs.main_name in (None, *vars(self._parts).values()):
-            return self._guess_for_parts(self._parts)
+        if self.parts and self._outputs.main_name in (None, *vars(self.parts).values()):
+            return self._guess_for_parts(self.parts)
         table = self.table()
         return None if table is None else self._guess_for_table(table)
 
-    def _guess_for_parts(self, parts: _Parts) -> BoxLayout:
+    def _guess_for_parts(self, parts: BoxParts) -> BoxLayout:
         if parts.by_class is None:
             return "labels_boxes_scores"
         if np.abs(self._first[parts.boxes]).max(initial=0) > MOST_FRACTION:
@@ -122,7 +127,7 @@ class BoxReader:
     def _guess_for_table(self, table: np.ndarray) -> BoxLayout:
         rows, width = table.shape
         facts = self._outputs.facts
-        name = self._table_name()
+        name = self.table_name()
         if name in facts.rows and width == 7 and not table[:, 0].any():
             return "indexed_rows"
         is_selected = name in facts.selected or facts.metadata.get("end2end") == "True"
@@ -163,9 +168,9 @@ class BoxReader:
         return chosen
 
     def _can_read(self, layout: BoxLayout) -> bool:
-        if layout not in _IN_ONE_OUTPUT:
-            has_labels = self._parts is not None and self._parts.labels is not None
-            return self._parts is not None and has_labels == (layout == "labels_boxes_scores")
+        if layout not in IN_ONE_OUTPUT:
+            has_labels = self.parts is not None and self.parts.labels is not None
+            return self.parts is not None and has_labels == (layout == "labels_boxes_scores")
         if (table := self.table()) is None:
             return False
         least = {"yolov5": 6, "end_to_end": 6, "indexed_rows": 7}.get(layout, 5)
@@ -180,17 +185,31 @@ class BoxReader:
 
     def class_count(self, layout: BoxLayout) -> int | None:
         """How many classes a DETR has logits for."""
-        if not (layout.startswith("detr") and self._parts and self._parts.by_class):
-            return None
-        return int(self._first[self._parts.by_class].shape[1]) - (layout == "detr_softmax")
+        return self.score_count(layout) if layout.startswith("detr") else None
+
+    def score_count(self, layout: BoxLayout) -> int:
+        """How many classes the outputs have a score for, or 0 if each row just names its class."""
+        if layout not in IN_ONE_OUTPUT:
+            assert self.parts is not None
+            by_class = self.parts.by_class
+            return self._first[by_class].shape[1] - (layout == "detr_softmax") if by_class else 0
+        table = self.table()
+        assert table is not None
+        rows = table.T if layout == "yolov8" else table
+        if layout in ("end_to_end", "indexed_rows") or (
+            layout == "rtdetr" and _has_labels_column(rows)
+        ):
+            return 0
+        start, stop = self.score_columns(layout, rows.shape[1])
+        return stop - start
 
     def objects(self, index: int, layout: BoxLayout, least_score: float) -> Objects:
         """One sample's candidates, with their boxes in pixels of the input."""
         arrays = self._of_sample(index)
-        if layout in _IN_ONE_OUTPUT:
-            return self._from_table(arrays[self._table_name() or ""], layout, least_score)
-        assert self._parts is not None
-        parts = self._parts
+        if layout in IN_ONE_OUTPUT:
+            return self._from_table(arrays[self.table_name() or ""], layout, least_score)
+        assert self.parts is not None
+        parts = self.parts
         boxes = arrays[parts.boxes]
         no_extras = np.empty((len(boxes), 0))
         if parts.by_class is None:
@@ -224,6 +243,14 @@ class BoxReader:
                 return np.tile(np.divide(outputs.input_size, np.maximum(told, 1)), 2)
         return np.ones(4)
 
+    def score_columns(self, layout: BoxLayout, width: int) -> tuple[int, int]:
+        """Where the classes' scores start and stop, in a row of this width."""
+        start = 5 if layout == "yolov5" else 4
+        stop = width - self._extras
+        if self._class_count and not self._extras:  # a pose or mask model, read for its boxes
+            stop = min(stop, start + self._class_count)
+        return start, stop
+
     def _from_table(self, table: np.ndarray, layout: BoxLayout, least_score: float) -> Objects:
         rows = table.T if layout == "yolov8" else table
         if layout == "end_to_end":
@@ -233,11 +260,8 @@ class BoxReader:
         boxes = from_centres(rows[:, :4])
         if layout == "rtdetr":
             boxes *= np.tile(self._outputs.input_size, 2)
-            if rows.shape[1] == 6 and _are_whole(rows[:, 5]):
+            if _has_labels_column(rows):
                 return Objects(boxes, rows[:, 5], rows[:, 4], rows[:, 6:])
-        start = 5 if layout == "yolov5" else 4
-        stop = rows.shape[1] - self._extras
-        if self._class_count and not self._extras:  # a pose or mask model, read for its boxes
-            stop = min(stop, start + self._class_count)
+        start, stop = self.score_columns(layout, rows.shape[1])
         scores = rows[:, start:stop] * rows[:, 4:5] if layout == "yolov5" else rows[:, start:stop]
         return Objects.of_each_class(boxes, scores, rows[:, stop:], least_score)

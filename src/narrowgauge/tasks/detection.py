@@ -230,9 +230,6 @@ class BoxDetection(Task):
     def label_count(self, shape: Sequence[int]) -> None:
         return None
 
-    def deployment_obstacles(self) -> list[str]:
-        return ["a detector's output needs a box parser of your own"]
-
 
 def _confident(predictions: Predictions, row: int) -> np.ndarray:
     """The rows of one image's confident detections."""

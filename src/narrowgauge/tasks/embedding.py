@@ -157,6 +157,3 @@ class Embedding(Task):
 
     def label_count(self, shape: Sequence[int]) -> None:
         return None
-
-    def deployment_obstacles(self) -> list[str]:
-        return ["an embedding needs settings of your own, with output-tensor-meta=1"]

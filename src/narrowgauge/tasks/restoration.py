@@ -174,6 +174,3 @@ class Restoration(Task):
 
     def label_count(self, shape: Sequence[int]) -> None:
         return None
-
-    def deployment_obstacles(self) -> list[str]:
-        return ["it does not turn an output into a picture"]

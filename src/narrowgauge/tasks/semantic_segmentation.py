@@ -251,6 +251,3 @@ class SemanticSegmentation(Task):
 
     def label_count(self, shape: Sequence[int]) -> None:
         return None
-
-    def deployment_obstacles(self) -> list[str]:
-        return ["a segmentation model needs settings of your own, with network-type=2"]

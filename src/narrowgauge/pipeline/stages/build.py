@@ -20,24 +20,35 @@ log = logging.getLogger(__name__)
 class BuildStageSettings:
     backend: Target[Backend]
     builder: str | None  # how the backend describes itself; None when resolved for another host
+    is_for_dla: bool = False
 
 
 def run(settings: BuildStageSettings, precision: str) -> None:
-    backend = current_backend(settings.backend, settings.builder)
+    configured = current_backend(settings.backend, settings.builder)
+    backend = configured.for_precision(precision)
+    builder = backend.describe()
+    is_implicit = settings.is_for_dla and precision == "int8"
     graph = load_graph(paths.graph(precision)).graph
     # Our own graphs passed these rules in `quantize`; this is for a model that came quantised.
-    faults = rule_faults(graph)
-    quantized = quantized_layers(graph)
+    faults = rule_faults(graph, is_implicit=is_implicit)
+    quantized = quantized_layers(graph, is_implicit=is_implicit)
     for fault in faults:
         log.warning("%s", fault)
-    log.info("building %s with %s", precision, settings.builder)
+    log.info("building %s with %s", precision, builder)
     with replacing_folder(paths.ENGINES / precision) as folder:
         built = backend.build(paths.graph(precision), folder, paths.user_root() / paths.SCRATCH)
-        receipt: Settings = {"builder": settings.builder, "engine": None, "warnings": []}
-        if built is None:
+        receipt: Settings = {"builder": builder, "engine": None, "warnings": []}
+        if built is None and builder != settings.builder:
+            log.warning(
+                "No %s engine is built, since %s has no target with that precision. FP8 needs "
+                "SM89 or later. The graph is still evaluated, by ONNX Runtime.",
+                precision,
+                settings.builder,
+            )
+        elif built is None:
             log.info("this backend runs the graph as it is, and builds no engine")
         else:
-            warnings = [*built.warnings, *fallback_warnings(quantized, built.precisions)]
+            warnings = [*built.warnings, *fallback_warnings(quantized, built.precisions, precision)]
             for warning in warnings:
                 log.warning("%s", warning)
             receipt |= {

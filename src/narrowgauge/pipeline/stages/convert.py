@@ -1,13 +1,24 @@
-"""The stage that makes the FP16 graph."""
+"""The stage that makes the graphs in narrow floats: FP16, and FP8 if it is asked for."""
 
+from narrowgauge.common.files import write_text
 from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
+from narrowgauge.pipeline.quantizing import QuantizeSettings
 from narrowgauge.pipeline.settings_file import NoSettings
 from narrowgauge.quantize.fp16 import to_fp16
+from narrowgauge.quantize.number_formats import FP8
 from narrowgauge.quantize.statistics import Statistics
 
+# DVC has no output that depends on a setting, so this stands in the graph's place.
+_NOT_ASKED_FOR = "There is no FP8 graph. For one, add fp8 to precisions in params.yaml.\n"
 
-def run(settings: NoSettings) -> None:
-    model = to_fp16(load_graph(paths.graph(REFERENCE)), Statistics.load(paths.STATISTICS))
-    save_graph(model, paths.graph("fp16"))
+
+def run(settings: QuantizeSettings | NoSettings) -> None:
+    model = load_graph(paths.graph(REFERENCE))
+    statistics = Statistics.load(paths.STATISTICS)
+    save_graph(to_fp16(model, statistics), paths.graph("fp16"))
+    if isinstance(settings, QuantizeSettings):
+        save_graph(settings.quantized(model, statistics, FP8).model, paths.graph("fp8"))
+    else:
+        write_text(paths.graph("fp8"), _NOT_ASKED_FOR)

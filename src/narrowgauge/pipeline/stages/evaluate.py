@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from narrowgauge.backends.backend import Backend
+from narrowgauge.backends.backend import Backend, OnnxRuntime
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import digest
 from narrowgauge.common.graph_facts import GraphFacts
@@ -62,9 +62,11 @@ def _predict(settings: EvaluateSettings, precision: str) -> Predictions:
     model = load_graph(paths.graph(precision))
     decoding = replace(settings.decoding(), facts=GraphFacts.of(model))
     title = f"evaluating {precision}"
-    if settings.backend is None:
+    backend: Backend = OnnxRuntime()
+    if settings.backend:
+        backend = current_backend(settings.backend, settings.builder).for_precision(precision)
+    if not backend.runs_engines():
         return run_graph(model, _BATCHES, decoding, title)
-    backend = current_backend(settings.backend, settings.builder)
     with backend.load(_engine_path(precision, settings.builder)) as engine:
         predictions = run_engine(engine, backend.describe(), _BATCHES, decoding, title)
     return _compared_with_graph(predictions, model, decoding)
@@ -79,6 +81,6 @@ def run(settings: EvaluateSettings, precision: str) -> None:
         run_graph(reference, _BATCHES, settings.decoding(), "running fp32", [error.row])
         raise NarrowgaugeError(
             f"{error.fault} The FP32 graph is sound there, so {precision} is at fault. Calibrate "
-            "on samples like this one, or for INT8 name the last layers in calibration.exclude."
+            "on samples like this one, or name the last layers in calibration.exclude."
         ) from error
     predictions.save(paths.predictions(precision))

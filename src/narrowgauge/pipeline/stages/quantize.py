@@ -1,24 +1,15 @@
-"""The stage that makes the INT8 graph, its scheme and a calibration cache."""
+"""The stage that makes the INT8 graph, its scheme and a calibration cache, and what DLA takes."""
 
-from dataclasses import dataclass
-
-import onnx_ir as ir
-
-from narrowgauge.common.feeds import input_specs
-from narrowgauge.common.files import write_bytes
+from narrowgauge.backends.implicit import implicit_form
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import replacing_folder, write_bytes
 from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.stored_samples import stored_feeds
-from narrowgauge.evaluation.task import Truth
-from narrowgauge.pipeline.decoding_settings import DecodingSettings
-from narrowgauge.pipeline.settings_file import Target
-from narrowgauge.placement.placement import Placement
-from narrowgauge.quantize.int8 import quantize
-from narrowgauge.quantize.options import Int8Options
+from narrowgauge.pipeline.quantizing import QuantizeSettings
+from narrowgauge.quantize.cache import HEADER, CalibrationCache
+from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.plain import plain_cache
-from narrowgauge.quantize.ranges import Calibration
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
 
@@ -29,39 +20,25 @@ _AS_IT_CAME = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class QuantizeSettings(DecodingSettings):
-    method: Target[Calibration]
-    options: Int8Options
-    placement: Target[Placement]
-    label_offset: int = 0
-
-
 def run(settings: QuantizeSettings) -> None:
     model = load_graph(paths.graph(REFERENCE))
     statistics = Statistics.load(paths.STATISTICS)
-    method = settings.method.make()
-    if paths.GIVEN_INT8.exists():
+    is_for_dla = settings.placement.make().is_implicit
+    if not paths.GIVEN_INT8.exists():
+        quantized = settings.quantized(model, statistics, INT8)
+        save_graph(quantized.model, paths.graph("int8"))
+        quantized.scheme.save(paths.SCHEME)
+    elif is_for_dla:
+        raise NarrowgaugeError(
+            "The model is quantised already, and tuned_for=dla needs a scale on every tensor. "
+            "Give the float model, or choose another tuned_for."
+        )
+    else:
         write_bytes(paths.graph("int8"), paths.GIVEN_INT8.read_bytes())
         Scheme(warnings=(_AS_IT_CAME,)).save(paths.SCHEME)
-    else:
-        _quantize(settings, model, statistics, method)
-    plain_cache(model.graph, statistics, method).save(paths.CALIBRATION_CACHE)
-
-
-def _quantize(
-    settings: QuantizeSettings, model: ir.Model, statistics: Statistics, method: Calibration
-) -> None:
-    manifest = Manifest.load(paths.BATCHES / "calibration")
-    quantized = quantize(
-        model,
-        statistics,
-        stored_feeds(manifest, input_specs(model.graph)),
-        method,
-        options=settings.options,
-        placement=settings.placement.make(),
-        decoding=settings.decoding(),
-        truth=Truth(manifest, settings.label_offset),
-    )
-    save_graph(quantized.model, paths.graph("int8"))
-    quantized.scheme.save(paths.SCHEME)
+    plain_cache(model.graph, statistics, settings.method.make()).save(paths.CALIBRATION_CACHE)
+    with replacing_folder(paths.DLA) as folder:
+        if is_for_dla:
+            implicit = implicit_form(quantized.model)
+            save_graph(implicit.model, folder / paths.DLA_GRAPH.name)
+            CalibrationCache(HEADER, implicit.scales).save(folder / paths.DLA_CACHE.name)

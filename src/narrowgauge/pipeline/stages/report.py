@@ -5,7 +5,7 @@ from typing import Any
 
 from narrowgauge.common.files import digest, replacing_folder, write_text
 from narrowgauge.common.graphs import load_graph
-from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import Settings
@@ -14,7 +14,7 @@ from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.layer_table import read_layers
 from narrowgauge.evaluation.tables import accuracy_table, class_table, csv_text
 from narrowgauge.evaluation.task import Task
-from narrowgauge.pipeline.cost_estimate import CostEstimate, estimate
+from narrowgauge.pipeline.cost_estimate import CostEstimate
 from narrowgauge.pipeline.record import Record
 from narrowgauge.pipeline.scored_run import ScoredRun, score_run
 from narrowgauge.pipeline.settings_file import Target
@@ -52,9 +52,11 @@ class ReportSettings:
 
 
 def _estimate(settings: ReportSettings) -> CostEstimate:
-    if "int8" not in settings.precisions:
-        return CostEstimate()
-    return estimate(load_graph(paths.graph("int8")), settings.linted_as, settings.batch)
+    estimate = CostEstimate()
+    for precision in (each for each in settings.precisions if each in QUANTIZED):
+        graph = load_graph(paths.graph(precision))
+        estimate.add(precision, graph, settings.linted_as, settings.batch)
+    return estimate
 
 
 def _judge(scored: ScoredRun, limits: Limits) -> Judgement:
@@ -92,7 +94,7 @@ def _page(
     return Page(
         judgement=judgement,
         results=scored.results,
-        lint=scored.estimate.verdict,
+        lints=scored.estimate.verdicts,
         task=scored.task,
         truth=scored.truth,
         runs=scored.runs,

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import name_of
-from narrowgauge.placement.operators import is_average_pool
+from narrowgauge.common.operators import is_average_pool
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize.auto.survey import ABOVE, BELOW, Channels
 from narrowgauge.quantize.channel_map import ChannelMap

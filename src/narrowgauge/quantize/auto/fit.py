@@ -71,10 +71,17 @@ def fit(
         and block.layer not in peaked
     ]
     float_outputs = FloatOutputs(reconstructed, fitted)
-    surveyed = survey(plan, statistics, samples, rows, float_outputs)
+    # A floating-point format's error hardly depends on its range, so there is no grid to search.
+    is_searched = not plan.number_format.is_floating
+    regions = plan.regions if is_searched else []
+    surveyed = survey(
+        plan, regions, statistics, samples, rows if regions else fitted, float_outputs
+    )
     blas = ThreadpoolController().select(user_api="blas")
     with blas.limit(limits=1):
-        scheme = Scheme(plain.grids | best_grids(plan, surveyed, samples, method, peaked))
+        grids = best_grids(plan, surveyed, samples, method, peaked) if is_searched else {}
+    scheme = Scheme(plain.grids | grids)
+    fit_layer = partial(fit_weights, method=method, keeps_peaks=plan.placement.is_implicit)
 
     run = Layerwise(plan.model, order, samples.batches(fitted, 1))
     other_readers = [use for use in plan.readers if use.node not in blocks]
@@ -91,7 +98,7 @@ def fit(
                 target = float_outputs.target(block, run)
                 is_large = layer.weights.size >= _LEAST_THREADED_WEIGHTS
                 with blas.limit(limits=None if is_large else 1):
-                    weights = fit_weights(Linear(layer), inputs, grid, target, method)
+                    weights = fit_layer(Linear(layer), inputs, grid, target)
             scheme.layers[layer.name] = weights
             advance(1)
     return scheme

@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import data_uses, name_of, producer
+from narrowgauge.common.operators import is_average_pool
 from narrowgauge.placement.layers import weighted_layers
-from narrowgauge.placement.operators import is_average_pool
 from narrowgauge.quantize.auto.linear import Linear
 from narrowgauge.quantize.auto.survey import Channels
 from narrowgauge.quantize.plan import Plan

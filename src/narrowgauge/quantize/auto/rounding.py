@@ -5,6 +5,8 @@ j of E L involves only the errors from j on, so rounding from the last column to
 each cancel what it can of those before it. This is the greedy step of GPTQ, without an inverse.
 """
 
+import math
+
 import numba
 import numpy as np
 
@@ -31,13 +33,24 @@ def nearest(matrix: np.ndarray, number_format: NumberFormat) -> tuple[np.ndarray
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _round_block(exact: np.ndarray, wanted: np.ndarray, feedback: np.ndarray, highest: int) -> None:
-    """Turn `wanted` into integers, in place."""
+def _round_block(
+    exact: np.ndarray,
+    wanted: np.ndarray,
+    feedback: np.ndarray,
+    highest: int,
+    finest_step: float,
+    relative_step: float,
+) -> None:
+    """Turn `wanted` into levels, in place. The last three arguments are the number format's."""
     for group in range(exact.shape[0]):
         for row in range(exact.shape[1]):
             values = wanted[group, row]
             for column in range(exact.shape[2] - 1, -1, -1):
-                values[column] = min(max(np.rint(values[column]), -highest), highest)
+                value = min(max(values[column], -highest), highest)
+                step = finest_step
+                if relative_step and value:
+                    step = max(math.ldexp(relative_step, math.frexp(value)[1] - 1), step)
+                values[column] = np.rint(value / step) * step
                 error = exact[group, row, column] - values[column]
                 for earlier in range(column):
                     values[earlier] += error * feedback[group, column, earlier]
@@ -45,13 +58,12 @@ def _round_block(exact: np.ndarray, wanted: np.ndarray, feedback: np.ndarray, hi
 
 def _rounded(levels: np.ndarray, feedback: np.ndarray, number_format: NumberFormat) -> np.ndarray:
     errors = np.zeros_like(levels)
+    grid = (number_format.highest, number_format.finest_step, number_format.relative_step)
     for stop in range(levels.shape[2], 0, -_BLOCK):
         block = slice(max(stop - _BLOCK, 0), stop)
         exact = np.ascontiguousarray(levels[:, :, block])
         wanted = exact + errors[:, :, stop:] @ feedback[:, stop:, block]
-        _round_block(
-            exact, wanted, np.ascontiguousarray(feedback[:, block, block]), number_format.highest
-        )
+        _round_block(exact, wanted, np.ascontiguousarray(feedback[:, block, block]), *grid)
         errors[:, :, block] = exact - wanted
     return number_format.round(levels - errors)
 
@@ -70,11 +82,17 @@ def _factor(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def compensated(
-    matrix: np.ndarray, patches: np.ndarray, taps: int, number_format: NumberFormat
+    matrix: np.ndarray,
+    patches: np.ndarray,
+    taps: int,
+    number_format: NumberFormat,
+    *,
+    keeps_peaks: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Integers and row scales, from a (group, output, column) matrix and its inputs.
 
-    `patches` are (group, patch, column), in steps of their grid.
+    `patches` are (group, patch, column), in steps of their grid. With `keeps_peaks`, each row's
+    largest weight is at the highest level, so that its scale can be told from the weights alone.
     """
     scales = _row_scales(matrix, number_format)
     integers = np.empty(matrix.shape, number_format.dtype)
@@ -86,7 +104,7 @@ def compensated(
         feedback = lower / np.einsum("gii->gi", lower)[:, None]
         weights = np.take_along_axis(matrix[:, :, part], order, axis=2)
         best = _rounded(weights / scales, feedback, number_format)
-        if columns <= _FEW_COLUMNS:
+        if columns <= _FEW_COLUMNS and not keeps_peaks:
             least = np.square((weights - best * scales) @ lower).sum(axis=2, keepdims=True)
             for trial in scales[None] * _SCALE_TRIALS[1:, None, None, None]:
                 rounded = _rounded(weights / trial, feedback, number_format)
@@ -96,4 +114,8 @@ def compensated(
                 best = np.where(better, rounded, best)
                 scales = np.where(better, trial, scales)
         np.put_along_axis(integers[:, :, part], order, best.astype(number_format.dtype), axis=2)
+    if keeps_peaks:
+        places = np.abs(matrix).argmax(axis=2, keepdims=True)
+        peaks = np.take_along_axis(matrix / scales, places, axis=2)
+        np.put_along_axis(integers, places, number_format.stored_weights(peaks), axis=2)
     return integers, scales

@@ -198,7 +198,7 @@ class _Search:
 
     def worth_nodes(self) -> set[Region]:
         """The regions where a Mul and a Sub of their own are allowed, and pay for themselves."""
-        allowed = set(filter(self._plan.placement.allows_nodes, self._regions))
+        allowed = set(filter(self._plan.allows_nodes, self._regions))
         if not allowed:
             return set()
         return allowed & self._improved(self._errors(()), self._errors(allowed))
@@ -212,7 +212,7 @@ class _Search:
 
     def _exact_image_grid(self, image: ir.Value, samples: Feeds) -> dict[str, Grid]:
         region = next((each for each in self._regions if each.values == [image]), None)
-        if region is None or not self._plan.placement.allows_nodes(region):
+        if region is None or not self._plan.allows_nodes(region):
             return {}
         if not (self._method.rescaling and self._shifts(region, with_nodes=True)):
             return {}

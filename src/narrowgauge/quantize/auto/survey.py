@@ -11,6 +11,7 @@ from narrowgauge.backends.session import Session, in_parallel
 from narrowgauge.common.feeds import Feeds
 from narrowgauge.common.graphs import name_of
 from narrowgauge.common.progress import progress
+from narrowgauge.placement.regions import Region
 from narrowgauge.quantize.auto.float_outputs import FloatOutputs
 from narrowgauge.quantize.plan import Plan
 from narrowgauge.quantize.statistics import Statistics, TensorStatistics
@@ -109,12 +110,13 @@ class Channels:
 
 def survey(
     plan: Plan,
+    regions: Sequence[Region],
     statistics: Statistics,
     samples: Feeds,
     rows: Sequence[int],
     float_outputs: FloatOutputs,
 ) -> dict[str, Channels]:
-    """The statistics of each paired tensor's channels. The same pass fills `float_outputs`."""
+    """The statistics of the channels in these regions. The same pass fills `float_outputs`."""
     found = {
         name_of(value): Channels(
             plan.channels.shapes[name_of(value)],
@@ -122,12 +124,12 @@ def survey(
             statistics.tensors[name_of(value)],
             rows,
         )
-        for region in plan.regions
+        for region in regions
         for value in region.readers
     }
-    session = Session(
-        plan.model, outputs=list(dict.fromkeys([*found, *float_outputs.names.values()]))
-    )
+    if not (watched := list(dict.fromkeys([*found, *float_outputs.names.values()]))):
+        return found
+    session = Session(plan.model, outputs=watched)
 
     def count(place: int) -> None:
         tensors = session.run_once(samples.batch([rows[place]]))

@@ -66,6 +66,8 @@ def fit_weights(
     grid: Grid,
     target: BlockTarget | None,
     method: Auto,
+    *,
+    keeps_peaks: bool = False,
 ) -> Weights:
     """One layer's quantised weights and the correction to its bias.
 
@@ -96,7 +98,7 @@ def fit_weights(
         if wanted_mean is not None:  # the bias takes care of the mean
             patches -= mean
         integers, scales = rounding.compensated(
-            matrix / scale, patches, linear.taps, grid.number_format
+            matrix / scale, patches, linear.taps, grid.number_format, keeps_peaks=keeps_peaks
         )
     else:
         integers, scales = rounding.nearest(matrix / scale, grid.number_format)
@@ -107,7 +109,7 @@ def fit_weights(
     if wanted_mean is not None:
         correction = wanted_mean - _times(mean + zeros, quantized)
     used = {
-        "range_selection": method.range_selection,
+        "range_selection": method.range_selection and not grid.number_format.is_floating,
         "rescaling": grid.factors is not None,
         "shifting": grid.offsets is not None,
         "rounding": method.rounding,

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.common.graphs import dimensions, operand
+from narrowgauge.common.graphs import dimensions, operand, sole_reader
 
 ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
 CLAMPS = frozenset({"Relu", "Clip"})
@@ -68,3 +68,13 @@ def weight_shape(layer: ir.Node) -> list[int]:
 def is_depthwise(layer: ir.Node) -> bool:
     is_grouped = layer.op_type == "Conv" and layer.attributes.get_int("group", 1) > 1
     return is_grouped and weight_shape(layer)[1:2] == [1]
+
+
+def is_inside_kernel(value: ir.Value) -> bool:
+    """Whether a tensor is never stored, since only a clamp, or a product's bias, reads it."""
+    maker = value.producer()
+    reader = sole_reader(value)
+    if maker is None or reader is None or only_copies(maker):
+        return False
+    adds_bias = reader.op_type == "Add" and any(operand(reader, i) is not None for i in (0, 1))
+    return reader.op_type in CLAMPS or (maker.op_type == "MatMul" and adds_bias)

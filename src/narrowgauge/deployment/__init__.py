@@ -1,0 +1,1 @@
+"""The files with which a target builds, checks and serves a model."""

@@ -1,0 +1,48 @@
+"""Where FP8's pairs go. TensorRT has FP8 kernels for convolutions and products, and for no pool."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from narrowgauge.common.graphs import Use
+from narrowgauge.common.operators import weight_shape
+from narrowgauge.placement.placement import BLOCK_CHANNELS, Placement
+from narrowgauge.placement.regions import Region, regions_of
+
+_MOST_TAPS = 32
+
+
+@dataclass(frozen=True)
+class ForFp8(Placement):
+    """The limits on layers are those that Model Optimizer applies to FP8."""
+
+    runtime: Placement  # the placement of INT8 on the same runtime
+
+    def why_float(self, layer: ir.Node) -> str | None:
+        if layer.op_type == "ConvTranspose":
+            return "TensorRT has no FP8 kernel for a ConvTranspose"
+        if layer.op_type != "Conv":
+            return None
+        if layer.attributes.get_int("group", 1) > 1:
+            return "TensorRT has no FP8 kernel for a grouped or depthwise convolution"
+        if math.prod(weight_shape(layer)[2:]) > _MOST_TAPS:
+            return f"TensorRT has no FP8 kernel for a convolution of over {_MOST_TAPS} taps"
+        return None
+
+    def is_thin(self, layer: ir.Node) -> bool:
+        if layer.op_type == "Conv":
+            return min(weight_shape(layer)[:2]) <= BLOCK_CHANNELS
+        return super().is_thin(layer)
+
+    def readers(self, graph: ir.Graph, layers: Collection[ir.Node]) -> set[Use]:
+        """The layers, and the residual Adds that read a pair in INT8."""
+        in_int8 = self.runtime.readers(graph, layers)
+        return {use for use in in_int8 if use.node in layers or use.node.op_type == "Add"}
+
+    def regions(self, graph: ir.Graph, readers: Collection[Use]) -> list[Region]:
+        return regions_of(graph, readers, copies=())
+
+    def allows_nodes(self, region: Region) -> bool:
+        return False
