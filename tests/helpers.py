@@ -16,8 +16,11 @@ import pytest
 from PIL import Image
 
 from narrowgauge import NarrowgaugeError
+from narrowgauge.backends.log_layers import layers_from_log
 from narrowgauge.backends.session import Session
+from narrowgauge.backends.tensorrt import TensorRT
 from narrowgauge.common.feeds import image_feeds
+from narrowgauge.common.graphs import save_graph
 from narrowgauge.common.model_input import InputRequest
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding
@@ -25,6 +28,7 @@ from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.normalise import normalise
 from narrowgauge.placement.choices import PLACEMENTS
 from narrowgauge.quantize.int8 import quantize
+from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.observe import observe
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.tasks.auto import AutoTask
@@ -114,7 +118,14 @@ def outputs_for(model, samples):
 
 
 def quantize_arrays(
-    model, statistics, samples, method, options=None, labels=None, tuned_for="tensorrt"
+    model,
+    statistics,
+    samples,
+    method,
+    options=None,
+    labels=None,
+    tuned_for="tensorrt",
+    number_format=INT8,
 ):
     names = sample_names(samples)
     return quantize(
@@ -126,6 +137,7 @@ def quantize_arrays(
         placement=PLACEMENTS[tuned_for],
         decoding=Decoding(AutoTask()),
         truth=Truth(Manifest(names=names, sources=names, labels=labels)),
+        number_format=number_format,
     )
 
 
@@ -238,6 +250,43 @@ def sample_graph(name, count=32):
         for seed, (key, shape) in enumerate(shapes.items())
     }
     return imported(text, **weights), noise(count, 16, 8, 8, seed=99) + 1
+
+
+def attention_block(tokens=48, head=32, mask=None):
+    """A transformer's block of two heads as PyTorch exports it, and samples for it."""
+    width = 2 * head
+    text = f"""g (float[N,{tokens},{width}] x) => (float[N,{tokens},{width}] y) {{
+        n = LayerNormalization(x, g, b)
+        q = MatMul(n, wq)  qs = Reshape(q, split)  qh = Transpose<perm=[0,2,1,3]>(qs)
+        k = MatMul(n, wk)  ks = Reshape(k, split)  kh = Transpose<perm=[0,2,3,1]>(ks)
+        v = MatMul(n, wv)  vs = Reshape(v, split)  vh = Transpose<perm=[0,2,1,3]>(vs)
+        [scores] s = MatMul(qh, kh)  t = Mul(s, root)
+        m = {"Identity(t)" if mask is None else "Add(t, mask)"}
+        [softmax] p = Softmax<axis=-1>(m)  [mixing] o = MatMul(p, vh)
+        ot = Transpose<perm=[0,2,1,3]>(o)  oj = Reshape(ot, join)
+        [projection] u = MatMul(oj, wo)  r = Add(x, u)  l = LayerNormalization(r, g, b)
+        [last] y = MatMul(l, wy) }}"""
+    weights = {f"w{n}": noise(width, width, seed=ord(n)) / np.float32(width**0.5) for n in "qkvoy"}
+    model = imported(
+        text,
+        **weights,
+        g=1 + noise(width) / 9,
+        b=noise(width, seed=1) / 9,
+        root=np.float32(head**-0.5),
+        split=[0, tokens, 2, head],
+        join=[0, tokens, width],
+        mask=np.float32(0 if mask is None else mask),
+    )
+    return model, noise(16, tokens, width, seed=7)
+
+
+def rtx_kernels(model, folder, target=89):
+    """The kernels in the log of TensorRT-RTX's build for a batch of 2, and what it built."""
+    save_graph(model, folder / "built.onnx")
+    backend = TensorRT(2, 2, 2, compute_capabilities=(target,))
+    built = backend.build(folder / "built.onnx", folder, folder)
+    layers = layers_from_log((folder / "build.log").read_text())
+    return [each for each in layers if each.kind not in ("signal", "wait")], built
 
 
 def layer_input_types(log):

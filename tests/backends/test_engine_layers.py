@@ -7,7 +7,7 @@ import pytest
 
 from narrowgauge.backends.engine_layers import precisions_from_inspector
 from narrowgauge.backends.graph_rules import fallback_warnings
-from narrowgauge.evaluation.engines import int8_share
+from narrowgauge.evaluation.engines import share_in
 
 INT8_GEMM = "sm80_xmma_gemm_i8f32_i8i32_f32_tn_n"
 HALF_GEMM = "sm80_xmma_gemm_f16f16_f16f32_f32_tn_n"
@@ -71,7 +71,7 @@ def test_the_layer_that_multiplies_has_the_last_word():
         {"LayerType": "Constant", "Inputs": []},
     )
     assert found == {"a[0]": "int8", "relu": "int8", "b": "fp16", "c": "unknown"}
-    assert int8_share(found, {"a[0]": 30, "b": 60, "c": 30}) == 25
+    assert share_in("int8", found, {"a[0]": 30, "b": 60, "c": 30}) == 25
     assert "not shown to run in INT8: c, d" in fallback_warnings(["c", "d"], found)[0]
 
 

@@ -39,7 +39,7 @@ def lint(*arguments):
 def test_the_manuals_commands_pass_a_sound_graph_and_leave_it_alone(path):
     onnx.save(model(), path)
     before = path.read_bytes()
-    output = shell(documented("docs/lint.md", "narrowgauge lint"), cwd=path.parent)
+    output = shell(documented("docs/lint.md", "narrowgauge lint int8"), cwd=path.parent)
     assert "Nothing to mend. INT8 is likely to beat FP16." in output
     assert "Estimate for tensorrt with x 8x32x8x8" in output
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)

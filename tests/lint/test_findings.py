@@ -280,11 +280,11 @@ def test_casts_at_the_edges_add_no_kernel_to_int8_and_two_to_fp16():
     assert (verdict.bytes_moved, verdict.fp16_bytes_moved) == (10 * T + W, 16 * T + 2 * W)
 
 
-FP8_ZERO = np.zeros((), ir.DataType.FLOAT8E4M3FN.numpy())
+E5M2_ZERO = np.zeros((), ir.DataType.FLOAT8E5M2.numpy())
 UNJUDGED = {
     "no QuantizeLinear": graph("y = Conv(x, floats)"),
     "QOperator": graph("q = QuantizeLinear(x, s, z)  y = ConvInteger(q, integers)"),
-    "8-bit integer": graph("d = Pair(x, s)  y = Conv(d, floats)", z=FP8_ZERO),
+    "8-bit integer or E4M3": graph("d = Pair(x, s)  y = Conv(d, floats)", z=E5M2_ZERO),
     "shapes of the graph's tensors": between("b = vendor.Mystery(a)"),
     "computes nothing": graph("y = Pair(x, s)"),
     "lacks an input": between("b = Conv(a)"),

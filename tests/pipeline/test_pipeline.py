@@ -272,8 +272,10 @@ def test_export_writes_what_the_settings_say_now(project):
     output = run("narrowgauge", "export", "../out", cwd=project)
     assert stages_run(output) == {"import_model", "quantize"}  # the first checks the offset
     out = project.parent / "out"
-    for path in (*project.glob("artifacts/onnx/*"), project / "artifacts/calibration.cache"):
-        assert (out / path.name).read_bytes() == path.read_bytes()
+    for name in ("fp32.onnx", "fp16.onnx", "int8.onnx"):
+        assert (out / name).read_bytes() == (project / "artifacts/onnx" / name).read_bytes()
+    caches = (folder / "calibration.cache" for folder in (out, project / "artifacts"))
+    assert len({path.read_text().partition("\n")[2] for path in caches}) == 1
     assert (out / "labels.txt").read_text().split() == ["-1", "0", "1", "2", "3", "4"]
     assert json.loads((out / "recipe.json").read_text())["recipe"]["scale"] == 127.5
     assert "--onnx=int8.onnx --stronglyTyped" in (out / "trtexec.sh").read_text()

@@ -182,8 +182,8 @@ def test_reconstruction_makes_up_for_the_layers_before(monkeypatch):
     model = imported(text, w=noise(16, 16, 1, 1) / 4, v=noise(16, 16, 1, 1, seed=1) / 4)
     samples, fit_weights = noise(128, 16, 6, 6, seed=2), fitting.fit_weights
 
-    def spoilt(linear, *arguments):
-        weights = fit_weights(linear, *arguments)
+    def spoilt(linear, *arguments, **options):
+        weights = fit_weights(linear, *arguments, **options)
         if linear.layer.name == "first":
             weights.scales[:] *= 0.8
             weights.correction[:] += 0.2

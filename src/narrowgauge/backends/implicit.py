@@ -69,7 +69,7 @@ def implicit_form(quantized: ir.Model) -> ImplicitModel:
     # An output's pair is followed by an Identity, which DLA does not have.
     for node in [each for each in graph if each.op_type == "Identity"]:
         source = node.inputs[0]
-        if node.outputs[0].is_graph_output() and source is not None and source in scales:
+        if node.outputs[0].is_graph_output() and source is not None and source.producer():
             editor.replace_output(node.outputs[0], source)
     editor.finish()
     _spread(graph, scales)

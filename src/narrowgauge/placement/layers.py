@@ -12,6 +12,7 @@ from narrowgauge.common.graphs import (
     constant,
     dimensions,
     name_of,
+    operand,
     producer,
 )
 
@@ -24,6 +25,7 @@ class Layer:
     activation: ir.Value
     weights: np.ndarray
     channel_axis: int  # the axis of the weights that runs over output channels
+    has_class_token: bool = False  # whether the graph later picks the first of its rows alone
 
     @property
     def name(self) -> str:
@@ -89,9 +91,20 @@ class Layer:
         return np.asarray(weights.sum(axis=others, dtype=float))
 
 
+def _picks_first_token(node: ir.Node) -> bool:
+    source = node.inputs[0] if node.op_type in ("Gather", "Slice") else None
+    if source is None or len(dimensions(source)) != 3:
+        return False
+    numbers = [np.ravel(operand(node, index)).tolist() for index in (1, 2, 3)]  # type: ignore[call-overload]
+    if node.op_type == "Slice":
+        return numbers == [[0], [1], [1]]
+    return numbers[0] == [0] and node.attributes.get_int("axis", 0) == 1
+
+
 def weighted_layers(graph: ir.Graph) -> list[Layer]:
     layers = []
     data = set(activations(graph))
+    has_class_token = any(map(_picks_first_token, graph))
     for node in (node for node in graph if len(node.inputs) >= 2):
         activation = node.inputs[0]
         weights = constant(node.inputs[1])
@@ -99,7 +112,9 @@ def weighted_layers(graph: ir.Graph) -> list[Layer]:
             continue
         axis = channel_axis(node, weights.ndim)
         if axis is not None and weights.dtype == np.float32:
-            layers.append(Layer(node, activation, weights, axis))
+            layers.append(
+                Layer(node, activation, weights, axis, has_class_token and node.op_type == "MatMul")
+            )
     return layers
 
 

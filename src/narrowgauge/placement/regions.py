@@ -69,11 +69,11 @@ def can_copy_int8(
 
 
 def int8_copies(
-    graph: ir.Graph, data: Container[ir.Value], readers: Container[Use]
+    graph: ir.Graph, data: Container[ir.Value], readers: Container[Use], but: Container[str] = ()
 ) -> set[ir.Node]:
     copies: set[ir.Node] = set()
     for node in reversed(graph):
-        if can_copy_int8(node, data, readers, copies):
+        if node.op_type not in but and can_copy_int8(node, data, readers, copies):
             copies.add(node)
     return copies
 

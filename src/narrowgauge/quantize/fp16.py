@@ -187,6 +187,8 @@ def to_fp16(
 
     for node in list(graph.all_nodes()):
         reads, writes = _type_variables(node, model.opset_imports[""])
+        if node.op_type == "LayerNormalization":
+            node.attributes.pop("stash_type", None)  # so that it sums in FP32
         halved = set()
         for index, value in enumerate(node.inputs):
             if value is not None and (value.dtype == SINGLE or value in narrowed):

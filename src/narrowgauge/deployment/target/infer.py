@@ -139,7 +139,7 @@ class Runner(ExitStack):
             sys.exit("TensorRT could not run the engine; see its message above.")
 
     def run(self, inputs: Arrays, *, usual_shape: bool = False) -> Arrays:
-        """The outputs. Samples are repeated to fill the engine's least batch, or its usual shape."""
+        """The outputs. Samples are repeated to fill the least batch, or the usual shape."""
         for name, array in inputs.items():
             least = usual = tuple(self.engine.get_tensor_shape(name))
             if -1 in least:

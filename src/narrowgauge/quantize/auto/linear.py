@@ -10,6 +10,7 @@ from narrowgauge.placement.layers import Layer
 _GOLDEN_SHARE = (math.sqrt(5) - 1) / 2
 # A prime, so that each sample's places start somewhere else.
 _START_STRIDE = 104_729
+_CLASS_TOKEN_EVERY = 5
 
 
 def spread_places(total: int, sample: int, count: int) -> np.ndarray:
@@ -20,11 +21,19 @@ def spread_places(total: int, sample: int, count: int) -> np.ndarray:
     return (sample * _START_STRIDE + stride * np.arange(min(count, total))) % total
 
 
+def _rows(layer: Layer, total: int, sample: int, count: int) -> np.ndarray:
+    """The places at which a layer is fitted. A class token takes many, since it alone goes on."""
+    places = spread_places(total, sample, count)
+    if layer.has_class_token:
+        places[::_CLASS_TOKEN_EVERY] = 0
+    return places
+
+
 def outputs_at(output: np.ndarray, layer: Layer, sample: int, count: int) -> np.ndarray:
     """A tensor shaped like a layer's output, as (place, channel), at one sample's places."""
     channels_last = np.moveaxis(output, 1, -1) if layer.spatial_rank else np.atleast_2d(output)
     size = channels_last.shape[:-1]
-    return channels_last[np.unravel_index(spread_places(math.prod(size), sample, count), size)]
+    return channels_last[np.unravel_index(_rows(layer, math.prod(size), sample, count), size)]
 
 
 class Linear:
@@ -71,7 +80,7 @@ class Linear:
         """
         if not self._rank:
             rows = [each.reshape(-1, self.channels) for each in inputs]
-            chosen = [each[spread_places(len(each), n, count)] for n, each in enumerate(rows)]
+            chosen = [each[_rows(self.layer, len(each), n, count)] for n, each in enumerate(rows)]
             return self.by_group(np.stack(chosen, axis=1))
         batch, _, *size = inputs[0].shape
         padded = np.array(size) + self._pads.sum(axis=0)

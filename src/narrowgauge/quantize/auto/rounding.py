@@ -14,17 +14,35 @@ from narrowgauge.quantize.number_formats import NumberFormat
 from narrowgauge.quantize.scheme import LEAST_SCALE
 
 DAMPING = 0.01
+# An image's tokens are much alike, so their covariance says less of other images' than it seems to.
+DAMPING_OF_TOKENS = 0.3
 # Wider layers are rounded in parts, which bounds time and memory, and needs fewer patches.
 MOST_COLUMNS = 1152
 _BLOCK = 64
 # With this few weights to an output, some scales fit them much better than others.
 _FEW_COLUMNS = 32
 _SCALE_TRIALS = np.linspace(1, 1.1, 16, dtype=np.float32)
+# A floating-point format's levels repeat in every octave, so its trials cover one.
+_OCTAVE_TRIALS = 2 ** np.linspace(0, 1, 8, endpoint=False, dtype=np.float32)
 
 
 def _row_scales(matrix: np.ndarray, number_format: NumberFormat) -> np.ndarray:
     peaks = np.abs(matrix).max(axis=2, keepdims=True)
     return np.asarray(np.maximum(peaks / number_format.highest, LEAST_SCALE), np.float32)
+
+
+def _best_fitting_scales(
+    matrix: np.ndarray, patches: np.ndarray, number_format: NumberFormat
+) -> np.ndarray:
+    """For each row, the scale whose floating-point levels lie nearest to the weights that count."""
+    scales = _row_scales(matrix, number_format)
+    power = np.einsum("gpc,gpc->gc", patches, patches)[:, :, None]
+    losses = []
+    for trial in _OCTAVE_TRIALS:
+        levels = matrix / (scales * trial)
+        levels -= number_format.round(levels)
+        losses.append(np.square(levels, out=levels) @ power * trial**2)
+    return np.asarray(scales * _OCTAVE_TRIALS[np.argmin(losses, axis=0)])
 
 
 def nearest(matrix: np.ndarray, number_format: NumberFormat) -> tuple[np.ndarray, np.ndarray]:
@@ -68,13 +86,13 @@ def _rounded(levels: np.ndarray, feedback: np.ndarray, number_format: NumberForm
     return number_format.round(levels - errors)
 
 
-def _factor(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _factor(patches: np.ndarray, damping: float) -> tuple[np.ndarray, np.ndarray]:
     """An order of the columns, the strongest last, and L in that order."""
     covariance = patches.transpose(0, 2, 1) @ patches
     power = np.einsum("gii->gi", covariance)
     order = np.argsort(power, axis=1, kind="stable")
     mean_power = power.mean(axis=1, keepdims=True)
-    power += np.where(mean_power > 0, DAMPING * mean_power, 1)
+    power += np.where(mean_power > 0, damping * mean_power, 1)
     covariance = np.take_along_axis(covariance, order[:, :, None], axis=1)
     return order[:, None], np.linalg.cholesky(
         np.take_along_axis(covariance, order[:, None], axis=2)
@@ -87,6 +105,7 @@ def compensated(
     taps: int,
     number_format: NumberFormat,
     *,
+    damping: float = DAMPING,
     keeps_peaks: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Integers and row scales, from a (group, output, column) matrix and its inputs.
@@ -94,13 +113,16 @@ def compensated(
     `patches` are (group, patch, column), in steps of their grid. With `keeps_peaks`, each row's
     largest weight is at the highest level, so that its scale can be told from the weights alone.
     """
-    scales = _row_scales(matrix, number_format)
+    if number_format.is_floating:
+        scales = _best_fitting_scales(matrix, patches, number_format)
+    else:
+        scales = _row_scales(matrix, number_format)
     integers = np.empty(matrix.shape, number_format.dtype)
     columns = matrix.shape[2]
     parts = -(-columns // MOST_COLUMNS)
     width = -(-columns // taps // parts) * taps
     for part in (slice(start, start + width) for start in range(0, columns, width)):
-        order, lower = _factor(patches[:, :, part])
+        order, lower = _factor(patches[:, :, part], damping)
         feedback = lower / np.einsum("gii->gi", lower)[:, None]
         weights = np.take_along_axis(matrix[:, :, part], order, axis=2)
         best = _rounded(weights / scales, feedback, number_format)

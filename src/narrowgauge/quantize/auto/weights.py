@@ -97,8 +97,15 @@ def fit_weights(
     if method.rounding:
         if wanted_mean is not None:  # the bias takes care of the mean
             patches -= mean
+        has_tokens = not linear.layer.spatial_rank and inputs[0].ndim > 2
+        damping = rounding.DAMPING_OF_TOKENS if has_tokens else rounding.DAMPING
         integers, scales = rounding.compensated(
-            matrix / scale, patches, linear.taps, grid.number_format, keeps_peaks=keeps_peaks
+            matrix / scale,
+            patches,
+            linear.taps,
+            grid.number_format,
+            damping=damping,
+            keeps_peaks=keeps_peaks,
         )
     else:
         integers, scales = rounding.nearest(matrix / scale, grid.number_format)

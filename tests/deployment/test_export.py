@@ -1,0 +1,253 @@
+import importlib
+import json
+import shutil
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from helpers import ROOT, noise, onnx_proto, outputs_for, pixels, refused, save_image
+from projects import change, narrowgauge, project_of, repro
+from target import (
+    build_engines,
+    nvinfer_settings,
+    operators,
+    run_script,
+    triton_config,
+    trtexec_calls,
+)
+
+from narrowgauge.common.graphs import load_graph
+from narrowgauge.common.model_input import ModelInput
+from narrowgauge.configuration.conf_folder import composed_by_hydra
+from narrowgauge.configuration.schema import instantiate
+from narrowgauge.data import resize
+from narrowgauge.data.images import load_image
+from narrowgauge.deployment.version import TensorRTVersion
+from narrowgauge.quantize.cache import read_cache
+
+RECIPES = sorted((ROOT / "conf/preprocess").glob("*.yaml"))
+
+
+@pytest.fixture(autouse=True)
+def _stages_run_here(monkeypatch):
+    """The tests in tests/pipeline show that `export` brings them up to date itself."""
+    monkeypatch.setattr("narrowgauge.commands.export.bring_up_to_date", lambda *stages: None)
+
+
+def exported(project, *options):
+    out = project.parent / f"out{len(list(project.parent.glob('out*')))}"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(project)
+        narrowgauge("export", out, *options)
+    return out
+
+
+@pytest.mark.parametrize(
+    ("typed", "number"),
+    [("8.6", 8600), ("8.6.2", 8602), ("10", 100300), ("10.3.0.30", 100300), (" 10.10", 101000)],
+)
+def test_the_caches_header(typed, number):
+    """Real caches start with TRT-8600, and 10.10's with TRT-101000; see test_cache.py."""
+    assert TensorRTVersion.parse(typed).cache_header == f"TRT-{number}-EntropyCalibration2"
+
+
+@pytest.mark.parametrize("typed", ["", "8", "8.5", "8.61", "9.3", "12", "10.", "latest", "100"])
+def test_another_version_is_refused(typed):
+    with refused("--tensorrt", "8.6, 10 or 11"):
+        TensorRTVersion.parse(typed)
+
+
+@pytest.mark.parametrize("version", ["8.6", "10", "11"])
+def test_each_version_gets_its_own_flags_and_every_build_setting(project, version):
+    settings = {"workspace_mib": 512, "optimisation_level": 5, "version_compatible": True}
+    settings |= {"hardware_compatibility": "ampere_plus", "min_batch": 2, "max_batch": 9}
+    change(project, use={"backend": "auto"}, backend=settings)
+    out = exported(project, "--tensorrt", version)
+    calls = trtexec_calls(out, version)
+    assert list(calls) == ["fp32", "fp16", "int8"]
+    wanted = {"memPoolSize": "workspace:512", "builderOptimizationLevel": "5", "noTF32": ""}
+    wanted |= {"versionCompatible": "", "hardwareCompatibilityLevel": "ampere+"}
+    wanted |= {"minShapes": "x:2x3x8x8", "optShapes": "x:8x3x8x8", "maxShapes": "x:9x3x8x8"}
+    for flags in calls.values():
+        assert wanted.items() <= flags.items()
+        assert ("stronglyTyped" in flags) == (version != "8.6")
+    assert (out / "calibration.cache").exists() == (version != "11")
+    assert ("--int8 --fp16 --calib" in (out / "README.md").read_text()) == (version != "11")
+    config, tensors = triton_config(out / "triton/model/config.pbtxt")
+    assert (config.max_batch_size, tensors["x"][1]) == (0, [-1, 3, 8, 8])  # it may send 1
+
+
+def test_version_8_6_gets_the_same_integers_in_an_opset_that_it_reads(project):
+    """Its parser knows opsets up to 17 (operators/README.md of Deep-Learning-Accelerator-SW)."""
+    out = exported(project, "--tensorrt", "8.6.2")
+    calls = trtexec_calls(out, "8.6")
+    assert (calls["fp16"]["onnx"], "fp16" in calls["fp16"]) == ("fp32.onnx", True)
+    assert {"int8", "fp16"} <= set(calls["int8"])
+    assert read_cache(out / "calibration.cache").header.startswith("TRT-8602-")
+    ours, measured = (load_graph(each / "int8.onnx") for each in (out, project / "artifacts/onnx"))
+    assert (ours.opset_imports[""], measured.opset_imports[""]) == (17, 19)
+
+    def parameters(model):
+        pairs = (node for node in model.graph if node.op_type == "DequantizeLinear")
+        constants = (v.const_value for node in pairs for v in node.inputs if v.const_value)
+        return [each.numpy().tolist() for each in constants]
+
+    assert parameters(ours) == parameters(measured) != []
+    first, second = (outputs_for(each, noise(4, 3, 8, 8))["y"] for each in (ours, measured))
+    np.testing.assert_allclose(first, second, atol=0.02 * abs(second).max())
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "words"),
+    [
+        ({}, ["--precision=fp8"], "fp8 among `precisions`"),
+        ({"tuned_for": "dla"}, ["--tensorrt=11"], "10.7"),
+        ({"backend": {"hardware_compatibility": "same_compute_capability"}}, [], "10.9"),
+    ],
+)
+def test_what_a_version_lacks_is_refused_and_nothing_is_written(project, settings, options, words):
+    change(project, use={"backend": "auto"}, **settings)
+    assert words in narrowgauge("export", "../out", *options, status=1)
+    assert list(project.parent.glob("*out*")) == []
+
+
+def test_tritons_repository(project):
+    out = exported(project)
+    config, tensors = triton_config(out / "triton/model/config.pbtxt")
+    assert (config.platform, config.max_batch_size) == ("tensorrt_plan", 32)
+    assert tensors == {"x": ("TYPE_FP32", [3, 8, 8]), "y": ("TYPE_FP32", [6])}
+    assert config.HasField("dynamic_batching")
+    assert len((out / "triton/model" / config.output[0].label_filename).read_text().split()) == 6
+    assert "cp int8.engine triton/model/1/model.plan" in (out / "trtexec.sh").read_text()
+
+
+def test_check_passes_and_times_good_engines_and_fails_others(project, pretend, capsys):
+    gpu = pretend("10.16.1")
+    out = exported(project)
+    assert run_script(out, "check.py") == 1
+    assert capsys.readouterr().out.count("not built") == 3
+    build_engines(out)
+    assert run_script(out, "check.py") == 0
+    said = capsys.readouterr().out
+    assert said.count(": pass") == said.count("2.000 ms for a batch of 8") == 3
+    assert "TensorRT 10.16.1 on Double" in said
+    assert gpu.plugins
+    model = onnx.load(out / "int8.onnx")
+    weights = next(each for each in model.graph.initializer if each.name == "body_weights")
+    weights.raw_data = weights.raw_data[::-1]
+    onnx.save(model, out / "int8.onnx")
+    build_engines(out)
+    assert run_script(out, "check.py", "fp16.engine", "int8.engine") == 1
+    assert "int8.engine: FAIL" in capsys.readouterr().out
+
+
+def shipped_recipe(name):
+    settings = composed_by_hydra(ROOT / "conf", {"preprocess": name})["preprocess"]
+    return {key: value for key, value in settings.items() if value != "???"}
+
+
+@pytest.fixture
+def scripts(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "src/narrowgauge/deployment/target")
+    monkeypatch.setitem(sys.modules, "resize", resize)
+    yield importlib.import_module("infer"), importlib.import_module("check")
+    del sys.modules["infer"], sys.modules["check"]
+
+
+def test_checks_measure_sees_scores_beside_pixels_and_not_the_order_of_rows(scripts):
+    distance = scripts[1].distance
+    rows = np.float32([[[600, 400, 0.9], [300, 500, 0.4]]])
+    assert distance(rows * [1, 1, 0], rows, False) == 1
+    assert distance(rows[:, ::-1], rows, True) == 0 < distance(rows[:, ::-1], rows, False)
+    assert np.isnan(distance(rows * np.nan, rows, False))
+    assert distance(rows * [1, np.inf, 1], rows * [1, np.inf, 1], False) == 0
+
+
+@pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
+def test_the_script_makes_our_own_tensors(scripts, tmp_path, path):
+    recipe = instantiate("preprocess", {"mean": 0.5} | shipped_recipe(path.stem))
+    channels = 1 if recipe.channels == "grey" else 3
+    for layout, size in (("chw", (41, 67)), ("hwc", (90, 23))):
+        target = ModelInput(channels, *(size if recipe.resize == "none" else (24, 32)), layout)
+        file = save_image(tmp_path / "photo.png", pixels(*size, 3))
+        described = {"recipe": vars(recipe), "is_own_recipe": False}
+        described["input"] = {"name": "x", **vars(target)}
+        (found,) = scripts[0].inputs_for([file], json.loads(json.dumps(described)))["x"]
+        assert np.array_equal(found, recipe.tensor(recipe.pixels(load_image(file), target), target))
+
+
+@pytest.mark.parametrize("version", ["10.0.1", "11.4.0"])
+def test_the_script_gives_what_the_pipeline_measured(project, pretend, capsys, version):
+    pretend(version)
+    out = exported(project)
+    build_engines(out)
+    photo = project.parent / "data/evaluation2.png"
+    assert run_script(out, "infer.py", "fp32.engine", photo, "--save", "y.npz") == 0
+    measured = np.load(project / "artifacts/predictions/fp32.npz")["scores"][2]
+    np.testing.assert_allclose(np.load(out / "y.npz")["y"][0], measured, rtol=1e-4)
+    assert capsys.readouterr().out.splitlines()[1].split()[1] == "2"
+    assert "absent.png" in run_script(out, "infer.py", "fp32.engine", "absent.png")
+    assert "sh trtexec.sh" in run_script(out, "infer.py", "labels.txt", photo)
+
+
+def test_further_inputs_and_odd_names(finished, tmp_path, pretend):
+    pretend("10.16.1")
+    text = """g (float[N,8,8,3] x, int64[N,2] orig_target_sizes) => (float[N,4,8,8] y, int64[N] z) {
+        t = Transpose<perm=[0,3,1,2]>(x)  y = Conv(t, w)
+        z = ReduceMax<axes=[1], keepdims=0>(orig_target_sizes) }"""
+    model = onnx_proto(text, w=noise(4, 3, 1, 1))
+    model.graph.input[0].name = model.graph.node[0].input[0] = 'in $(x) "a":0'
+    shutil.copytree(finished.parent / "data", tmp_path / "data")
+    data = ["dataset=images", "dataset.calibration=data", "dataset.evaluation=data"]
+    project = project_of(
+        tmp_path, model, *data, "preprocess=detr", "preprocess.size=8", "task=outputs"
+    )
+    repro(project)
+    out = exported(project)
+    calls = trtexec_calls(out)
+    assert calls["int8"]["maxShapes"] == "'in $(x) \"a\":0':32x8x8x3,orig_target_sizes:32x2"
+    assert calls["deepstream"]["maxShapes"] == "image_from_deepstream:32x8x8x3"
+    assert nvinfer_settings((out / "nvinfer.txt").read_text())["property"]["infer-dims"] == "3;8;8"
+    build_engines(out)
+    assert run_script(out, "check.py") == 0
+    assert (
+        run_script(out, "infer.py", "int8.engine", "../data/evaluation0.png", "--save=z.npz") == 0
+    )
+    assert np.load(out / "z.npz")["z"].tolist() == [9]
+    config, tensors = triton_config(out / "triton/model/config.pbtxt")
+    assert (tensors['in $(x) "a":0'], tensors["z"]) == (
+        ("TYPE_FP32", [8, 8, 3]),
+        ("TYPE_INT64", [1]),
+    )
+    assert config.output[1].HasField("reshape")
+
+
+def test_dla(project):
+    change(project, tuned_for="dla", use={"calibration": "auto"}, calibration={"exclude": ["body"]})
+    repro(project)
+    assert "GlobalAveragePool" in (project / "report/index.html").read_text()
+    out = exported(project, "--tensorrt=10.3")
+    flags = trtexec_calls(out)["dla"]
+    # As in tools/qdq-translator/README.md of Deep-Learning-Accelerator-SW.
+    assert {"int8", "fp16", "allowGPUFallback"} <= set(flags)
+    assert [flags[key] for key in ("useDLACore", "layerPrecisions")] == ["0", "body:fp16"]
+    assert flags["minShapes"] == flags["maxShapes"] == "x:8x3x8x8"
+    assert (out / flags["onnx"]).read_bytes() == (project / "artifacts/dla/dla.onnx").read_bytes()
+    assert not operators(out / "dla.onnx") - operators(out / "fp32.onnx")
+    cache = read_cache(out / flags["calib"])
+    assert cache.scales == read_cache(project / "artifacts/dla/dla.cache").scales
+    assert cache.header == "TRT-100300-EntropyCalibration2"
+    keys = nvinfer_settings((out / "nvinfer.txt").read_text())["property"]
+    assert [keys[key] for key in ("model-engine-file", "enable-dla")] == ["dla.engine", "1"]
+    config, tensors = triton_config(out / "triton/model/config.pbtxt")
+    assert (len(config.instance_group[0].secondary_devices), tensors["y"][1]) == (1, [8, 6])
+
+
+def test_fp8_is_built_last_and_only_where_tensorrt_has_it(project):
+    change(project, precisions=["fp32", "fp8"])
+    repro(project)
+    out = exported(project)
+    assert list(trtexec_calls(out))[-1] == "fp8"
+    assert "model-engine-file=fp8.engine" in (out / "nvinfer.txt").read_text()
+    assert not (exported(project, "--tensorrt=8.6") / "fp8.onnx").exists()
