@@ -127,7 +127,7 @@ stages:
     cmd: python stages/report.py
     deps:
       - artifacts/config/report.json
-      - artifacts/batches/calibration/manifest.json
+      - artifacts/batches/calibration
       - artifacts/batches/evaluation
       - artifacts/imported
       - artifacts/statistics.npz

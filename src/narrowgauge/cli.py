@@ -56,6 +56,25 @@ class Where(Enum):
 
 
 @app.command()
+def quantize(
+    model: Annotated[str, typer.Argument(metavar="MODEL.onnx")],
+    images: Annotated[
+        str, typer.Argument(metavar="IMAGES", help="A folder, a list, an archive or a data.yaml.")
+    ],
+    output: Annotated[Path, typer.Option(metavar="FILE", help="The graph to write.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Such as preprocess=imagenet"),
+    ] = None,
+) -> None:
+    """Make an INT8 graph and measure its error, with no project."""
+    from narrowgauge.commands.quantize import quantize_file
+
+    with reporting():
+        print(quantize_file(model, images, output, settings or []))
+
+
+@app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     settings: Annotated[

@@ -6,13 +6,14 @@ import shutil
 import sys
 from importlib import metadata
 
+import onnx
 import pytest
 import yaml
 from hatchling.builders.wheel import WheelBuilder
-from helpers import ROOT, run, shell
+from helpers import RESIDUAL, ROOT, onnx_proto, run, shell
 from manual import documented
 from packaging.requirements import Requirement
-from projects import SETTINGS, commit, narrowgauge, repro, save_inputs
+from projects import SETTINGS, commit, fitted_weights, narrowgauge, repro, save_inputs
 
 from narrowgauge.commands.workflow import requirement
 from narrowgauge.configuration.paths import WORKFLOW
@@ -96,6 +97,19 @@ def test_the_wheel_in_a_clean_environment_and_then_in_ci(tmp_path, monkeypatch):
     assert shutil.which("narrowgauge") == str(tmp_path / "venv/bin/narrowgauge")
     run("narrowgauge", "init", "example", cwd=tmp_path)
     run("dvc", "repro", "decode@calibration", cwd=tmp_path / "example")
+
+    save_inputs(first := tmp_path / "first")
+    (first / "data").rename(first / "images")
+    model = onnx_proto(RESIDUAL.replace("8,8]", "224,224]"), **fitted_weights(0))
+    onnx.save(model, first / "resnet18.onnx")
+    output = shell(documented("README.md", "narrowgauge quantize"), cwd=first)
+    assert "On 4 images that were held back" in output
+    assert "Nothing to mend" in run("narrowgauge", "lint", "int8.onnx", cwd=first)
+    lines = "".join(path.read_text() for path in first.glob("images/*.txt"))
+    (first / "images/all.txt").write_text(lines)
+    wrong = ["preprocess=inception", "preprocess.channels=bgr", "--output=bgr.onnx"]
+    output = run("narrowgauge", "quantize", "model.onnx", "images/all.txt", *wrong, cwd=first)
+    assert "Try: preprocess.channels=rgb" in output
 
     save_inputs(project := tmp_path / "project")
     output = run("narrowgauge", "init", ".", *SETTINGS, "precisions=[fp32,int8]", cwd=project)

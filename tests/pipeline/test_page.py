@@ -1,5 +1,7 @@
 """The report of a run with hostile names, in a real browser."""
 
+import json
+import shlex
 import shutil
 
 import numpy as np
@@ -7,11 +9,14 @@ import onnx
 import pytest
 from helpers import onnx_proto, run, save_image
 from playwright.sync_api import sync_playwright
-from projects import repro, summary
+from projects import commit, dvc_in_this_process, repro, summary
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
 CLASSES = ["<script>document.title='ran'</script>", 'Tom & "Jerry"']
 FILE, LAYER = "<img src=x onerror=alert(1)>", "</td><h1>layer"
+RIGHTMOST = """Math.max(...[...document.querySelectorAll('td, th, dd, code, figure')]
+    .map(each => each.getBoundingClientRect().right))"""
+A4_TEXT_WIDTH = 688  # in pixels, within the margins
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
@@ -42,7 +47,7 @@ def test_the_page(tmp_path):
     alone = shutil.copyfile(project / "report/index.html", tmp_path / "alone.html")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(offline=True, viewport={"width": 360, "height": 700})
+        page = browser.new_page(offline=True, viewport={"width": 390, "height": 700})
         requests, errors = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
@@ -53,17 +58,30 @@ def test_the_page(tmp_path):
             "Fail: INT8's top-1 drop against FP32 is 50.00 points (95% interval 35.20 to 64.80), "
             "and the limit is at most 1.00 points"
         ]
-        assert "50.00" in page.inner_text("header table")
+        assert page.locator("header h2").all_inner_texts() == [
+            "Can I ship this? No.",
+            "What did INT8 cost and gain?",
+            "What should I change?",
+        ]
+        top = page.inner_text("header")
+        assert "must keep 99% of FP32's top-1, which is 100.00" in top
+        assert "No engine was built, so nothing was timed" in top
+        assert "50.00" in page.inner_text("#figures table")
         sections = page.evaluate("[...document.querySelectorAll('section')].map(each => each.id)")
-        assert sections == ["drop", "cost", "layers", "precisions", "classes", "flips", "origin"]
-        assert "estimated and not timed" in page.inner_text("header")
+        assert " ".join(sections) == "figures drop cost layers precisions classes flips origin"
+        assert "estimated and not timed" in page.inner_text("#figures")
+        remedies = page.locator("#remedies code, #layers code").all_inner_texts()
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        assert f"{CLASSES[1]}\t40\t100.00\t50.00\t50.00" in page.inner_text("#classes details")
+        answers = page.locator("#flips figure dl").first.inner_text().split("\n")
+        assert answers == ["truth", CLASSES[1], "FP32", CLASSES[1], "INT8", CLASSES[0]]
         assert LAYER in page.inner_text("#layers")
-        assert f"{CLASSES[1]} → {CLASSES[0]}\t0\t20\t+20" in page.inner_text("#classes")
+        assert f"{CLASSES[1]} → {CLASSES[0]}\t0\t20\t20" in page.inner_text("#classes")
         assert page.inner_text("#flips").count(FILE) == 5
         assert "onnxruntime" in page.inner_text("#origin")
         assert page.locator("script").count() == 0
         assert page.evaluate("[...document.images].map(each => each.naturalWidth)") == [1] * 5
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.evaluate(RIGHTMOST) <= 390
 
         def brightness(name):
             colour = page.evaluate(f"getComputedStyle(document.body).{name}")
@@ -72,3 +90,22 @@ def test_the_page(tmp_path):
         assert brightness("color") < 60 < 220 < brightness("backgroundColor")
         page.emulate_media(color_scheme="dark")
         assert brightness("backgroundColor") < 60 < 200 < brightness("color")
+
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": A4_TEXT_WIDTH, "height": 1000})
+        assert page.evaluate(RIGHTMOST) <= A4_TEXT_WIDTH
+        assert brightness("backgroundColor") > 220
+        strip = "getComputedStyle(document.querySelector('.strip i')).printColorAdjust"
+        assert page.evaluate(strip) == "exact"
+
+    # Each remedy can be pasted: DVC takes its settings, and so does the first stage.
+    assert len(remedies) == 4
+    commit(project)
+    with dvc_in_this_process(project) as repository:
+        for remedy in remedies:
+            assert remedy.startswith("dvc exp run -S ")
+            run("git", "checkout", "params.yaml")
+            flags = shlex.split(remedy)[4::2]
+            repository.experiments.run(targets=["configure"], params=flags)
+    settings = json.loads((project / "artifacts/config/quantize.json").read_text())
+    assert settings["options"]["exclude"] == [LAYER]

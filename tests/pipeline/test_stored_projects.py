@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +25,8 @@ from narrowgauge.quantize.statistics import Statistics
 STORED = sorted((ROOT / "tests/stored").glob("*.zip"))
 
 
-def test_the_first_release_is_kept():
-    assert "0.1.0.zip" in [path.name for path in STORED]
+def test_each_release_is_kept():
+    assert {"0.1.0", "0.2.0", metadata.version("narrowgauge")} <= {path.stem for path in STORED}
 
 
 @pytest.mark.parametrize("archive", STORED, ids=lambda path: path.stem)

@@ -11,6 +11,7 @@ from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.tasks.auto import AutoTask
+from narrowgauge.tasks.kept_scores import KeptScores
 from narrowgauge.tasks.label_checks import chance_fault, label_warnings, require_a_folder_per_class
 from narrowgauge.tasks.scores import kl_divergence
 
@@ -110,7 +111,7 @@ LABELS = np.arange(200) % 10
     ],
 )
 def test_warnings_name_the_likely_cause(predicted, labels, outputs, expected):
-    arguments = (np.eye(outputs)[predicted], labels, 0)
+    arguments = (KeptScores({"scores": np.eye(outputs)[predicted]}), labels, 0)
     warnings = [*label_warnings(*arguments), *filter(None, [chance_fault(*arguments)])]
     assert len(warnings) == len(expected)
     assert all(part in warning for part, warning in zip(expected, warnings, strict=True))

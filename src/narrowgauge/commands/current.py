@@ -14,6 +14,7 @@ from narrowgauge.configuration.params import read_params
 from narrowgauge.pipeline.memo import Memo
 from narrowgauge.pipeline.record import Record
 from narrowgauge.pipeline.resolve import stage_files
+from narrowgauge.pipeline.stages.configure import memo_key
 from narrowgauge.pipeline.stamps import differing, trace
 from narrowgauge.pipeline.table import settings_files, steps, steps_behind
 
@@ -57,7 +58,8 @@ def _deciding_part(stage_file: bytes | str) -> dict[str, Any]:
 
 def require_fresh_stages(current: Configuration) -> None:
     """Refuse if any stage's stored result is not that of the present inputs. It runs none."""
-    files = stage_files(current, Memo(paths.MEMO))
+    memo = Memo(paths.MEMO)
+    files = memo.recall(memo_key()) or stage_files(current, memo)
     stale = []
     for stage, item in settings_files():
         path = stage.settings_path(item)

@@ -14,14 +14,15 @@ from narrowgauge.commands.workflow import Workflow, requirements_text
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text, write_text
 from narrowgauge.common.secrets import without_secrets
-from narrowgauge.common.setting_types import is_url
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import compose
 from narrowgauge.configuration.conf_folder import group_options, packaged_conf
-from narrowgauge.configuration.overrides import apply_overrides, split_override
+from narrowgauge.configuration.overrides import apply_overrides, split_override, typed_paths
 from narrowgauge.configuration.params import read_params
-from narrowgauge.configuration.schema import Settings, location_fields
+from narrowgauge.configuration.schema import Settings
 from narrowgauge.configuration.template import template_folder
+from narrowgauge.data.selection import Draw
+from narrowgauge.pipeline.sources import dataset_files
 
 log = logging.getLogger(__name__)
 _COPIED = ("dvc.yaml", "conf", "stages", ".dvc/config", ".dvc/.gitignore")
@@ -42,7 +43,8 @@ def _checked_params(folder: Path, overrides: Sequence[str]) -> tuple[Settings, l
     """The settings, with paths typed here made to start from there, and the keys of those paths."""
     template = template_folder()
     params = apply_overrides(template / paths.CONF, read_params(template / paths.PARAMS), overrides)
-    sections = compose(template / paths.CONF, params, Path()).sections
+    configuration = compose(template / paths.CONF, params, Path())
+    sections = configuration.sections
     for override in overrides:
         key, value = split_override(override)
         if "${" not in value and without_secrets(value, key) != value:
@@ -55,17 +57,14 @@ def _checked_params(folder: Path, overrides: Sequence[str]) -> tuple[Settings, l
     list(sections["model"].target.local_files())
     list(sections["calibration"].target.local_files())
     for split in sections["dataset"].target.splits():
-        list(sections["dataset"].target.local_files(split))
+        list(dataset_files(sections["dataset"].target, split, Draw(samples=1, seed=0)))
     local = []
-    for name, section in sections.items():
-        for key in location_fields(type(section.target)) if section.target else ():
-            typed = params.get(name, {}).get(key)
-            if not typed or is_url(typed):
-                continue
-            local.append(f"{name}.{key}")
-            if not (typed.startswith("${") or Path(typed).expanduser().is_absolute()):
-                here = Path(typed).parent.resolve() / Path(typed).name
-                params[name][key] = Path(os.path.relpath(here, folder.resolve())).as_posix()
+    for name, key in typed_paths(params, configuration):
+        local.append(f"{name}.{key}")
+        typed = params[name][key]
+        if not (typed.startswith("${") or Path(typed).expanduser().is_absolute()):
+            here = Path(typed).parent.resolve() / Path(typed).name
+            params[name][key] = Path(os.path.relpath(here, folder.resolve())).as_posix()
     return params, local
 
 

@@ -9,7 +9,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.configuration.compose import choose_files
+from narrowgauge.common.setting_types import is_url
+from narrowgauge.configuration.compose import Configuration, choose_files
 from narrowgauge.configuration.schema import Settings, location_fields, target_class
 from narrowgauge.configuration.sections import GROUPS
 
@@ -64,3 +65,13 @@ def apply_overrides(conf: Path, params: Settings, overrides: Sequence[str]) -> S
     for key, text in typed.items():
         _assign(params, key, _path(text) if key in locations else _parsed(text))
     return params
+
+
+def typed_paths(params: Settings, configuration: Configuration) -> list[tuple[str, str]]:
+    """The section and the key of each local path in `params`."""
+    return [
+        (name, key)
+        for name, section in configuration.sections.items()
+        for key in (location_fields(type(section.target)) if section.target else ())
+        if (typed := params.get(name, {}).get(key)) and not is_url(typed)
+    ]

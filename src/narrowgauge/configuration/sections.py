@@ -37,12 +37,14 @@ class CalibrationKeys(Int8Options):
 class DecodeKeys:
     samples_per_file: Count | None = None
     workers: Count | None = None
+    evaluation_as_bytes: bool = False
 
 
 @dataclass(frozen=True)
 class ReportKeys:
     ranking_samples: Index = 16
     thumbnails: Index = 24
+    recipe_samples: Index = 128
 
 
 @dataclass(frozen=True)

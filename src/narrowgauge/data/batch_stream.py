@@ -27,6 +27,11 @@ def batch_paths(folders: Sequence[Path], prefix: str, suffix: str) -> list[Path]
             if match := pattern.fullmatch(path.name):
                 found.setdefault(int(match[1]), path)
     missing = next(number for number in itertools.count() if number not in found)
+    if not found and any((each := Manifest.beside(f)) and each.byte_values for f in folders):
+        raise NarrowgaugeError(
+            f"{folders[0]} holds bytes, and no .batch files. For those, decode it with "
+            "decode.evaluation_as_bytes=false."
+        )
     if not found or missing < len(found):
         raise NarrowgaugeError(
             f"{prefix}{missing}{suffix} is not in {', '.join(map(str, folders))}. The files must "

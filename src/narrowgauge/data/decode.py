@@ -17,6 +17,7 @@ from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.parallel import ordered_map
 from narrowgauge.common.progress import progress
 from narrowgauge.data.batch_file import FLOAT, HEADER, BatchWriter
+from narrowgauge.data.byte_files import AS_BYTES, LARGE_BYTES, ByteValues, ByteWriter
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.outlines import stored_outline
@@ -28,6 +29,7 @@ from narrowgauge.data.sample_tensors import (
     joint_hash,
     where,
 )
+from narrowgauge.data.selection import usable
 from narrowgauge.data.stored_samples import ARRAYS_NAME, input_folder
 from narrowgauge.data.targets import as_png, read_target, stored_name
 
@@ -89,18 +91,23 @@ def _decode_all(
 class _Writer(ExitStack):
     """Writes each input's files, and the targets, into one folder."""
 
-    def __init__(self, folder: Path, inputs: ModelInputs, per_file: int, most: int) -> None:
+    def __init__(
+        self, folder: Path, inputs: ModelInputs, per_file: int, most: int, table: ByteValues | None
+    ) -> None:
         super().__init__()
         self._folder = folder
-        self._batches: dict[str, BatchWriter] = {}
+        self._batches: dict[str, BatchWriter | ByteWriter] = {}
         self._arrays: dict[str, np.ndarray] = {}
         self._places: dict[str, Path] = {}
         self.entries: list[_Entry] = []
         for index, name in enumerate(inputs.images):
             self._places[name] = input_folder(index) if index else Path()
             (folder / self._places[name]).mkdir(exist_ok=True)
-            writer = BatchWriter(folder / self._places[name], per_file)
-            self._batches[name] = self.enter_context(writer)
+            if table and not index:
+                self._batches[name] = self.enter_context(ByteWriter(folder, per_file, table))
+            else:
+                writer = BatchWriter(folder / self._places[name], per_file)
+                self._batches[name] = self.enter_context(writer)
         for index, (name, spec) in enumerate(inputs.others.items(), max(1, len(inputs.images))):
             if spec.fill == "dataset":
                 path = folder / input_folder(index) / ARRAYS_NAME
@@ -201,14 +208,16 @@ def decode(
     workers: int | None = None,
     skip_unreadable: bool = False,
     own_sizes: bool = False,
+    as_bytes: bool = False,
 ) -> Manifest:
     """Write `folder` whole, or not at all. Its bytes do not depend on the number of workers.
 
     Where the model's size may vary and the recipe does not resize, images are cropped to the usual
     size, unless they are to have their `own_sizes`. Samples that lack a target which others have
-    are left out.
+    are left out. `as_bytes` stores the first image of each sample in a quarter of the space.
     """
-    samples = [each for each in sample_set.samples if each.target] or sample_set.samples
+    listed = list(sample_set.samples)
+    samples = usable(listed)
     if not samples:
         raise NarrowgaugeError(f"There are no samples to decode into {folder}. Check the dataset.")
     varies = bool(inputs.image and inputs.image.size_range) and recipe.resize == "none"
@@ -216,12 +225,17 @@ def decode(
     sample_bytes = _sample_bytes(inputs)
     per_file = 1 if decoder.keeps_sizes else per_file or max(1, FILE_BYTES // sample_bytes)
     needed = len(samples) * sample_bytes + math.ceil(len(samples) / per_file) * HEADER.size
+    table = ByteValues.of(recipe, inputs.image) if as_bytes else None
+    if table and inputs.image:
+        needed -= len(samples) * (FLOAT.itemsize - 1) * math.prod(inputs.image.shape)
+    elif own_sizes and needed > LARGE_BYTES and ByteValues.serve(recipe, inputs.image):
+        log.info("The samples take %.1f GB. %s would quarter that.", needed / 1e9, AS_BYTES)
     require_free_space(folder, needed, f"Decoding {len(samples):,} samples")
 
     skipped: list[str] = []
     failures: list[str] = []
     with replacing_folder(folder) as partial:
-        writer = _Writer(partial, inputs, per_file, len(samples))
+        writer = _Writer(partial, inputs, per_file, len(samples), table)
         with writer, progress(f"decoding {folder.name}", len(samples)) as advance:
             for sample, result in zip(samples, _decode_all(samples, decoder, workers), strict=True):
                 if isinstance(result, UnreadableError):
@@ -239,7 +253,8 @@ def decode(
             classes_guessed=sample_set.classes_guessed,
             category_ids=list(sample_set.category_ids),
             skipped=skipped,
-            without_target=[s.name for s in sample_set.samples if has_targets and not s.target],
+            without_target=[s.name for s in listed if has_targets and not s.target],
+            byte_values=table.values.tolist() if table else None,
             folder=folder,
         )
         manifest.save(partial)

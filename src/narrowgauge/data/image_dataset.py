@@ -1,6 +1,6 @@
 """`dataset=images`: each split is a list, a folder, or an archive of either."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -23,10 +23,11 @@ from narrowgauge.data.classes import (
 )
 from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.folders import walk
-from narrowgauge.data.image_list import LabelError, names_an_image, read_image_list
+from narrowgauge.data.image_list import ImageList, LabelError, names_an_image
 from narrowgauge.data.image_tree import class_folders, is_picture, read_image_tree, unwrapped
 from narrowgauge.data.images import is_image_name
 from narrowgauge.data.left_out import warn_of_files
+from narrowgauge.data.selection import Draw
 from narrowgauge.data.targets import is_index_mask, read_target, target_files, with_targets
 
 _CLASSES_FILE = "classes.json"
@@ -94,14 +95,14 @@ class Images(Dataset):
             return packed_list
         return unwrapped(path, self._given_classes()) if path.is_dir() else path
 
-    def _listed(self, split: Split, path: Path, classes: list[str]) -> list[Sample]:
+    def _listed(self, split: Split, path: Path, classes: list[str]) -> ImageList:
         try:
-            return read_image_list(path, classes, as_text=self.labels == "text")
+            return ImageList(path, classes, as_text=self.labels == "text")
         except LabelError:
             if split != "calibration":
                 raise
             # Only a budget needs them, and it says so.
-            return read_image_list(path, with_labels=False)
+            return ImageList(path, with_labels=False)
 
     def _targets(self, split: Split) -> Path | None:
         key = f"{split}_targets"
@@ -132,6 +133,10 @@ class Images(Dataset):
         return Labelling("classes", len(names) if guessed else None)
 
     def local_files(self, split: Split) -> Iterator[Path]:
+        return self.files_behind(split, None)
+
+    def files_behind(self, split: Split, drawn: Draw | None) -> Iterator[Path]:
+        """The split's files. Of the images in a list, only those that are `drawn` matter."""
         if folder := self._targets(split):
             yield folder
             yield from (item for item in walk(folder) if is_image_name(item.name) or item.is_dir())
@@ -146,8 +151,10 @@ class Images(Dataset):
             root = unwrapped(path, self._given_classes())
             if not self.classes and are_synsets(class_folders(root)):
                 yield from _synset_files(root)
-        elif not is_archive(path):
-            for sample in self._listed(split, path, self._given_classes()):
+        elif not is_archive(path) and (drawn is None or drawn.samples):
+            listed = self._listed(split, path, self._given_classes())
+            # With targets, which images have one decides the draw.
+            for sample in drawn.of(listed) if drawn and not folder else listed:
                 sources = (sample.source, *(sample.inputs or {}).values())
                 yield from (each for each in sources if isinstance(each, Path))
 
@@ -162,21 +169,25 @@ class Images(Dataset):
         sources = {split: self._list_or_tree(split, folder / split) for split in self.splits()}
         given = self._given_classes()
         found, guessed = (given, False) if given else _tree_classes(list(sources.values()))
+        targets = list(map(self._targets, sources))
         for split, source in sources.items():
             is_tree = source.is_dir() and bool(class_folders(source))
             content = {"classes": found if is_tree else given, "guessed": guessed and is_tree}
+            if len(targets) > 1 and targets[0] and targets[0] == targets[1]:
+                content["shares_targets"] = True
             _CLASSES_FORMAT.write_json(folder / split / _CLASSES_FILE, content)
 
     def read(self, split: Split, fetched: Path) -> SampleSet:
         stored = _CLASSES_FORMAT.read_json(fetched / _CLASSES_FILE)
         source = self._list_or_tree(split, fetched)
+        samples: Sequence[Sample]
         if source.is_dir():
             samples = read_image_tree(source, stored["classes"])
         else:
             samples = self._listed(split, source, stored["classes"])
         if folder := self._targets(split):
             samples = _paired(samples, folder, f"dataset.{split}_targets")
-            if source.is_dir() and folder not in map(self._targets, set(self.splits()) - {split}):
+            if source.is_dir() and not stored.get("shares_targets"):
                 spare = sorted(set(target_files(folder)) - {each.target for each in samples})
                 warn_of_files(
                     spare, folder, "belong to no image", "Add their images, or remove them."
@@ -186,7 +197,7 @@ class Images(Dataset):
         return SampleSet(samples, stored["classes"], stored["guessed"])
 
 
-def _paired(samples: list[Sample], folder: Path, key: str) -> list[Sample]:
+def _paired(samples: Sequence[Sample], folder: Path, key: str) -> list[Sample]:
     paired = [replace(each, label=None) for each in with_targets(samples, folder, key)]
     if all(each.target is None for each in paired):
         raise NarrowgaugeError(

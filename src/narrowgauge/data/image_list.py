@@ -2,8 +2,12 @@
 
 import csv
 import re
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
@@ -24,6 +28,10 @@ _QUOTED = re.compile(f'"(?P<path>(?:[^"]|"")*)"(?:{_SEPARATOR}(?P<label>.*))?')
 _AFTER_SUFFIX = re.compile(f"(?P<path>.*(?:{_SUFFIX})){_SEPARATOR}(?P<label>.*)", re.IGNORECASE)
 _BEFORE_NUMBER = re.compile(f'(?P<path>.*[^{_SEPARATORS}]){_SEPARATOR}(?P<label>"?[-+]?[0-9.]+"?)')
 _WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,9})(?:\.0*)?")
+# Nearly every line of a long list is `name.jpg,7` or `name.jpg`, which need no closer look.
+_PLAIN = r"(?!sep=)[\w./][^\n\0]{0,999}\.(?i:jpe?g|png)(?:[,;\t ](?P<digits>[0-9]{1,7}))?"
+_LINE = re.compile(f"^(?:{_PLAIN}|(?P<other>.*))$", re.MULTILINE)
+_NO_LABEL = -1
 _Splitter = Callable[[str], tuple[str, str | None]]
 
 
@@ -110,58 +118,130 @@ def names_an_image(path: Path) -> bool:
     return any(is_image_name(image.name) and image.is_file() for image in images)
 
 
-def read_image_list(
-    path: Path, classes: Sequence[str] = (), *, as_text: bool = False, with_labels: bool = True
-) -> list[Sample]:
-    """The samples that a list names.
+class ImageList(Sequence[Sample]):
+    """The samples that a list names. An image is looked for only when its sample is asked for.
 
     Paths are relative to the list. Either every line has a label, or none has. Labels are
     classes, or with `as_text` any text.
     """
-    by_name = Labels(classes)
-    samples: list[Sample] = []
-    split: _Splitter = _split
-    header = None  # if it names several columns of images
-    was_labelled = False
-    lines = read_text(path).split("\n")
-    for number, raw in enumerate(lines, 1):
+
+    def __init__(
+        self,
+        path: Path,
+        classes: Sequence[str] = (),
+        *,
+        as_text: bool = False,
+        with_labels: bool = True,
+    ) -> None:
+        self._path = path
+        self._by_name = Labels(classes)
+        self._as_text = as_text
+        self._with_labels = with_labels
+        self._text = read_text(path)
+        self._split: _Splitter = _split
+        self._header: str | None = None  # if it names several columns of images
+        self._is_labelled = False
+        # For each sample: its line's number, where that starts in the text, and its label or -1.
+        self._numbers = array("q")
+        self._starts = array("q")
+        self._labels = array("q")
+        self._read()
+        if not self._starts:
+            raise NarrowgaugeError(f"{path} lists no images. Write one `path,label` a line.")
+
+    def _read(self) -> None:
+        has_classes = self._with_labels and not self._as_text
+        takes_plain_lines = False
+        for number, line in enumerate(_LINE.finditer(self._text), 1):
+            digits = line["digits"]
+            is_alike = not self._with_labels or (digits is not None) == self._is_labelled
+            if takes_plain_lines and is_alike and line["other"] is None:
+                label: int | None = int(digits) if digits and has_classes else _NO_LABEL
+            else:
+                label = self._checked_label(number, line[0], line.end())
+                takes_plain_lines = bool(self._starts) and self._split is _split
+            if label is not None:
+                self._numbers.append(number)
+                self._starts.append(line.start())
+                self._labels.append(label)
+
+    def _place(self, number: int) -> str:
+        return f"{self._path}, line {number}"
+
+    def _name_and_text(self, raw: str) -> tuple[str, str | None]:
+        name, text = self._split(raw.strip(_SEPARATORS) if self._split is _split else raw)
+        return name, (text or "").strip('"').strip() or None
+
+    def _located(self, name: str, number: int) -> Path:
+        try:
+            return locate([self._path.parent], name)
+        except OSError as error:
+            place = self._place(number)
+            raise NarrowgaugeError(f"{place}: {error.strerror}. Correct the path.") from error
+
+    def _takes_as_header(self, number: int, raw: str, end: int) -> bool:
+        below = (line[0] for line in _LINE.finditer(self._text, end + 1))
+        name, text = self._name_and_text(raw)
+        if self._header is None and _names_image_columns(raw, below):
+            self._header = raw
+        elif not _is_header(raw.strip(_SEPARATORS), name, text, self._located(name, number)):
+            return False
+        self._split = _splitter_for(raw, has_more_images=self._header is raw)
+        return True
+
+    def _checked_label(self, number: int, raw: str, end: int) -> int | None:
+        """The label on a line of any form, or `None` if the line is no sample."""
         line = raw.strip(_SEPARATORS)
-        place = f"{path}, line {number}"
+        place = self._place(number)
         if len(raw) > MAX_LINE or "\0" in line:
             raise NarrowgaugeError(
                 f"{place} holds binary data or over {MAX_LINE:,} characters. A list is UTF-8 text "
                 "with one image a line."
             )
         if not line.strip(f'"{_SEPARATORS}') or line.startswith(("# ", "sep=")):
-            continue
-        name, text = _split(line) if split is _split else split(raw)
-        text = (text or "").strip('"').strip() or None
-        try:
-            image = locate([path.parent], name)
-        except OSError as error:
-            raise NarrowgaugeError(f"{place}: {error.strerror}. Correct the path.") from error
-        if not samples and header is None and _names_image_columns(raw, lines[number:]):
-            header = raw
-            split = _splitter_for(raw, has_more_images=True)
-            continue
-        if not samples and _is_header(line, name, text, image):
-            split = _splitter_for(raw, has_more_images=False)
-            continue
-        text = text if with_labels else None
-        label = None if text is None or as_text else _label(text, by_name, place)
-        if samples and (text is not None) != was_labelled:
+            return None
+        if not self._starts and self._takes_as_header(number, raw, end):
+            return None
+        text = self._name_and_text(raw)[1] if self._with_labels else None
+        label = _NO_LABEL if text is None or self._as_text else _label(text, self._by_name, place)
+        if self._starts and (text is not None) != self._is_labelled:
+            first = self[0]
             raise LabelError(
-                f"{place} has {'no' if text is None else 'a'} label, unlike {samples[0].place} "
-                f"({samples[0].name!r}). Give every line a label, or none."
+                f"{place} has {'no' if text is None else 'a'} label, unlike {first.place} "
+                f"({first.name!r}). Give every line a label, or none."
             )
-        was_labelled = text is not None
+        self._is_labelled = text is not None
+        return label
+
+    def labels(self) -> np.ndarray:
+        """Each sample's label, or -1 if it has none."""
+        return np.array(self._labels)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return [self[each] for each in range(len(self))[row]]
+        number = self._numbers[row]
+        raw = next(_LINE.finditer(self._text, self._starts[row]))[0]
+        name, text = self._name_and_text(raw)
         inputs = None
-        if header:
-            cells = _image_columns(header, raw).items()
-            inputs = {column: locate([path.parent], cell) for column, cell in cells}
-        samples.append(
-            Sample(name, image, label, place, text=text if as_text else None, inputs=inputs)
+        if self._header:
+            cells = _image_columns(self._header, raw).items()
+            inputs = {column: self._located(cell, number) for column, cell in cells}
+        return Sample(
+            name,
+            self._located(name, number),
+            None if self._labels[row] == _NO_LABEL else self._labels[row],
+            self._place(number),
+            text=text if self._as_text and self._with_labels else None,
+            inputs=inputs,
         )
-    if not samples:
-        raise NarrowgaugeError(f"{path} lists no images. Write one `path,label` a line.")
-    return samples
+
+
+def read_image_list(
+    path: Path, classes: Sequence[str] = (), *, as_text: bool = False, with_labels: bool = True
+) -> list[Sample]:
+    """All the samples of an `ImageList`."""
+    return list(ImageList(path, classes, as_text=as_text, with_labels=with_labels))

@@ -28,6 +28,8 @@ _BY_SAMPLE += ["sizes", "outlines", "targets", "texts"]
 class Manifest:
     files: list[str] = field(default_factory=list)
     layout: Layout = "chw"
+    # If the files hold bytes and not tensors: the value of each byte, for each channel.
+    byte_values: list[list[float]] | None = None
     recipe: dict[str, Any] | None = None  # None for tensors that came ready-made
     names: list[str]
     # Of the pixels, so that a renamed or re-saved image is still recognised.

@@ -1,10 +1,24 @@
 """Drawing calibration samples."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from narrowgauge.data.dataset import Sample
+from narrowgauge.data.image_list import ImageList
+
+
+def _turns(labels: np.ndarray, seed: int) -> np.ndarray:
+    """Each sample's place among those of its class, once all are shuffled."""
+    digests = (hashlib.sha256(b"(%d, %d)" % (seed, row)).digest()[:8] for row in range(len(labels)))
+    keys = np.fromiter(digests, "S8", len(labels)).view(">u8")
+    order = np.lexsort((keys, labels))
+    in_order = labels[order]
+    turns = np.empty(len(labels), int)
+    turns[order] = np.arange(len(labels)) - np.searchsorted(in_order, in_order)
+    return turns
 
 
 def draw(samples: Sequence[Sample], count: int, seed: int) -> list[Sample]:
@@ -12,14 +26,33 @@ def draw(samples: Sequence[Sample], count: int, seed: int) -> list[Sample]:
 
     The shuffle is a hash, not a generator, so that it is the same under every library version.
     """
+    if isinstance(samples, ImageList):
+        labels = samples.labels()
+    else:
+        labels = np.array([-1 if each.label is None else each.label for each in samples], int)
+    turns = _turns(labels, seed)
 
-    def shuffled(*key: object) -> bytes:
-        return hashlib.sha256(repr((seed, *key)).encode()).digest()
+    def place(row: int) -> tuple[int, bytes]:
+        turn = int(turns[row])
+        label = None if labels[row] < 0 else int(labels[row])
+        return turn, hashlib.sha256(repr((seed, label, turn)).encode()).digest()
 
-    taken: Counter[int | None] = Counter()
-    turns = []
-    for row in sorted(range(len(samples)), key=shuffled):
-        label = samples[row].label
-        turns.append((taken[label], shuffled(label, taken[label]), row))
-        taken[label] += 1
-    return [samples[row] for *_, row in sorted(turns)[:count]]
+    last_turn = np.sort(turns)[:count].max(initial=-1)
+    rows = sorted(np.flatnonzero(turns <= last_turn).tolist(), key=place)
+    return [samples[row] for row in rows[:count]]
+
+
+def usable(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """If any samples have a target, only those. A list names no targets."""
+    if isinstance(samples, ImageList):
+        return samples
+    return [each for each in samples if each.target] or samples
+
+
+@dataclass(frozen=True)
+class Draw:
+    samples: int
+    seed: int
+
+    def of(self, samples: Sequence[Sample]) -> list[Sample]:
+        return draw(usable(samples), self.samples, self.seed)

@@ -13,6 +13,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feeds, Rows, TensorSpec
 from narrowgauge.common.model_input import OtherInput
 from narrowgauge.data.batch_file import BatchFile
+from narrowgauge.data.byte_files import ByteFile, ByteValues
 from narrowgauge.data.manifest import Manifest
 
 
@@ -25,13 +26,14 @@ ARRAYS_NAME = "arrays.npy"
 
 
 class StoredImages:
-    """Random access to the tensors in some `.batch` files."""
+    """Random access to the tensors in some `.batch` files, or in files of bytes."""
 
-    def __init__(self, folder: Path, names: Sequence[str]) -> None:
+    def __init__(self, folder: Path, names: Sequence[str], table: ByteValues | None = None) -> None:
         for path in (folder / name for name in names):
             if not path.is_file():
                 raise NarrowgaugeError(f"{path} is in the manifest and is missing. Decode again.")
-        self._files = [BatchFile.open(folder / name) for name in names]
+        self._files = [(ByteFile if table else BatchFile).open(folder / name) for name in names]
+        self._table = table
         self._starts = [0, *itertools.accumulate(file.count for file in self._files)]
         # One file stays mapped. More would keep their pages in memory.
         self._mapped: tuple[int, np.ndarray] = (-1, np.empty(0))
@@ -47,7 +49,16 @@ class StoredImages:
         mapped = self._mapped
         if mapped[0] != index:
             mapped = self._mapped = (index, np.asarray(self._files[index].tensors()))
-        return np.array(mapped[1][row - self._starts[index]])
+        stored = mapped[1][row - self._starts[index]]
+        return self._table.tensor(stored) if self._table else np.array(stored)
+
+
+def first_images(manifest: Manifest) -> StoredImages:
+    """Each sample's tensor for the model's first image input."""
+    assert manifest.folder is not None
+    values = manifest.byte_values
+    table = ByteValues(np.array(values, np.float32), manifest.layout) if values else None
+    return StoredImages(manifest.folder, manifest.files, table)
 
 
 @dataclass(frozen=True)
@@ -72,7 +83,7 @@ def stored_feeds(manifest: Manifest, specs: Sequence[TensorSpec]) -> Feeds:
     """The samples of a manifest's folder, for a graph or an engine with these inputs."""
     folder = manifest.folder
     assert folder is not None
-    images = StoredImages(folder, manifest.files)
+    images = first_images(manifest)
     found: dict[str, Rows] = {}
     for name, files in manifest.further_images.items():
         found[name] = StoredImages(folder, files)

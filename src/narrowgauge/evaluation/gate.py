@@ -8,7 +8,7 @@ from typing import Literal
 from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.evaluation.checks import Check, Limits, Verdict
 from narrowgauge.evaluation.intervals import Estimate, Flips, Share
-from narrowgauge.evaluation.metric import AGREEMENT
+from narrowgauge.evaluation.metric import AGREEMENT, DISTANCE_IS_ESTIMATE
 from narrowgauge.evaluation.output_errors import INFINITE, OUTPUT_ERROR, is_estimated
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.speed import Cost, builder_notes, estimated_cost, speed_warnings
@@ -182,6 +182,11 @@ class Judgement:
             self.notes.append(
                 f"compare.largest_output_error is a fraction, so at {limit:g} even an output of "
                 f"zeros passes. For {limit:g}%, write {limit / 100:g}."
+            )
+        if any(DISTANCE_IS_ESTIMATE in figures for figures in run.summary.values()):
+            self.remarks.append(
+                "The scores are too many to keep, so KL is estimated, from each sample's best "
+                "classes and a spread of the others. Accuracy and agreement are exact."
             )
         if any(map(is_estimated, run.summary.values())):
             self.remarks.append(

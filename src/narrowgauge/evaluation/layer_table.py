@@ -21,6 +21,7 @@ COLUMNS = [
     "techniques",
     "samples",
     "runtime",
+    "error_is_estimate",
 ]
 
 

@@ -28,6 +28,8 @@ class Metric:
         return (self.needs_labels or self.stands_for_accuracy) and self.pairing is not None
 
 
+# The key that marks a row of the summary whose distances from FP32 come from part of the outputs.
+DISTANCE_IS_ESTIMATE = "distance_is_estimate"
 # The share of FP32's answers that stay the same, for the tasks that have answers.
 AGREEMENT = Metric("agreement", "agreement", needs_labels=False)
 

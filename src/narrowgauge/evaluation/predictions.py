@@ -58,7 +58,7 @@ class Predictions:
     def content_hash(self) -> str:
         hashed = hashlib.sha256()
         for array in (*self.decoded.values(), *self.outputs.values()):
-            hashed.update(array.tobytes())
+            hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return hashed.hexdigest()
 
     def save(self, path: Path) -> None:

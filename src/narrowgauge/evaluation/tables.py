@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from narrowgauge.common.precisions import REFERENCE
-from narrowgauge.evaluation.metric import Metric
+from narrowgauge.evaluation.metric import DISTANCE_IS_ESTIMATE, Metric
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.task import Marks, Scored
 
@@ -96,7 +96,10 @@ def shown_table(results: Results) -> pd.DataFrame:
     whole = [str(name) for name in table.dropna(axis="columns") if name in columns]
     # FP32 has no estimate, so these are never whole.
     estimated = [name for name in RELATIVE_COSTS if table[name].notna().any()]
-    return formatted(table, [*whole, *estimated], metrics).reset_index()
+    shown = formatted(table, [*whole, *estimated], metrics).reset_index()
+    is_abridged = DISTANCE_IS_ESTIMATE in results.summary[REFERENCE]
+    distances = (each.heading for each in metrics if not each.needs_labels and not each.pairing)
+    return shown.rename(columns={name: f"est. {name}" for name in distances if is_abridged})
 
 
 def footer(results: Results) -> str:

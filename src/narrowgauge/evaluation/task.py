@@ -143,9 +143,11 @@ class ChangedSample:
 
     row: int
     captions: list[tuple[ChangeKind, str]]  # the first one's kind is the sample's
+    answers: dict[str, str] = field(default_factory=dict)  # the truth's, FP32's and the other's
     # In fractions of the image: left, top, width and height, and x and y.
     boxes: list[tuple[BoxRole, Sequence[float]]] = field(default_factory=list)
     points: list[tuple[BoxRole, Sequence[float]]] = field(default_factory=list)
+    box_labels: dict[int, str] = field(default_factory=dict)  # by place among the boxes
     # Makes further pictures, with their titles. It is called only for the samples that are shown.
     details: Callable[[], Sequence[tuple[str, np.ndarray]]] | None = None
 
@@ -165,6 +167,18 @@ def furthest_samples(distances: np.ndarray, caption: Callable[[int], str]) -> li
     """The samples that changed at all, those at the greatest distance first."""
     rows = (row for row in np.argsort(-distances, kind="stable").tolist() if distances[row] > 0)
     return [ChangedSample(row, [("changed", caption(row))]) for row in rows]
+
+
+def _known_answers(
+    before: Scored, after: Scored, truth: Truth, row: int, subject: str
+) -> dict[str, str]:
+    """A sample's text label, and the first text that the task decoded, as far as there are any."""
+    answers = {"truth": truth.texts[row]} if truth.texts else {}
+    for who, run in (("FP32", before), (subject, after)):
+        texts = [each for each in run.predictions.decoded.values() if each.dtype.kind == "U"]
+        if texts and len(texts[0]) == len(truth.manifest.names):
+            answers[who] = str(texts[0][row])
+    return answers
 
 
 class Task:
@@ -242,10 +256,11 @@ class Task:
         if not before.predictions.outputs:
             return None
         errors = sample_errors(before.predictions, after.predictions)
-        return Changes(
-            f"The samples whose outputs {subject} moved furthest from FP32's come first.",
-            furthest_samples(errors, lambda row: f"an error of {errors[row]:.2g}"),
-        )
+        samples = furthest_samples(errors, lambda row: f"an error of {errors[row]:.2g}")
+        for sample in samples:
+            sample.answers = _known_answers(before, after, truth, sample.row, subject)
+        note = f"The samples whose outputs {subject} moved furthest from FP32's come first."
+        return Changes(note, samples)
 
     def label_count(self, shape: Sequence[int]) -> int | None:
         """How many labels an output of this shape needs. `None` leaves it to the dataset."""

@@ -27,8 +27,10 @@ def files_fingerprint(paths: Iterable[Path], memo: Memo) -> str:
     with progress("checking files", len(listed), quiet=len(listed) < _MANY_FILES) as advance:
         for path in listed:
             if digest := memo.digest(path) or (path.is_dir() and _FOLDER):
-                digests[Path(os.path.abspath(path))] = digest  # noqa: PTH100 - follows no link
+                digests[os.path.abspath(path)] = digest  # noqa: PTH100 - follows no link
             advance(1)
-    folders = {path if digest == _FOLDER else path.parent for path, digest in digests.items()}
-    base = os.path.commonpath(list(folders)) if folders else ""
-    return content_hash([(path.relative_to(base).as_posix(), d) for path, d in digests.items()])
+    # As text, since pathlib would take most of the time for a large set.
+    folders = {name if d == _FOLDER else name.rpartition(os.sep)[0] for name, d in digests.items()}
+    base = os.path.commonpath([folder + os.sep for folder in folders]) if folders else ""
+    start = len(base.rstrip(os.sep)) + 1
+    return content_hash([(n[start:].replace(os.sep, "/") or ".", d) for n, d in digests.items()])

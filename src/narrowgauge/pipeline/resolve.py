@@ -18,6 +18,7 @@ from narrowgauge.configuration.provenance import flat_settings, model_name, para
 from narrowgauge.configuration.schema import Settings, field_names
 from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.folders import walk
+from narrowgauge.data.selection import Draw
 from narrowgauge.pipeline.code_fingerprint import code_fingerprint
 from narrowgauge.pipeline.fingerprints import files_fingerprint
 from narrowgauge.pipeline.hidden_settings import with_secrets_hidden
@@ -26,7 +27,7 @@ from narrowgauge.pipeline.quantizing import QuantizeSettings
 from narrowgauge.pipeline.settings_file import NoSettings, Target
 from narrowgauge.pipeline.sources import source_fingerprints
 from narrowgauge.pipeline.stages.build import BuildStageSettings
-from narrowgauge.pipeline.stages.decode import DecodeSettings, Draw
+from narrowgauge.pipeline.stages.decode import DecodeSettings
 from narrowgauge.pipeline.stages.evaluate import EvaluateSettings
 from narrowgauge.pipeline.stages.fetch_dataset import FetchDatasetSettings
 from narrowgauge.pipeline.stages.fetch_model import FetchModelSettings
@@ -40,7 +41,7 @@ from narrowgauge.report import TEMPLATES
 log = logging.getLogger(__name__)
 
 
-class _Resolver:
+class Resolver:
     """Has a method of each stage's name, which gives that stage's settings."""
 
     def __init__(self, configuration: Configuration, memo: Memo, on_this_host: bool) -> None:
@@ -95,6 +96,7 @@ class _Resolver:
             draw=Draw(calibration.samples, calibration.seed) if split == "calibration" else None,
             skip_unreadable=dataset.shared.skip_unreadable,
             samples_per_file=decode.samples_per_file,
+            as_bytes=decode.evaluation_as_bytes and split == "evaluation",
         )
 
     def calibrate(self) -> NoSettings:
@@ -149,6 +151,9 @@ class _Resolver:
             linted_as=self._sections["tuned_for"].target.linted_as,
             batch=build.opt_batch,
             label_offset=self._sections["model"].shared.label_offset,
+            recipe_samples=self._sections["report"].shared.recipe_samples,
+            output=self._sections["model"].shared.output,
+            labelling=self._labelling,
             model_name=model_name(flat),
             params_hash=params_hash(configuration.params),
             versions={"narrowgauge": metadata.version("narrowgauge"), **libraries},
@@ -165,7 +170,7 @@ def stage_files(
     configuration: Configuration, memo: Memo, *, on_this_host: bool = True
 ) -> dict[str, Settings]:
     """The content of each file in `artifacts/config`, by its name."""
-    resolver = _Resolver(configuration, memo, on_this_host)
+    resolver = Resolver(configuration, memo, on_this_host)
     files = {}
     for stage, item in settings_files():
         resolve: Callable[..., Any] = getattr(resolver, stage.name)

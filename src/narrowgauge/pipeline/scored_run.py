@@ -12,6 +12,7 @@ from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.engines import precisions_table, share_in
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.results import Results
@@ -39,6 +40,7 @@ class ScoredRun:
     built: pd.DataFrame  # the precision that each layer got in each engine
     layer_costs: Mapping[str, int]  # in multiply-accumulates
     calibration_samples: int
+    recipe_advice: Advice | None = None
 
 
 def score_run(

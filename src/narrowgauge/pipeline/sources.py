@@ -4,16 +4,19 @@
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.setting_types import is_url
+from narrowgauge.common.setting_types import Split, is_url
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import location_fields
+from narrowgauge.data.dataset import Dataset
 from narrowgauge.data.folders import walk
+from narrowgauge.data.image_dataset import Images
+from narrowgauge.data.selection import Draw
 from narrowgauge.pipeline.code_fingerprint import code_fingerprint
 from narrowgauge.pipeline.fingerprints import files_fingerprint
 from narrowgauge.pipeline.memo import Memo
@@ -39,28 +42,44 @@ def _refuse_an_output(key: str, path: Path) -> None:
             )
 
 
-def _declared_files(section: str, made: Any, item: str | None) -> list[Path]:
-    if section == "dataset":
-        splits = [split for split in made.splits() if item in (None, split)]
-        return [path for split in splits for path in made.local_files(split)]
-    return list(made.local_files()) if section in ("model", "calibration") else []
+def dataset_files(dataset: Dataset, split: Split, drawn: Draw | None) -> Iterable[Path]:
+    # A subclass of the user's may read any of the images.
+    if type(dataset) is Images:
+        return dataset.files_behind(split, drawn)
+    return dataset.local_files(split)
 
 
-def _user_files(target: Target[Any], made: object, item: str | None) -> Iterator[Path]:
+def _declared_files(section: str, made: Any, item: str | None, drawn: Draw | None) -> list[Path]:
+    if section != "dataset":
+        return list(made.local_files()) if section in ("model", "calibration") else []
+    splits = [split for split in made.splits() if item in (None, split)]
+    # A stage for no split only fetches, and opens none of a list's images.
+    drawn = drawn if item else Draw(samples=0, seed=0)
+    return [path for split in splits for path in dataset_files(made, split, drawn)]
+
+
+def _without_our_outputs(found: list[Path], locations: Iterable[Path]) -> list[Path]:
+    """A dataset's folder may hold the project itself."""
+    written = (paths.ARTIFACTS, paths.METRICS, paths.REPORT, paths.SWEEPS)
+    ours = tuple(f"{(paths.user_root() / each).resolve()}{os.sep}" for each in written)
+    inputs = tuple(str(path.resolve()) for path in locations)
+    if not any(folder.startswith(inputs) for folder in ours):
+        return found
+    return [path for path in found if not f"{path.resolve()}{os.sep}".startswith(ours)]
+
+
+def _user_files(
+    target: Target[Any], made: object, item: str | None, drawn: Draw | None
+) -> list[Path]:
     locations = list(_locations(made))
     for key, path in locations:
         _refuse_an_output(f"{target.section}.{key}", path)
-    found = _declared_files(target.section, made, item)
+    found = _declared_files(target.section, made, item, drawn)
+    # A class of the user's may read whatever its settings point to.
     for _, path in () if target.is_built_in else locations:
         if not any(each.is_relative_to(path) for each in found):
             found += [path, *walk(path)]
-    # A dataset's folder may hold the project itself.
-    written = (paths.ARTIFACTS, paths.METRICS, paths.REPORT, paths.SWEEPS)
-    ours = tuple(f"{(paths.user_root() / each).resolve()}{os.sep}" for each in written)
-    inputs = tuple(str(path.resolve()) for _, path in locations)
-    if not any(folder.startswith(inputs) for folder in ours):
-        return iter(found)
-    return (path for path in found if not f"{path.resolve()}{os.sep}".startswith(ours))
+    return _without_our_outputs(found, (path for _, path in locations))
 
 
 def source_fingerprints(
@@ -72,6 +91,7 @@ def source_fingerprints(
     for target in targets_of(settings).values():
         made = target.make()
         classes.append(type(made))
-        files[target.section] = files_fingerprint(_user_files(target, made, item), memo)
+        found = _user_files(target, made, item, getattr(settings, "draw", None))
+        files[target.section] = files_fingerprint(found, memo)
     code = code_fingerprint(stage.module, classes, memo, stage.script)
     return {"files": files, "code": asdict(code)}

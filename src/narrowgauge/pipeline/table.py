@@ -127,7 +127,7 @@ _AFTER_CONFIGURE = (
         name="report",
         has_stamp=False,  # metrics/run.json is its own
         reads=(
-            _CALIBRATION_BATCHES / "manifest.json",
+            _CALIBRATION_BATCHES,
             _EVALUATION_BATCHES,
             paths.IMPORTED,
             paths.STATISTICS,

@@ -95,7 +95,7 @@ def _picks_first_token(node: ir.Node) -> bool:
     source = node.inputs[0] if node.op_type in ("Gather", "Slice") else None
     if source is None or len(dimensions(source)) != 3:
         return False
-    numbers = [np.ravel(operand(node, index)).tolist() for index in (1, 2, 3)]  # type: ignore[call-overload]
+    numbers = [np.ravel(operand(node, index)).tolist() for index in (1, 2, 3)]  # type: ignore[arg-type]
     if node.op_type == "Slice":
         return numbers == [[0], [1], [1]]
     return numbers[0] == [0] and node.attributes.get_int("axis", 0) == 1

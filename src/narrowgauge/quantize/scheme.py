@@ -45,13 +45,23 @@ class Grid:
             values = values - self.offsets
         return self.number_format.round(values / np.float32(self.scale))
 
-    def extent(self) -> tuple[float, float]:
-        """The least and the greatest `x` that any channel can hold."""
+    def _ends(self) -> tuple[np.ndarray, np.ndarray]:
         offsets = 0 if self.offsets is None else self.offsets
         factors = 1 if self.factors is None else self.factors
         low = (self.number_format.lowest * self.scale + offsets) / factors
         high = (self.number_format.highest * self.scale + offsets) / factors
-        return float(np.min(low)), float(np.max(high))
+        return np.asarray(low), np.asarray(high)
+
+    def extent(self) -> tuple[float, float]:
+        """The least and the greatest `x` that any channel can hold."""
+        low, high = self._ends()
+        return float(low.min()), float(high.max())
+
+    def reaches(self) -> tuple[float, float]:
+        """The greatest magnitude that the narrowest channel can hold, and that the widest can."""
+        low, high = self._ends()
+        reach = np.maximum(-low, high)
+        return float(reach.min()), float(reach.max())
 
 
 @dataclass(frozen=True)

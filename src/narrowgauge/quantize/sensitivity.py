@@ -1,8 +1,13 @@
-"""The error that each layer causes, measured by quantising it alone."""
+"""The error that each layer causes, measured by quantising it alone.
+
+Each measurement runs the whole model, so a model of many layers gets a fixed number of them: first
+of groups of layers, and then of the layers that those point to. The time is then linear.
+"""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import onnx_ir as ir
@@ -13,9 +18,12 @@ from narrowgauge.common.graphs import Editor, name_of
 from narrowgauge.common.progress import progress
 from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.task import Arrays
-from narrowgauge.placement.layers import Layer, weighted_layers
-from narrowgauge.quantize.scheme import Scheme
+from narrowgauge.placement.layers import weighted_layers
+from narrowgauge.quantize.scheme import Grid, Scheme
 from narrowgauge.quantize.simulation import simulated
+
+MOST_MEASUREMENTS = 64
+_GROUPS = 16
 
 
 @dataclass(frozen=True)
@@ -23,58 +31,89 @@ class Sensitivity:
     error: float  # at the model's outputs
     snr_db: float  # at the layer's own output
     clipped_percent: float  # of its input
+    error_is_estimate: bool = False  # whether it is the layer's share of its group's
 
 
-def _with_float_twin(model: ir.Model, name: str) -> tuple[ir.Model, list[str]]:
-    """A graph that also gives a layer's input, its output, and that of a copy of it."""
+def _with_float_twins(model: ir.Model, names: Container[str]) -> tuple[ir.Model, list[list[str]]]:
+    """A graph that also gives these layers' inputs, their outputs, and those of copies of them."""
     model = model.clone()
-    node = model.graph.node(name)
-    inputs = [value for value in node.inputs if value is not None]
-    twin = Editor(model).node(
-        node.op_type, f"{name}_float", inputs, inputs[0].dtype, node.attributes
-    )
-    twin.shape = None
-    watched = [inputs[0], node.outputs[0], twin]
-    model.graph.outputs.extend([value for value in watched if not value.is_graph_output()])
-    return model, list(map(name_of, watched))
+    editor = Editor(model)
+    watched = []
+    for node in [each for each in model.graph if name_of(each) in names]:
+        inputs = [value for value in node.inputs if value is not None]
+        twin = editor.node(
+            node.op_type, f"{node.name}_float", inputs, inputs[0].dtype, node.attributes
+        )
+        twin.shape = None
+        values = [inputs[0], node.outputs[0], twin]
+        model.graph.outputs.extend([value for value in values if not value.is_graph_output()])
+        watched.append(list(map(name_of, values)))
+    return model, watched
 
 
-def _sensitivity(
-    model: ir.Model, layer: Layer, scheme: Scheme, comparison: Comparison
-) -> Sensitivity:
-    watching, names = _with_float_twin(model, layer.name)
-    session = Session(simulated(watching, scheme.only([layer.name]), alone=True))
-    grid = scheme.grids[name_of(layer.activation)]
-    number_format = grid.number_format
+def _at_layer(grid: Grid, values: np.ndarray, noisy: np.ndarray, exact: np.ndarray) -> list[float]:
+    """The signal and the noise in a layer's output, and the share of its input that is clipped."""
+    levels = grid.levels(values)
+    is_clipped = (levels < grid.number_format.lowest) | (levels > grid.number_format.highest)
+    signal, noise = (np.square(each).sum(dtype=float) for each in (exact, noisy - exact))
+    return [signal, noise, is_clipped.mean()]
+
+
+def _measured(
+    model: ir.Model, names: Sequence[str], scheme: Scheme, comparison: Comparison
+) -> dict[str, Sensitivity]:
+    """Quantise these layers together. They share the model's error by the noise that each adds."""
+    watching, watched = _with_float_twins(model, set(names))
+    session = Session(simulated(watching, scheme.only(set(names)), alone=True))
+    grids = [scheme.grids[scheme.layers[name].tensor] for name in names]
     own_outputs = list(map(name_of, model.graph.outputs))
-    at_layer = []
+    by_batch = []
 
-    def run(feed: Feed) -> tuple[Arrays, list[float]]:
+    def run(feed: Feed) -> tuple[Arrays, list[list[float]]]:
         outputs = session.run_once(feed)
-        values, noisy, exact = (outputs[name] for name in names)
-        levels = grid.levels(values)
-        is_clipped = (levels < number_format.lowest) | (levels > number_format.highest)
-        signal, noise = (np.square(each).sum(dtype=float) for each in (exact, noisy - exact))
         own = session.by_sample({name: outputs[name] for name in own_outputs}, sample_count(feed))
-        return own, [signal, noise, is_clipped.mean()]
+        tensors = ([outputs[name] for name in each] for each in watched)
+        return own, [_at_layer(grid, *each) for grid, each in zip(grids, tensors, strict=True)]
 
     def run_all(feeds: Iterable[Feed]) -> Iterator[Arrays]:
         for outputs, figures in in_parallel(run, feeds):
-            at_layer.append(figures)
+            by_batch.append(figures)
             yield outputs
 
     error = comparison.error(run_all)
-    signal, noise, clipped = np.nanmean(at_layer, axis=0)
-    snr_db = 10 * math.log10(signal / noise) if signal and noise else math.nan
-    return Sensitivity(error, snr_db, 100 * float(clipped))
+    signals, noises, clipped = np.nanmean(by_batch, axis=0).T
+    added = np.nan_to_num(noises / np.where(signals, signals, 1)) + np.finfo(float).tiny
+    return {
+        name: Sensitivity(
+            error * float(share),
+            10 * math.log10(signal / noise) if signal and noise else math.nan,
+            100 * float(clipped_share),
+            error_is_estimate=len(names) > 1,
+        )
+        for name, share, signal, noise, clipped_share in zip(
+            names, added / added.sum(), signals, noises, clipped, strict=True
+        )
+    }
 
 
 def sensitivities(
     model: ir.Model, scheme: Scheme, comparison: Comparison
 ) -> dict[str, Sensitivity]:
-    found = {}
-    with progress("ranking layers", len(scheme.layers)) as advance:
-        for layer in (each for each in weighted_layers(model.graph) if each.name in scheme.layers):
-            found[layer.name] = _sensitivity(model, layer, scheme, comparison)
+    names = [each.name for each in weighted_layers(model.graph) if each.name in scheme.layers]
+    found: dict[str, Sensitivity] = {}
+    with progress("ranking layers", min(len(names), MOST_MEASUREMENTS)) as advance:
+
+        def measure(group: Sequence[str]) -> None:
+            found.update(_measured(model, group, scheme, comparison))
             advance(1)
+
+        alone = names
+        if len(names) > MOST_MEASUREMENTS:
+            ends = [len(names) * part // _GROUPS for part in range(_GROUPS + 1)]
+            for start, stop in pairwise(ends):
+                measure(names[start:stop])
+            alone = sorted(names, key=lambda name: -found[name].error)
+            alone = alone[: MOST_MEASUREMENTS - _GROUPS]
+        for name in alone:
+            measure([name])
     return found

@@ -32,21 +32,27 @@ def drops(judgement: Judgement) -> list[dict[str, Any]]:
     ]
 
 
-def histogram(tensor: TensorStatistics, reach: float) -> dict[str, Any]:
-    """Magnitudes on a logarithmic count, and where the chosen range ends among them."""
-    top = max(tensor.peak, reach) * 1.02
+def histogram(tensor: TensorStatistics, narrowest: float, widest: float) -> dict[str, Any]:
+    """Magnitudes on a logarithmic count, and where the channels' ranges end among them."""
+    top = max(tensor.peak, widest) * 1.02
     lower, upper = tensor.edges()
     counts = np.histogram((lower + upper) / 2, BARS, (0, top), weights=tensor.counts)[0]
     heights = np.log1p(counts) / np.log1p(counts.max())
     steps = "".join(f"V{100 - 96 * height:.1f}h{100 / BARS}" for height in heights)
-    return {"path": f"M0 100{steps}V100z", "reach": 100 * reach / top, "top": top}
+    return {
+        "path": f"M0 100{steps}V100z",
+        "narrowest": 100 * narrowest / top,
+        "widest": 100 * widest / top,
+        "top": top,
+    }
 
 
 def worst_layers(
     ranked: pd.DataFrame, scheme: Scheme, statistics: Statistics
 ) -> list[Mapping[Any, Any]]:
     shown: list[Mapping[Any, Any]] = []
-    for row in ranked.dropna(subset="error").head(LAYERS_SHOWN).to_dict("records"):
-        tensor = statistics.tensors[scheme.layers[row["layer"]].tensor]
-        shown.append(row | histogram(tensor, max(-row["range_low"], row["range_high"])))
+    measured = ranked[ranked["error_is_estimate"].eq(False)].dropna(subset="error")
+    for row in measured.head(LAYERS_SHOWN).to_dict("records"):
+        name = scheme.layers[row["layer"]].tensor
+        shown.append(row | histogram(statistics.tensors[name], *scheme.grids[name].reaches()))
     return shown

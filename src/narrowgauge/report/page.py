@@ -9,6 +9,7 @@ import jinja2
 import pandas as pd
 
 from narrowgauge.common.precisions import REFERENCE, lowest_precision
+from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.tables import by_class, footer, shown_table
@@ -16,22 +17,18 @@ from narrowgauge.evaluation.task import Scored, Task, Truth
 from narrowgauge.lint.dla import DlaVerdict
 from narrowgauge.lint.text import dla_outlook
 from narrowgauge.lint.verdict import LintVerdict
-from narrowgauge.report import TEMPLATES, charts, text
+from narrowgauge.report import TEMPLATES, answers, charts, text
+from narrowgauge.report.remedies import excluding
 from narrowgauge.report.thumbnails import thumbnails
 
 CLASSES_SHOWN = 12
 FINDINGS_SHOWN = 6
-# Lint's remedies are edits to a graph, and a project's user edits settings.
-_COSTLY_SETTINGS = {
-    "calibration.extra_nodes": True,
-    "calibration.shifting_padded": True,
-    "calibration.float_type": "fp32",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
     judgement: Judgement
+    remedies: Sequence[Advice]
     results: Results
     lints: Mapping[str, LintVerdict | DlaVerdict]  # by precision
     task: Task
@@ -51,19 +48,26 @@ class Page:
         column = self.task.class_metric.name
         if column not in before:
             return {"total": 0}
-        change = (after[column] - before[column]).round(2)
-        change = change[change != 0]
-        largest = change.abs().nlargest(CLASSES_SHOWN).index
-        rows = [
-            (self.truth.class_name(label), before[column][label], after[column][label], delta)
-            for label, delta in zip(largest, change[largest], strict=True)
-        ]
+        sign = 1 if self.task.class_metric.higher_is_better else -1
+        table = pd.DataFrame(
+            {
+                "name": [self.truth.class_name(label) for label in before.index],
+                "samples": before.get("samples"),
+                "was": before[column],
+                "now": after[column],
+                "drop": (sign * (before[column] - after[column])).round(2) + 0.0,
+            }
+        ).dropna(subset="drop")
+        changed = table[table["drop"] != 0]
+        largest = changed.loc[changed["drop"].abs().nlargest(CLASSES_SHOWN).index]
         return {
-            "rows": sorted(rows, key=lambda row: row[3]),
+            "rows": largest.sort_values("drop", ascending=False).to_dict("records"),
+            "all": table.to_dict("records"),
+            "has_counts": "samples" in before,
             "measure": self.task.class_metric.title,
-            "changed": len(change),
-            "total": len(before),
-            "widest": change.abs().max(),
+            "changed": len(changed),
+            "total": len(table),
+            "widest": changed["drop"].abs().max(),
         }
 
     def _layer_precisions(self) -> pd.DataFrame:
@@ -79,12 +83,17 @@ class Page:
     def _layers(self) -> list[str]:
         return list(dict.fromkeys([*self.built["layer"], *self.planned["layer"]]))
 
-    def _costly_settings(self) -> list[str]:
-        return [
-            f"{key}={str(value).lower()}"
-            for key, value in _COSTLY_SETTINGS.items()
-            if self.settings.get(key) == value
-        ]
+    def _layer_errors(self) -> list[str]:
+        """Each layer's error as text, in the order of `_layers`."""
+        rows = self.planned.dropna(subset="error").to_dict("records")
+        texts = {
+            row["layer"]: f"{'est. ' if row['error_is_estimate'] else ''}{row['error']:.2g}"
+            for row in rows
+        }
+        return [texts.get(layer, "") for layer in self._layers()]
+
+    def _excluding(self, layer: str) -> str:
+        return Advice("", excluding([layer], self.settings)).experiment()
 
     def html(self) -> str:
         precision = lowest_precision(self.runs)
@@ -96,6 +105,7 @@ class Page:
         pictures = thumbnails(
             changes.samples if changes else (), self.batches, self.most_thumbnails
         )
+        accuracy = shown_table(self.results)
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(TEMPLATES),
             autoescape=True,
@@ -107,13 +117,17 @@ class Page:
             page=self,
             subject=subject,
             headline=text.headline(self.judgement),
-            accuracy=shown_table(self.results),
+            answer=answers.ship_answer(self.judgement),
+            limit_origin=answers.limit_origin(self.judgement, self.results),
+            costs=answers.costs_and_gains(self.results, precision),
+            accuracy=accuracy.set_index("precision").T.rename_axis("").reset_index(),
+            meanings=answers.meanings(self.results, list(map(str, accuracy.columns[1:]))),
             footer=footer(self.results),
             cost_legends=list(dict.fromkeys(map(text.cost_legend, self.judgement.costs))),
             dla_outlook=dla_outlook,
-            costly_settings=self._costly_settings(),
+            layer_errors=self._layer_errors(),
+            excluding=self._excluding,
             findings_shown=FINDINGS_SHOWN,
-            checks=text.checks_table(self.judgement),
             drops=charts.drops(self.judgement),
             precisions=self._layer_precisions(),
             has_float_layers="int8" in self.runs

@@ -13,7 +13,7 @@ from PIL import Image
 
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.preview import stored_recipe, stretched
-from narrowgauge.data.stored_samples import StoredImages
+from narrowgauge.data.stored_samples import first_images
 from narrowgauge.evaluation.task import BoxRole, ChangedSample, ChangeKind
 
 SIDE = 160
@@ -65,7 +65,7 @@ def _in_pixels(
 def thumbnails(samples: Sequence[ChangedSample], folder: Path, most: int) -> list[Thumbnail]:
     """Pictures of up to `most` of the samples, made from their tensors in `folder`."""
     manifest = Manifest.load(folder)
-    stored = StoredImages(folder, manifest.files)
+    stored = first_images(manifest)
     recipe = stored_recipe(manifest)
     to_pixels = recipe.undo if recipe else stretched
     found = []

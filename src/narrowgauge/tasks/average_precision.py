@@ -1,4 +1,4 @@
-"""COCO's average precision, by pycocotools."""
+"""COCO's average precision. pycocotools matches masks and keypoints, and `box_matching` boxes."""
 
 import contextlib
 import io
@@ -10,6 +10,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from narrowgauge.tasks.box_matching import Matches, match_boxes
 from narrowgauge.tasks.resampled_precision import average_precisions
 from narrowgauge.tasks.settings import CONFIDENT_SCORE
 
@@ -39,6 +40,53 @@ class Outlined:
     sigmas: np.ndarray | None = None  # how far each keypoint may stray
 
 
+def _match_outlines(
+    labelled: np.ndarray, detections: np.ndarray, image_count: int, outlined: Outlined
+) -> Matches:
+    truths = [
+        {
+            "image_id": int(row[0]),
+            "category_id": int(row[1]),
+            "bbox": row[2:6],
+            "iscrowd": int(row[6]),
+        }
+        | dict(outline)
+        for row, outline in zip(labelled.tolist(), outlined.labelled, strict=True)
+    ]
+    answers = [
+        {"image_id": int(row[0]), "category_id": int(row[1]), "score": row[2], "bbox": row[3:]}
+        | dict(outline)
+        for row, outline in zip(detections.tolist(), outlined.found, strict=True)
+    ]
+    counts = np.array([not each["iscrowd"] and each.get("num_keypoints") != 0 for each in truths])
+    labels = np.unique(labelled[counts, 1]).astype(int).tolist()
+    with contextlib.redirect_stdout(io.StringIO()):
+        evaluation = COCOeval(
+            *(_coco(image_count, labels, each) for each in (truths, answers)), outlined.kind
+        )
+        if outlined.sigmas is not None:
+            evaluation.params.kpt_oks_sigmas = outlined.sigmas
+        evaluation.params.areaRng = [[0, np.inf]]
+        evaluation.params.maxDets = [20 if outlined.kind == "keypoints" else 100]  # COCO's limits
+        evaluation.evaluate()
+    groups = list(filter(None, evaluation.evalImgs))
+    rows, found, ignored = (
+        np.concatenate([each[key] for each in groups], axis=-1).astype(int)
+        for key in ("dtIds", "dtMatches", "dtIgnore")
+    )
+    # Its ids start at 1, and 0 stands for no match.
+    images, classes, scores = detections[rows - 1, :3].T
+    order = np.lexsort((-scores, classes))
+    return Matches(
+        classes=classes[order].astype(int),
+        images=images[order].astype(int),
+        scores=scores[order],
+        found=found[:, order] - 1,
+        ignored=ignored[:, order] != 0,
+        counts=counts,
+    )
+
+
 class Matching:
     """Detections matched with labelled boxes.
 
@@ -52,75 +100,52 @@ class Matching:
         detections: np.ndarray,
         outlined: Outlined | None = None,
     ) -> None:
-        labelled: list[dict[str, Any]] = [
-            {
-                "image_id": image,
-                "category_id": int(box[0]),
-                "bbox": list(box[1:5]),
-                "iscrowd": int(box[5]),
-            }
-            for image, boxes in enumerate(truth)
-            for box in boxes
-        ]
-        found: list[dict[str, Any]] = [
-            {"image_id": int(row[0]), "category_id": int(row[1]), "score": row[2], "bbox": row[3:]}
-            for row in detections.tolist()
-        ]
+        rows = [(image, *box[:6]) for image, boxes in enumerate(truth) for box in boxes]
+        labelled = np.array(rows, float).reshape(-1, 7)
+        detections = np.asarray(detections, float).reshape(-1, 7)
+        self._image_count = len(truth)
         if outlined:
-            labelled = [{**a, **b} for a, b in zip(labelled, outlined.labelled, strict=True)]
-            found = [{**a, **b} for a, b in zip(found, outlined.found, strict=True)]
-        kind = outlined.kind if outlined else "bbox"
-        counted = (e for e in labelled if not e["iscrowd"] and e.get("num_keypoints") != 0)
-        self._labels = sorted({each["category_id"] for each in counted})
-        with contextlib.redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(
-                *(_coco(len(truth), self._labels, each) for each in (labelled, found)), kind
+            self._matches = _match_outlines(labelled, detections, len(truth), outlined)
+        else:
+            self._matches = match_boxes(labelled, detections, len(truth))
+        self._box_images, self._box_classes = labelled[self._matches.counts, :2].astype(int).T
+        self._labels, self._box_counts = np.unique(self._box_classes, return_counts=True)
+
+    def _precisions(self, weights: np.ndarray) -> np.ndarray:
+        """The average precision by class, row of `weights` and IoU threshold."""
+        matches = self._matches
+        found = []
+        for label in self._labels:
+            own = slice(*np.searchsorted(matches.classes, [label, label + 1]))
+            box_images = self._box_images[self._box_classes == label]
+            flags = (
+                np.ascontiguousarray(each)
+                for each in (matches.found[:, own] >= 0, matches.ignored[:, own])
             )
-            if outlined and outlined.sigmas is not None:
-                evaluation.params.kpt_oks_sigmas = outlined.sigmas
-            evaluation.params.areaRng = [[0, np.inf]]
-            evaluation.params.areaRngLbl = ["all"]
-            evaluation.params.maxDets = [20 if kind == "keypoints" else 100]  # COCO's limits
-            evaluation.evaluate()
-            evaluation.accumulate()
-        self._curves = evaluation.eval
-        self._box_count = len(labelled)
-        self._matches: dict[int, list[dict[str, Any]]] = {label: [] for label in self._labels}
-        for each in filter(None, evaluation.evalImgs):
-            self._matches[each["category_id"]].append(each)
+            found.append(average_precisions(weights, box_images, matches.images[own], *flags))
+        return np.asarray(100 * np.array(found))
 
     def by_class(self) -> dict[str, np.ndarray]:
         """`map`, `map50` and `recall` (at an IoU of 0.5) in percent, for each class with boxes."""
-        precision = self._curves["precision"][..., 0, 0].mean(axis=1)  # by IoU threshold and class
+        matches = self._matches
+        precisions = self._precisions(np.ones((1, self._image_count), np.uint8))[:, 0]
+        hits = matches.classes[(matches.found[0] >= 0) & ~matches.ignored[0]]
+        hit_counts = np.bincount(np.searchsorted(self._labels, hits), minlength=len(self._labels))
         return {
-            "class": np.array(self._labels),
-            "map": 100 * precision.mean(axis=0),
-            "map50": 100 * precision[0],
-            "recall": 100 * self._curves["recall"][0, :, 0, 0],
+            "class": self._labels,
+            "map": precisions.mean(axis=1),
+            "map50": precisions[:, 0],
+            "recall": 100 * hit_counts / self._box_counts,
+            "samples": self._box_counts,
         }
 
     def found_boxes(self) -> np.ndarray:
         """For each labelled box, whether a confident detection has an IoU of 0.5 with it."""
-        found = np.zeros(1 + self._box_count, bool)  # ids start at 1, and 0 stands for no match
-        for matches in self._matches.values():
-            for each in matches:
-                sure = (np.array(each["dtScores"]) >= CONFIDENT_SCORE) & ~each["dtIgnore"][0]
-                found[each["dtMatches"][0][sure].astype(int)] = True
-        return found[1:]
+        matches = self._matches
+        is_sure = (matches.scores >= CONFIDENT_SCORE) & ~matches.ignored[0]
+        return np.isin(np.arange(len(matches.counts)), matches.found[0, is_sure])
 
     def resampled(self, weights: np.ndarray) -> dict[str, np.ndarray]:
         """The mAP and mAP50 of each row of `weights`, which says how often each image counts."""
-        classes = []
-        for matches in self._matches.values():
-            images = [each["image_id"] for each in matches]
-            box_images = np.repeat(images, [(each["gtIgnore"] == 0).sum() for each in matches])
-            sources = np.repeat(images, [len(each["dtScores"]) for each in matches])
-            scores, hits, ignored = (
-                np.concatenate([each[key] for each in matches], axis=-1)
-                for key in ("dtScores", "dtMatches", "dtIgnore")
-            )
-            order = np.argsort(-scores, kind="stable")
-            flags = (np.ascontiguousarray(each[:, order], bool) for each in (hits, ignored))
-            classes.append(average_precisions(weights, box_images, sources[order], *flags))
-        means = 100 * np.ma.masked_invalid(classes).mean(axis=0).filled(np.nan)
+        means = np.ma.masked_invalid(self._precisions(weights)).mean(axis=0).filled(np.nan)
         return {"map": means.mean(axis=1), "map50": means[:, 0]}

@@ -44,12 +44,13 @@ def from_corners(boxes: np.ndarray) -> np.ndarray:
 
 def box_overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The IoU of each of the first boxes with each of the second."""
-    a, b = first[:, None], second[None]
-    sides = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
-    sides -= np.maximum(a[..., :2], b[..., :2])
-    shared = np.maximum(sides, 0).prod(axis=2)
-    union = a[..., 2:].prod(axis=2) + b[..., 2:].prod(axis=2) - shared
-    is_same = (a == b).all(axis=2)  # also if it has no area
+    # A column at a time, since NumPy is slow along an axis of two.
+    a, b = first.T[:, :, None], second.T[:, None]
+    width = np.minimum(a[0] + a[2], b[0] + b[2]) - np.maximum(a[0], b[0])
+    height = np.minimum(a[1] + a[3], b[1] + b[3]) - np.maximum(a[1], b[1])
+    shared = np.maximum(width, 0) * np.maximum(height, 0)
+    union = a[2] * a[3] + b[2] * b[3] - shared
+    is_same = (a == b).all(axis=0)  # also if it has no area
     return np.where(is_same, 1, shared / np.where(union > 0, union, 1))
 
 

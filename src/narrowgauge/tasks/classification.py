@@ -8,7 +8,7 @@ import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.intervals import percent
-from narrowgauge.evaluation.metric import AGREEMENT, Metric
+from narrowgauge.evaluation.metric import AGREEMENT, DISTANCE_IS_ESTIMATE, Metric
 from narrowgauge.evaluation.output_errors import require_same_widths
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import (
@@ -23,8 +23,9 @@ from narrowgauge.evaluation.task import (
     Truth,
 )
 from narrowgauge.tasks.embedding import COSINE, cosines
+from narrowgauge.tasks.kept_scores import KeptScores, to_keep
 from narrowgauge.tasks.label_checks import chance_fault, label_warnings, require_a_folder_per_class
-from narrowgauge.tasks.scores import is_score_row, kl_divergence, ranks
+from narrowgauge.tasks.scores import is_score_row
 
 TOP1 = Metric("top1", "top-1", pairing="flips")
 TOP5 = Metric("top5", "top-5")
@@ -39,7 +40,7 @@ _QUESTION = (
 
 def _answers(predictions: Predictions, truth: Truth) -> np.ndarray:
     """The label that the model gives each sample."""
-    return np.asarray(predictions.decoded["scores"].argmax(axis=1) - truth.label_offset)
+    return np.asarray(KeptScores.of(predictions).answers() - truth.label_offset)
 
 
 def _recall_by_class(answers: np.ndarray, classes: np.ndarray) -> Arrays:
@@ -48,18 +49,22 @@ def _recall_by_class(answers: np.ndarray, classes: np.ndarray) -> Arrays:
     return {"class": labels, "recall": 100 * right / counts, "samples": counts}
 
 
-def _changed_samples(was: list[int], now: list[int], truth: Truth) -> list[ChangedSample]:
-    """The samples whose answer changed. With labels, only those that were or became right."""
+def _changed_samples(
+    was: list[int], now: list[int], truth: Truth, subject: str
+) -> list[ChangedSample]:
     labels = truth.manifest.labels
     changed = []
-    for row, (old, new) in enumerate(zip(was, now, strict=True)):
-        if old == new or (labels and labels[row] not in (old, new)):
-            continue
+    for row in np.flatnonzero(np.not_equal(was, now)).tolist():
         kind: ChangeKind = "changed"
+        answers = {"FP32": was[row], subject: now[row]}
         if labels:
-            kind = "lost" if old == labels[row] else "gained"
-        caption = f"{truth.class_name(old)} → {truth.class_name(new)}"
-        changed.append(ChangedSample(row, [(kind, caption)]))
+            kind = (
+                "lost" if was[row] == labels[row] else "gained" if now[row] == labels[row] else kind
+            )
+            answers = {"truth": labels[row], **answers}
+        caption = "from one wrong answer to another" if labels and kind == "changed" else ""
+        named = {who: truth.class_name(label) for who, label in answers.items()}
+        changed.append(ChangedSample(row, [(kind, caption)], answers=named))
     return changed
 
 
@@ -105,7 +110,8 @@ class Classification(Task):
                 f"The output has the shape {scores.shape}, and a classifier has a row of scores "
                 "for each sample. Set model.output to such an output, or choose another task."
             )
-        return {"scores": scores.reshape(len(scores), -1).astype(np.float32)}
+        rows = scores.reshape(len(scores), -1).astype(np.float32)
+        return to_keep(rows, outputs.rows, len(outputs.manifest.names))
 
     def mark(self, found: Predictions, reference: Predictions, truth: Truth) -> Marks:
         answers = _answers(found, truth)
@@ -114,7 +120,7 @@ class Classification(Task):
         labels = truth.labels
         if labels is None:
             return Marks(paired=paired, classes=_recall_by_class(answers, reference_answers))
-        places = ranks(found.decoded["scores"], labels + truth.label_offset)
+        places = KeptScores.of(found).ranks(labels + truth.label_offset)
         return Marks(
             figures={
                 TOP1.name: percent((places == 0).mean()),
@@ -125,46 +131,48 @@ class Classification(Task):
         )
 
     def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
-        expected = reference.decoded["scores"]
-        scores = found.decoded["scores"][: len(expected)]
-        require_same_widths([expected.shape[1]], [scores.shape[1]], found.runtime)
+        expected, scores = map(KeptScores.of, (reference, found))
+        require_same_widths([expected.width], [scores.width], found.runtime)
+        is_same = scores.answers()[: len(expected)] == expected.answers()
         return {
-            AGREEMENT.name: percent((scores.argmax(axis=1) == expected.argmax(axis=1)).mean()),
-            KL.name: float(f"{kl_divergence(expected, scores):.4g}"),
+            AGREEMENT.name: percent(is_same.mean()),
+            KL.name: float(f"{expected.kl_to(scores):.4g}"),
+            **({} if expected.is_whole and scores.is_whole else {DISTANCE_IS_ESTIMATE: True}),
         }
 
     def error(self, reference: Predictions, found: Predictions) -> float:
-        return kl_divergence(reference.decoded["scores"], found.decoded["scores"])
+        return KeptScores.of(reference).kl_to(KeptScores.of(found))
 
     def check(self, reference: Scored, truth: Truth) -> list[str]:
         if truth.labels is None:
             return []
-        scores = reference.predictions.decoded["scores"]
+        scores = KeptScores.of(reference.predictions)
         if truth.manifest.classes_guessed:
             require_a_folder_per_class(
-                len(truth.manifest.classes), scores.shape[1], truth.label_offset
+                len(truth.manifest.classes), scores.width, truth.label_offset
             )
         return label_warnings(scores, truth.labels, truth.label_offset)
 
     def near_chance(self, reference: Scored, truth: Truth) -> str | None:
         if truth.labels is None:
             return None
-        scores = reference.predictions.decoded["scores"]
-        return chance_fault(scores, truth.labels, truth.label_offset)
+        return chance_fault(KeptScores.of(reference.predictions), truth.labels, truth.label_offset)
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         was = _answers(before.predictions, truth).tolist()
         now = _answers(after.predictions, truth).tolist()
-        changed = _changed_samples(was, now, truth)
+        changed = _changed_samples(was, now, truth, subject)
         if truth.labels is None:
             note = f"{subject} changed {len(changed)} answers."
             classes_note = "With no labels, a sample's class is FP32's answer."
         else:
             figures = after.summary
             note = f"{subject} lost {figures['lost']} right answers and gained {figures['gained']}."
+            if others := len(changed) - figures["lost"] - figures["gained"]:
+                note += f" In {others} more, one wrong answer became another."
             classes_note = ""
         return Changes(
-            note=f"{note} Each caption has FP32's answer, then {subject}'s.",
+            note=note,
             samples=changed,
             confusion=_added_confusion(was, now, truth),
             classes_note=classes_note,
@@ -186,8 +194,7 @@ class ScoresOrEmbedding(Classification):
 
     def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
         figures = super().distance(reference, found)
-        expected = reference.decoded["scores"]
-        similar = cosines(expected, found.decoded["scores"][: len(expected)])
+        similar = cosines(*KeptScores.of(reference).vectors_beside(KeptScores.of(found)))
         return {**figures, COSINE.name: round(float(similar.mean()), 6)}
 
     def check(self, reference: Scored, truth: Truth) -> list[str]:

@@ -1,7 +1,6 @@
 """`task=detection`: boxes, scored by COCO's mAP. Masks and keypoints build on it."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -27,7 +26,8 @@ from narrowgauge.evaluation.task import (
 from narrowgauge.tasks.box_layouts import DENSE, BoxReader
 from narrowgauge.tasks.boxes import Objects, box_overlaps, chosen, on_image
 from narrowgauge.tasks.category_ids import labels_by_number
-from narrowgauge.tasks.object_distance import BOX, CLASS, ROW, SCORE, Likeness, weights_lost
+from narrowgauge.tasks.changed_objects import answer_for, most_changed
+from narrowgauge.tasks.object_distance import BOX, CLASS, SCORE, Likeness, weights_lost
 from narrowgauge.tasks.settings import CONFIDENT_SCORE, DetectionSettings
 
 if TYPE_CHECKING:
@@ -55,18 +55,21 @@ def _label_offset(found: Predictions, truth: Truth) -> int:
     return 0 if is_outdated or "renumbered" in found.decoded else truth.label_offset
 
 
-def _lost_and_gained(before: Marks, after: Marks, truth: Truth) -> list[ChangedSample]:
-    """The images with a labelled object that only one of the two finds."""
+def _lost_and_gained(
+    before: Marks, after: Marks, truth: Truth
+) -> list[tuple[ChangedSample, int, Sequence[float]]]:
+    """Each labelled object that only one of the two finds: its picture, its label and its box."""
     assert before.found is not None
     labelled = [(row, box) for row, boxes in enumerate(truth.manifest.boxes or ()) for box in boxes]
-    changed: dict[int, ChangedSample] = {}
+    changed = []
     for index in np.flatnonzero(before.found != after.found):
         row, (label, *box, _) = labelled[index]
         kind: ChangeKind = "lost" if before.found[index] else "gained"
-        sample = changed.setdefault(row, ChangedSample(row, captions=[]))
-        sample.captions.append((kind, truth.class_name(int(label))))
-        sample.boxes.append(("truth", box))
-    return list(changed.values())
+        name = truth.class_name(int(label))
+        sample = ChangedSample(row, [(kind, "")], {"truth": name}, [("truth", box)])
+        changed.append((sample, int(label), box))
+    # The largest first, since those can be made out in a thumbnail.
+    return sorted(changed, key=lambda each: -each[2][2] * each[2][3])
 
 
 @dataclass(frozen=True)
@@ -178,7 +181,9 @@ class BoxDetection(Task):
 
     def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
         raw = output_errors(reference, found) if reference.outputs and found.outputs else {}
-        lost, whole = (each.sum() for each in self._weights_lost(reference, found))
+        lost = whole = 0.0
+        if found is not reference:
+            lost, whole = (each.sum() for each in self._weights_lost(reference, found))
         # Where neither finds anything, only the raw outputs can show a difference.
         error = float(f"{lost / whole:.4g}") if whole else raw.get(OUTPUT_ERROR.name, 0.0)
         agreement = percent(1 - lost / whole) if whole else 100.0
@@ -204,35 +209,60 @@ class BoxDetection(Task):
                 )
         return None
 
+    def _show_answers(
+        self,
+        sample: ChangedSample,
+        runs: Mapping[str, Predictions],
+        truth: Truth,
+        label: int,
+        box: Sequence[float],
+    ) -> None:
+        """Add what FP32 and then the other model make of one object."""
+        shown: dict[BoxRole, tuple[Predictions, np.ndarray]] = {}
+        roles: tuple[BoxRole, ...] = ("before", "after")
+        labels = []
+        for role, (who, predictions) in zip(roles, runs.items(), strict=True):
+            detections = predictions.decoded["detections"]
+            offset = _label_offset(predictions, truth)
+            rows = answer_for(detections, sample.row, box, label + offset)
+            shown[role] = (predictions, rows)
+            sample.answers[who] = "nothing"
+            for found in detections[rows]:
+                labels.append(f"{truth.class_name(int(found[CLASS]) - offset)} {found[SCORE]:.2f}")
+                overlap = box_overlaps(np.array([box], float), found[None, BOX]).item()
+                sample.answers[who] = labels[-1] + f", IoU {overlap:.2f}" * (
+                    "truth" in sample.answers
+                )
+        sample.box_labels = dict(enumerate(labels, len(sample.boxes)))
+        self.illustrate(sample, shown)
+
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
+        runs = {"FP32": before.predictions, subject: after.predictions}
         if _has_boxes(truth):
-            samples = _lost_and_gained(before.marks, after.marks, truth)
+            objects = _lost_and_gained(before.marks, after.marks, truth)
             note = (
                 f"{subject} lost {after.summary['lost']} labelled objects and gained "
                 f"{after.summary['gained']}, at a score of {CONFIDENT_SCORE} and "
-                f"{self.likeness_name} of 0.5. Those are dashed."
+                f"{self.likeness_name} of 0.5. Each picture shows one of them, dashed."
             )
         else:
-            lost, whole = self._weights_lost(before.predictions, after.predictions)
-            samples = furthest_samples(
+            lost, whole = self._weights_lost(*runs.values())
+            ours, theirs = (each.decoded["detections"] for each in runs.values())
+            offset = _label_offset(before.predictions, truth)
+            objects = []
+            for sample in furthest_samples(
                 lost, lambda row: f"an error of {lost[row] / whole[row]:.2g}"
+            ):
+                found = most_changed(ours, theirs, sample.row)
+                objects.append((sample, int(found[CLASS]) - offset, found[BOX].tolist()))
+            note = (
+                f"The images whose detections {subject} changed most come first, each with the "
+                "object that changed most."
             )
-            note = f"The images whose detections {subject} changed most come first."
-        runs: dict[BoxRole, Predictions] = {
-            "before": before.predictions,
-            "after": after.predictions,
-        }
-        for sample in samples:
-            shown = {role: (each, _confident(each, sample.row)) for role, each in runs.items()}
-            self.illustrate(sample, shown)
-        return Changes(note, samples)
+        for sample, label, box in objects:
+            self._show_answers(sample, runs, truth, label, box)
+        samples = [sample for sample, _, _ in objects]
+        return Changes(note, samples, classes_note="A class's samples are its labelled objects.")
 
     def label_count(self, shape: Sequence[int]) -> None:
         return None
-
-
-def _confident(predictions: Predictions, row: int) -> np.ndarray:
-    """The rows of one image's confident detections."""
-    detections = predictions.decoded["detections"]
-    rows = np.arange(bisect_left(detections[:, ROW], row), bisect_right(detections[:, ROW], row))
-    return np.asarray(rows[detections[rows, SCORE] >= CONFIDENT_SCORE])

@@ -145,14 +145,17 @@ class Embedding(Task):
         flipped = {}
         for row in np.flatnonzero((was == labels) != (now == labels)).tolist():
             kind: ChangeKind = "lost" if was[row] == labels[row] else "gained"
-            caption = f"{truth.class_name(was[row])} → {truth.class_name(now[row])}"
-            flipped[row] = ChangedSample(row, [(kind, caption)])
+            flipped[row] = ChangedSample(row, [(kind, f"a cosine of {similar[row]:.4f}")])
+        samples = [*flipped.values(), *(each for each in samples if each.row not in flipped)]
+        for sample in samples:
+            identities = {"truth": labels, "FP32": was, subject: now}.items()
+            sample.answers = {who: truth.class_name(each[sample.row]) for who, each in identities}
         figures = after.summary
         return Changes(
-            f"{subject} lost {figures['lost']} right matches and gained {figures['gained']}. Each "
-            f"has FP32's nearest identity, then {subject}'s. Of the others, those that turned "
+            f"{subject} lost {figures['lost']} right matches and gained {figures['gained']}. An "
+            "answer is the identity of the nearest other sample. Of the rest, those that turned "
             "furthest come first.",
-            [*flipped.values(), *(each for each in samples if each.row not in flipped)],
+            samples,
         )
 
     def label_count(self, shape: Sequence[int]) -> None:

@@ -5,15 +5,20 @@ import math
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.tasks.kept_scores import KeptScores
 
 # An offset is worth suggesting when it would at least double the accuracy.
 _OFFSET_GAIN = 2
 
 
+class FolderCountError(NarrowgaugeError):
+    """A dataset's folders are not the model's classes."""
+
+
 def require_a_folder_per_class(folders: int, outputs: int, offset: int) -> None:
     """Refuse labels that come from sorting folders, unless the model has an output for each."""
     if folders + offset != outputs:
-        raise NarrowgaugeError(
+        raise FolderCountError(
             f"The dataset has {folders} class folders and the model has {outputs} "
             f"outputs (model.label_offset is {offset}), so the order of the folders does not give "
             "the labels. Set dataset.classes to a file with all the model's classes, one a line "
@@ -28,9 +33,9 @@ def near_chance_bound(chance: float, samples: int) -> float:
     return chance + min(chance + noise, (1 - chance) / 5)
 
 
-def _shift_hint(reference: np.ndarray, labels: np.ndarray, offset: int) -> str | None:
-    samples, outputs = reference.shape
-    predicted = reference.argmax(axis=1)
+def _shift_hint(reference: KeptScores, labels: np.ndarray, offset: int) -> str | None:
+    samples, outputs = len(reference), reference.width
+    predicted = reference.answers()
     accuracy = {shift: float((predicted == labels + shift).mean()) for shift in (offset, 0, 1, -1)}
     best = max(accuracy, key=accuracy.__getitem__)
     if accuracy[best] > max(
@@ -40,8 +45,8 @@ def _shift_hint(reference: np.ndarray, labels: np.ndarray, offset: int) -> str |
     return None
 
 
-def label_warnings(reference: np.ndarray, labels: np.ndarray, offset: int) -> list[str]:
-    outputs = reference.shape[1]
+def label_warnings(reference: KeptScores, labels: np.ndarray, offset: int) -> list[str]:
+    outputs = reference.width
     beyond = (labels + offset < 0) | (labels + offset >= outputs)
     if not beyond.any():
         return []
@@ -54,9 +59,9 @@ def label_warnings(reference: np.ndarray, labels: np.ndarray, offset: int) -> li
     ]
 
 
-def chance_fault(reference: np.ndarray, labels: np.ndarray, offset: int) -> str | None:
-    samples, outputs = reference.shape
-    predicted = reference.argmax(axis=1)
+def chance_fault(reference: KeptScores, labels: np.ndarray, offset: int) -> str | None:
+    samples, outputs = len(reference), reference.width
+    predicted = reference.answers()
     accuracy = float((predicted == labels + offset).mean())
     cause = _shift_hint(reference, labels, offset)
     if cause is None and accuracy > near_chance_bound(1 / outputs, samples):

@@ -39,13 +39,15 @@ def _kept_and_whole(
     worth = smaller * alike * np.equal.outer(before[:, CLASS], after[:, CLASS])
     kept = 0.0
     whole = ours.sum() + theirs.sum()
-    for _ in range(min(worth.shape)):
-        first, second = np.unravel_index(worth.argmax(), worth.shape)
-        if worth[first, second] <= 0:
-            break
-        kept += worth[first, second]
-        whole -= smaller[first, second]
-        worth[first] = worth[:, second] = 0
+    firsts, seconds = np.nonzero(worth > 0)
+    order = np.argsort(-worth[firsts, seconds], kind="stable")
+    is_first_free = [True] * len(before)
+    is_second_free = [True] * len(after)
+    for first, second in zip(firsts[order].tolist(), seconds[order].tolist(), strict=True):
+        if is_first_free[first] and is_second_free[second]:
+            is_first_free[first] = is_second_free[second] = False
+            kept += worth[first, second]
+            whole -= smaller[first, second]
     return kept, whole
 
 

@@ -16,7 +16,7 @@ from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import (
     Arrays,
     BatchOutputs,
-    ChangedSample,
+    ChangeKind,
     Changes,
     Marks,
     Scored,
@@ -91,11 +91,14 @@ def _middle(picture: np.ndarray) -> np.ndarray:
 
 
 def _side_by_side(
-    subject: str, before: np.ndarray, after: np.ndarray
+    subject: str, truth: Truth, row: int, before: np.ndarray, after: np.ndarray
 ) -> list[tuple[str, np.ndarray]]:
     difference = np.clip(_DIFFERENCE_GAIN * np.abs(before.astype(int) - after), 0, 255)
     title = f"{_DIFFERENCE_GAIN} times the difference"
-    return [("FP32", before), (subject, after), (title, difference.astype(np.uint8))]
+    shown = [("FP32", before), (subject, after), (title, difference.astype(np.uint8))]
+    if truth.manifest.targets:
+        shown.insert(0, ("truth", _middle(np.atleast_3d(truth.manifest.target(row)))))
+    return shown
 
 
 @dataclass(frozen=True)
@@ -150,25 +153,18 @@ class Restoration(Task):
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         if before.marks.paired:
             was, now = (each.marks.paired[PSNR.name] for each in (before, after))
-            samples = [
-                ChangedSample(
-                    row,
-                    [
-                        (
-                            "lost" if was[row] > now[row] else "gained",
-                            f"{was[row]:.2f} → {now[row]:.2f} dB",
-                        )
-                    ],
-                )
-                for row in np.argsort(-np.abs(was - now), kind="stable").tolist()
-                if was[row] != now[row]
-            ]
+            samples = furthest_samples(np.abs(was - now), lambda row: "")
+            for sample in samples:
+                row = sample.row
+                kind: ChangeKind = "lost" if was[row] > now[row] else "gained"
+                sample.captions = [(kind, f"{abs(was[row] - now[row]):.2f} dB")]
+                sample.answers = {"FP32": f"{was[row]:.2f} dB", subject: f"{now[row]:.2f} dB"}
         else:
             errors = sample_errors(before.predictions, after.predictions)
             samples = furthest_samples(errors, lambda row: f"an error of {errors[row]:.2g}")
         for sample in samples:
             crops = (each.predictions.decoded["crops"][sample.row] for each in (before, after))
-            sample.details = partial(_side_by_side, subject, *crops)
+            sample.details = partial(_side_by_side, subject, truth, sample.row, *crops)
         note = f"The pictures that {subject} changed most come first, with each output's middle."
         return Changes(note, samples)
 

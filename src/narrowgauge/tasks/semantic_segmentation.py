@@ -1,7 +1,7 @@
 """`task=semantic_segmentation`: a class for each pixel, scored by mIoU."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -113,10 +113,13 @@ def _coloured(mask: np.ndarray) -> np.ndarray:
     return np.asarray(mask[..., None].astype(int) * [97, 173, 59] % 256, np.uint8)
 
 
-def _side_by_side(subject: str, ours: bytes, theirs: bytes) -> list[tuple[str, np.ndarray]]:
+def _side_by_side(
+    subject: str, ours: bytes, theirs: bytes, labelled: Callable[[], np.ndarray] | None
+) -> list[tuple[str, np.ndarray]]:
     before, after = _opened(ours), _opened(theirs)
     changed = np.asarray(_WHITE * (before != after), np.uint8)
-    return [("FP32", _coloured(before)), (subject, _coloured(after)), ("changed", changed)]
+    shown = [("FP32", _coloured(before)), (subject, _coloured(after)), ("changed", changed)]
+    return [("truth", labelled()), *shown] if labelled else shown
 
 
 @dataclass(frozen=True)
@@ -203,6 +206,7 @@ class SemanticSegmentation(Task):
                 "class": present,
                 "iou": ious[0].filled(),
                 "recall": 100 * shared[0] / labelled[0],
+                "samples": labelled[0].astype(int),
             },
         )
 
@@ -240,14 +244,25 @@ class SemanticSegmentation(Task):
             "segmentation.layout, or masks whose classes are not numbered as the model's are."
         )
 
+    def _true_mask(self, truth: Truth, row: int) -> np.ndarray:
+        """In the colours of the model's classes, and white where pixels do not count."""
+        mask = truth.manifest.target(row).astype(int)
+        is_ignored = mask == self.segmentation.ignore_label
+        return np.where(
+            is_ignored[..., None], np.uint8(_WHITE), _coloured(mask + truth.label_offset)
+        )
+
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         shares = _changed_shares(before.predictions, after.predictions)
         samples = furthest_samples(shares, lambda row: f"{shares[row]:.2%} of its pixels")
         ours, theirs = (each.predictions.unpacked("masks") for each in (before, after))
         for sample in samples:
-            sample.details = partial(_side_by_side, subject, ours[sample.row], theirs[sample.row])
+            row = sample.row
+            labelled = partial(self._true_mask, truth, row) if truth.manifest.targets else None
+            sample.details = partial(_side_by_side, subject, ours[row], theirs[row], labelled)
         note = f"{subject} gave {shares.mean():.2%} of the pixels another class."
-        return Changes(f"{note} The images with the most come first.", samples)
+        note += " The images with the most come first."
+        return Changes(note, samples, classes_note="A class's samples are its labelled pixels.")
 
     def label_count(self, shape: Sequence[int]) -> None:
         return None

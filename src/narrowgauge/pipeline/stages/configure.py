@@ -18,10 +18,15 @@ from narrowgauge.pipeline.memo import Memo
 _RESOLVER = re.compile(rb"\$\{[^}]*:")
 
 
+def memo_key() -> list[str]:
+    """What the stages' files follow from, beside other files. A script's own folder is left out."""
+    return [platform.node(), str(Path.cwd()), str(paths.user_root()), *host_signs(), *sys.path[1:]]
+
+
 def run() -> None:
     evict_overwritten()
     unlink_small_outputs()
-    key = [platform.node(), str(Path.cwd()), str(paths.user_root()), *host_signs(), *sys.path]
+    key = memo_key()
     memo = Memo(paths.user_root() / paths.MEMO)
     files = memo.recall(key)
     if files is None:

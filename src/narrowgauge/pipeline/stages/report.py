@@ -1,28 +1,33 @@
 """The stage that scores the predictions, judges the figures, and writes them and the page."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from narrowgauge.common.files import digest, replacing_folder, write_text
 from narrowgauge.common.graphs import load_graph
+from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import Settings
+from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.checks import Limits
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.layer_table import read_layers
+from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.tables import accuracy_table, class_table, csv_text
-from narrowgauge.evaluation.task import Task
 from narrowgauge.pipeline.cost_estimate import CostEstimate
+from narrowgauge.pipeline.decoding_settings import DecodingSettings
+from narrowgauge.pipeline.recipe_search import RecipeSearch, scores_poorly
 from narrowgauge.pipeline.record import Record
 from narrowgauge.pipeline.scored_run import ScoredRun, score_run
-from narrowgauge.pipeline.settings_file import Target
 from narrowgauge.pipeline.stamps import Hashes, trace
 from narrowgauge.pipeline.table import STAGES, steps
 from narrowgauge.quantize.statistics import Statistics
 from narrowgauge.report.charts import worst_layers
 from narrowgauge.report.page import Page
+from narrowgauge.report.remedies import Remedies
 from narrowgauge.report.text import run_text
 from narrowgauge.tasks.auto import AutoTask
 
@@ -38,13 +43,13 @@ class Presentation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportSettings:
-    task: Target[Task]
+class ReportSettings(DecodingSettings):
     precisions: list[str]
     tuned_for: str
     linted_as: TunedFor
     batch: int
     label_offset: int
+    recipe_samples: int
     model_name: str
     params_hash: str
     versions: dict[str, str]
@@ -57,6 +62,20 @@ def _estimate(settings: ReportSettings) -> CostEstimate:
         graph = load_graph(paths.graph(precision))
         estimate.add(precision, graph, settings.linted_as, settings.batch)
     return estimate
+
+
+def better_recipe(settings: ReportSettings, results: Results) -> Advice | None:
+    if not results.metric or not scores_poorly(results):
+        return None
+    search = RecipeSearch(
+        model=load_graph(paths.graph(REFERENCE)),
+        image=ModelInputs.load(paths.MODEL_INPUT).image,
+        decoding=settings.decoding(),
+        calibration=Manifest.load(paths.BATCHES / "calibration"),
+        label_offset=settings.label_offset,
+        metric=results.metric,
+    )
+    return search.advice(settings.recipe_samples)
 
 
 def _judge(scored: ScoredRun, limits: Limits) -> Judgement:
@@ -91,7 +110,18 @@ def _page(
     if "int8" in scored.runs:
         worst = worst_layers(ranked, scored.scheme, Statistics.load(paths.STATISTICS))
     in_graph_order = ranked.set_index("layer").reindex(list(scored.layer_costs)).dropna(how="all")
+    evaluation = scored.truth.manifest
+    files = [] if evaluation.byte_values else evaluation.files
+    remedies = Remedies(
+        judgement=judgement,
+        results=scored.results,
+        ranked=ranked,
+        settings=shown.settings,
+        calibration_samples=scored.calibration_samples,
+        batch_bytes=sum((paths.BATCHES / "evaluation" / name).stat().st_size for name in files),
+    )
     return Page(
+        remedies=[scored.recipe_advice] if scored.recipe_advice else remedies.all(),
         judgement=judgement,
         results=scored.results,
         lints=scored.estimate.verdicts,
@@ -140,6 +170,10 @@ def run(settings: ReportSettings) -> None:
     scored = score_run(
         task, settings.precisions, settings.label_offset, _estimate(settings), lineage.warnings
     )
+    if advice := better_recipe(settings, scored.results):
+        warnings = (advice.sentence(), *scored.results.warnings)
+        results = replace(scored.results, warnings=warnings)
+        scored = replace(scored, results=results, recipe_advice=advice)
     judgement = _judge(scored, settings.presentation.limits)
     own_settings = STAGES["report"].settings_path()
     made_from = lineage.hashes | {own_settings.as_posix(): digest(own_settings)}

@@ -1,0 +1,115 @@
+"""`narrowgauge quantize`, and the search for a recipe."""
+
+import re
+import shlex
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from helpers import pixels, save_image
+from projects import COLOURS, change, narrowgauge, repro, save_inputs, summary
+
+COMMAND = ("quantize", "model.onnx", "images", "--output", "int8.onnx")
+
+
+@pytest.fixture(autouse=True)
+def images(tmp_path, monkeypatch):
+    """Six class folders of ten images each."""
+    save_inputs(tmp_path)
+    for row in range(60):
+        image = COLOURS[row % 6] + pixels(8, 8, 3, seed=100 + row) % 56
+        save_image(tmp_path / f"images/{row % 6}/{row}.png", image)
+    monkeypatch.chdir(tmp_path)
+
+
+def suggested(output):
+    found = re.search(r"Nothing was changed\. Try: (.*)", output)
+    return found and shlex.split(found[1])
+
+
+def test_the_printed_command_gives_the_same_graph(tmp_path):
+    before = set(tmp_path.iterdir())
+    output = narrowgauge(*COMMAND, "preprocess=inception", "backend=onnxruntime")
+    assert set(tmp_path.iterdir()) - before == {tmp_path / "int8.onnx"}
+    assert "On 12 images that were held back, run by onnxruntime" in output
+    assert re.search(r"int8 +100\.00", output)
+    assert "Nothing was timed" in output
+    assert "warning" not in output
+    program, *arguments = shlex.split(output.splitlines()[-1])
+    assert (program, arguments[-1]) == ("narrowgauge", "calibration.samples=48")
+    narrowgauge(*arguments)
+    repro(project := tmp_path / "my-project", "quantize")
+    graph = project / "artifacts/onnx/int8.onnx"
+    assert graph.read_bytes() == (tmp_path / "int8.onnx").read_bytes()
+
+
+def test_folders_that_are_no_classes_give_no_labels(tmp_path):
+    shutil.rmtree("images/5")
+    for label in range(5):
+        shutil.move(f"images/{label}", f"images/day {label}")
+    output = narrowgauge(*COMMAND, "preprocess=inception", "calibration=mse")
+    assert "give no labels" in output
+    assert ("agreement" in output, "top-1" in output) == (True, False)
+    narrowgauge(*shlex.split(output.splitlines()[-1])[1:])
+    repro(project := tmp_path / "my-project", "quantize")
+    graph = project / "artifacts/onnx/int8.onnx"
+    assert graph.read_bytes() == (tmp_path / "int8.onnx").read_bytes()
+
+
+def test_fp8_is_written_when_it_is_asked_for():
+    narrowgauge(*COMMAND, "preprocess=inception", "calibration=mse", "precisions=[fp32,fp8]")
+    types = {each.data_type for each in onnx.load("int8.onnx").graph.initializer}
+    assert onnx.TensorProto.FLOAT8E4M3FN in types
+
+
+@pytest.mark.parametrize(
+    ("arguments", "part"),
+    [
+        ("images --output int8.onnx", "Valid choices: caffe, detr, imagenet"),
+        ("nowhere --output int8.onnx preprocess=plain", "nowhere does not exist"),
+        ("images --output ./model.onnx preprocess=plain", "the model itself"),
+        ("images --output images/0/0.png preprocess=plain", "ends in .onnx"),
+        ("one.txt --output int8.onnx preprocess=plain", "only one image"),
+        ("images --output int8.onnx preprocess=plain calibration.sample=3", "samples"),
+    ],
+)
+def test_a_refusal_writes_nothing(tmp_path, arguments, part):
+    (tmp_path / "one.txt").write_text("images/0/0.png\n")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    assert part in narrowgauge("quantize", "model.onnx", *arguments.split(), status=1)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right"),
+    [
+        ("preprocess.channels=bgr", "preprocess.channels=rgb"),
+        ("model.label_offset=1", "model.label_offset=0"),
+    ],
+)
+def test_the_setting_that_works_is_printed(tmp_path, wrong, right):
+    paths = sorted(tmp_path.glob("images/*/*"))
+    (tmp_path / "list.txt").write_text("".join(f"{path},{path.parent.name}\n" for path in paths))
+    command = ["quantize", "model.onnx", "list.txt", "--output=q.onnx", "calibration=max"]
+    assert suggested(narrowgauge(*command, "preprocess=inception", wrong)) == [right]
+
+
+def test_a_project_is_told_and_is_not_changed(project):
+    change(project, preprocess={"channels": "bgr"})
+    params = (project / "params.yaml").read_text()
+    repro(project)
+    assert summary(project)["fp32"]["top1"] < 50
+    assert (project / "params.yaml").read_text() == params
+    said = narrowgauge("compare", "--no-baseline", status=None)
+    assert suggested(said) == ["preprocess.channels=rgb"]
+    assert "dvc exp run -S ++preprocess.channels=rgb" in (project / "report/index.html").read_text()
+
+
+def test_wrong_labels_that_no_setting_mends_get_no_suggestion(tmp_path):
+    labels = np.random.default_rng(0).integers(0, 6, 60)
+    paths = sorted(tmp_path.glob("images/*/*"))
+    lines = (f"{path},{label}\n" for path, label in zip(paths, labels, strict=True))
+    (tmp_path / "list.txt").write_text("".join(lines))
+    command = ["quantize", "model.onnx", "list.txt", "--output=q.onnx", "calibration=max"]
+    assert suggested(narrowgauge(*command, "preprocess=inception")) is None

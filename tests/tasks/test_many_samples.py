@@ -1,0 +1,76 @@
+"""The quick ways to score large sets, against the plain ones."""
+
+import numpy as np
+import pytest
+from predicted import predicted, scored
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from scipy.special import rel_entr, softmax
+
+from narrowgauge.tasks.average_precision import Matching
+from narrowgauge.tasks.classification import Classification
+
+
+def coco(rows, images):
+    found = COCO()
+    found.dataset = {
+        "images": [{"id": image} for image in range(images)],
+        "categories": [{"id": label} for label in range(3)],
+        "annotations": [{"id": n, "area": 1, **row} for n, row in enumerate(rows, 1)],
+    }
+    found.createIndex()
+    return found
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_map_is_that_of_pycocotools(seed):
+    """On a coarse grid, so that scores and overlaps tie. Some images have over 100 of a class."""
+    random = np.random.default_rng(seed)
+
+    def box():
+        return [*random.integers(0, 4, 2).tolist(), *random.integers(3, 7, 2).tolist()]
+
+    truth = [
+        [(random.integers(3), *box(), random.random() < 0.15) for _ in range(random.integers(9))]
+        for _ in range(12)
+    ]
+    rows = [
+        (image, random.integers(3), random.integers(1, 20) / 20, *box())
+        for image in range(12)
+        for _ in range(random.choice([0, 5, 20, 400]))
+    ]
+    labelled = [
+        {"image_id": image, "category_id": int(row[0]), "bbox": row[1:5], "iscrowd": int(row[5])}
+        for image, boxes in enumerate(truth)
+        for row in boxes
+    ]
+    found = [
+        {"image_id": row[0], "category_id": int(row[1]), "score": row[2], "bbox": row[3:]}
+        for row in rows
+    ]
+    evaluation = COCOeval(coco(labelled, 12), coco(found, 12), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    precision = 100 * evaluation.eval["precision"][..., 0, -1].mean(axis=1)
+    ours = Matching(truth, np.array(rows, float)).by_class()
+    np.testing.assert_allclose(ours["map"], precision.mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(ours["map50"], precision[0], atol=1e-6)
+    np.testing.assert_allclose(ours["recall"], 100 * evaluation.eval["recall"][0, :, 0, -1])
+
+
+@pytest.mark.parametrize("as_probabilities", [False, True])
+def test_many_classes_keep_exact_accuracy_and_a_marked_estimate(as_probabilities):
+    random = np.random.default_rng(0)
+    before = 3 * random.standard_normal((420, 21_000), np.float32)
+    after = before + 0.3 * random.standard_normal(before.shape, np.float32)
+    labels = np.argsort(-before, axis=1)[np.arange(420), random.integers(0, 8, 420)]
+    kl = rel_entr(softmax(before, axis=1), softmax(after, axis=1)).sum(axis=1).mean()
+    places = (after > after[np.arange(420), labels][:, None]).sum(axis=1)
+    outputs = [{"y": softmax(y, axis=1) if as_probabilities else y} for y in (before, after)]
+    found = scored(Classification(), *outputs, labels=labels.tolist())
+    assert found["top1"] == pytest.approx(100 * np.mean(places == 0), abs=1e-3)
+    assert found["top5"] == pytest.approx(100 * np.mean(places < 5), abs=1e-3)
+    assert found["kl"] == pytest.approx(kl, rel=0.1)
+    assert found["distance_is_estimate"] is True
+    kept = predicted(Classification(), outputs[0]).decoded
+    assert sum(each.nbytes for each in kept.values()) < before.nbytes / 50
