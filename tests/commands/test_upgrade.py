@@ -1,6 +1,7 @@
 """`narrowgauge upgrade`, and what reaches a project of an older release without it."""
 
 import json
+import re
 import shutil
 from importlib import metadata
 from pathlib import Path
@@ -145,9 +146,9 @@ def test_a_pipeline_that_dvc_rewrote_keeps_its_style(old):
     before = Path("dvc.yaml").read_text().splitlines()
     narrowgauge("upgrade")
     after = Path("dvc.yaml").read_text().splitlines()
-    added = {line for line in after if "artifacts/stamps" in line}
-    assert len(after) == len(before) + 2 + len(added)
-    assert set(after) == set(before) | added
+    added = set(after) - set(before)
+    assert all(re.fullmatch(r" +- artifacts/(stamps.*|dla|onnx/fp8.onnx)", line) for line in added)
+    assert set(before) - set(after) == {"    - artifacts/batches/calibration/manifest.json"}
     assert {line.index("-") for line in added} == {4, 6}
 
 

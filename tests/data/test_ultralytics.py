@@ -75,8 +75,8 @@ def test_an_export_sets_the_recipe_and_thresholds_and_keeps_its_metadata(
     project = project_of(folder, model, "dataset=ultralytics", "dataset.path=pets/data.yaml")
     repro(project)
     assert [row["map"] for row in summary(project).values()] == [100] * 3
-    for path in project.glob("artifacts/onnx/*.onnx"):
-        made = onnx.load(path)
+    for precision in summary(project):
+        made = onnx.load(project / f"artifacts/onnx/{precision}.onnx")
         assert {each.key: each.value for each in made.metadata_props} == METADATA
         sizes = [size.dim_value for size in made.graph.input[0].type.tensor_type.shape.dim]
         assert sizes == [batch, 3, 32, 32]

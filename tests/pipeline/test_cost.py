@@ -95,10 +95,16 @@ def test_the_estimate_is_lints_and_is_marked(project):
 
 def test_a_fixed_batch_is_the_one_estimated(project):
     model = load_graph(Path("artifacts/onnx/int8.onnx"))
-    small, large = (cost_estimate.estimate(model, "tensorrt", n).figures["int8"] for n in (2, 16))
-    assert small["estimated_bytes_moved"] < large["estimated_bytes_moved"]
+
+    def figures(batch):
+        estimate = cost_estimate.CostEstimate()
+        estimate.add("int8", model, "tensorrt", batch)
+        return estimate.figures["int8"]
+
+    small = figures(2)
+    assert small["estimated_bytes_moved"] < figures(16)["estimated_bytes_moved"]
     model.graph.inputs[0].shape = ir.Shape([2, 3, 8, 8])
-    assert cost_estimate.estimate(model, "tensorrt", 16).figures["int8"] == small
+    assert figures(16) == small
 
 
 def test_a_slow_graph_is_warned_of_with_lints_findings_as_text(project, monkeypatch):
@@ -111,10 +117,10 @@ def test_a_slow_graph_is_warned_of_with_lints_findings_as_text(project, monkeypa
     for text in (terminal, page, narrowgauge("compare", "--no-baseline")):
         assert "INT8 is unlikely to beat FP16 on tensorrt" in text
     assert all(each.message in page and each.remedy in page for each in verdict.findings)
-    assert "first: calibration.extra_nodes=true, calibration.float_type=fp32." in page
+    assert "-S ++calibration.extra_nodes=false -S ++calibration.float_type=fp16" in page
 
     many = [replace(verdict.findings[0], node=f"<b>node {number}.") for number in range(20)]
-    monkeypatch.setattr(cost_estimate, "lint", lambda *_, **__: replace(verdict, findings=many))
+    monkeypatch.setattr(cost_estimate, "lint_for", lambda *_, **__: replace(verdict, findings=many))
     report_again()
     assert Path("report/index.html").read_text().count("&lt;b&gt;node") == 20
 
@@ -124,7 +130,7 @@ def test_the_report_goes_on_when_lint_cannot_judge(project, monkeypatch):
         raise NarrowgaugeError("A shape is unknown.")
 
     before = summary(project)["int8"]
-    monkeypatch.setattr(cost_estimate, "lint", refusing)
+    monkeypatch.setattr(cost_estimate, "lint_for", refusing)
     report_again()
     assert summary(project)["int8"]["kl"] == before["kl"]
     assert not [key for each in summary(project).values() for key in each if "estimated" in key]

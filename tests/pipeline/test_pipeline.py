@@ -38,7 +38,7 @@ AFTER_INT8 = {"rank_layers", "build@int8", "evaluate@int8", "report"}
 def results(project):
     patterns = ("artifacts/batches/*/*", "artifacts/onnx/*", "metrics/summary.json")
     paths = [path for pattern in patterns for path in project.glob(pattern)]
-    assert len(paths) == 12
+    assert len(paths) == 13
     return {path.relative_to(project): path.read_bytes() for path in paths}
 
 
@@ -77,14 +77,14 @@ def test_new_weights_in_external_data_decode_nothing(project):
 
 def test_one_evaluation_image(project):
     shutil.copy(project.parent / "data/calibration3.png", project.parent / "data/evaluation0.png")
-    assert repro(project) == {"fetch_dataset", "decode@evaluation", *EVALUATE, "report"}
+    assert repro(project) == {"decode@evaluation", *EVALUATE, "report"}
     assert summary(project)["int8"]["calibration_overlap"] == 1
     assert "evaluation0.png = calibration3.png" in (project / "report/summary.txt").read_text()
 
 
 def test_one_calibration_image(project):
     save_image(project.parent / "data/calibration0.png", np.full((9, 9, 3), 255, np.uint8))
-    front = {"fetch_dataset", "decode@calibration", "calibrate", "quantize", "convert"}
+    front = {"decode@calibration", "calibrate", "quantize", "convert"}
     assert repro(project) == front | AFTER_INT8
 
 

@@ -36,10 +36,10 @@ def test_each_stage_opens_only_what_the_table_says_it_reads(project):
     try:
         # All but `configure`, and `report`, which checks every other stage's stamp.
         for stage in list(STAGES.values())[1:-1]:
-            item = stage.items[-1] if stage.items else None
+            item = {"decode": "evaluation", "build": "int8", "evaluate": "int8"}.get(stage.name)
             unlink_small_outputs()
             opened.clear()
-            run_stage(stage.name, *stage.items[-1:])
+            run_stage(stage.name, *filter(None, [item]))
             allowed = tuple(map(str, [*stage.inputs(item), *stage.outputs(item), paths.WORKERS]))
             ours = [str(name) for name in opened if str(name).startswith(("artifacts", "metrics"))]
             assert ours

@@ -156,8 +156,8 @@ def test_average_precision_worked_out_by_hand():
         [0, 0, 0.8, 0, 0, 0.5, 0.36],  # an IoU of 0.72, which passes 5 thresholds of 10
     ]
     table = pd.DataFrame(Matching(truth, np.array(detections)).by_class()).set_index("class")
-    np.testing.assert_allclose(table.loc[0], [25, 50, 100])
-    np.testing.assert_allclose(table.loc[4], 0)
+    np.testing.assert_allclose(table.loc[0], [25, 50, 100, 1])
+    np.testing.assert_allclose(table.loc[4], [0, 0, 0, 1])
     assert Matching(truth, np.array(detections)).found_boxes().tolist() == [True, False, False]
     assert Matching(truth, np.empty((0, 7))).by_class()["map"].tolist() == [0, 0]
 

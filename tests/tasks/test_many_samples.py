@@ -5,10 +5,13 @@ import pytest
 from predicted import predicted, scored
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from scipy.special import rel_entr, softmax
 
 from narrowgauge.tasks.average_precision import Matching
 from narrowgauge.tasks.classification import Classification
+
+
+def softmax(logits):
+    return np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
 
 
 def coco(rows, images):
@@ -40,12 +43,12 @@ def test_map_is_that_of_pycocotools(seed):
         for _ in range(random.choice([0, 5, 20, 400]))
     ]
     labelled = [
-        {"image_id": image, "category_id": int(row[0]), "bbox": row[1:5], "iscrowd": int(row[5])}
+        {"image_id": image, "category_id": int(row[0]), "bbox": [*row[1:5]], "iscrowd": int(row[5])}
         for image, boxes in enumerate(truth)
         for row in boxes
     ]
     found = [
-        {"image_id": row[0], "category_id": int(row[1]), "score": row[2], "bbox": row[3:]}
+        {"image_id": row[0], "category_id": int(row[1]), "score": row[2], "bbox": [*row[3:]]}
         for row in rows
     ]
     evaluation = COCOeval(coco(labelled, 12), coco(found, 12), "bbox")
@@ -64,9 +67,9 @@ def test_many_classes_keep_exact_accuracy_and_a_marked_estimate(as_probabilities
     before = 3 * random.standard_normal((420, 21_000), np.float32)
     after = before + 0.3 * random.standard_normal(before.shape, np.float32)
     labels = np.argsort(-before, axis=1)[np.arange(420), random.integers(0, 8, 420)]
-    kl = rel_entr(softmax(before, axis=1), softmax(after, axis=1)).sum(axis=1).mean()
+    kl = (softmax(before) * np.log(softmax(before) / softmax(after))).sum(axis=1).mean()
     places = (after > after[np.arange(420), labels][:, None]).sum(axis=1)
-    outputs = [{"y": softmax(y, axis=1) if as_probabilities else y} for y in (before, after)]
+    outputs = [{"y": softmax(y) if as_probabilities else y} for y in (before, after)]
     found = scored(Classification(), *outputs, labels=labels.tolist())
     assert found["top1"] == pytest.approx(100 * np.mean(places == 0), abs=1e-3)
     assert found["top5"] == pytest.approx(100 * np.mean(places < 5), abs=1e-3)

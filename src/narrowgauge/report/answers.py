@@ -33,10 +33,8 @@ def meanings(results: Results, headings: list[str]) -> dict[str, str]:
 
 def ship_answer(judgement: Judgement) -> str:
     """The verdict in a word or two."""
-    if judgement.verdict == "inconclusive":
-        is_within = all(check.is_within_limit for check in judgement.checks)
-        return "Probably" if is_within else "Probably not"
-    return {"pass": "Yes", "fail": "No", "error": "Not known"}[judgement.verdict]
+    words = {"pass": "Yes", "fail": "No", "inconclusive": "Not proven", "error": "Not known"}
+    return words[judgement.verdict]
 
 
 def limit_origin(judgement: Judgement, results: Results) -> str | None:
@@ -84,7 +82,7 @@ def _speed(results: Results, precision: str) -> str:
         )
         return f"A batch takes {', '.join(times)}, timed by {figures['runtime']}."
     text = "The engines were built and not run" if results.engines else "No engine was built"
-    text += ", so nothing was timed, and the accuracy is that of their graphs on the CPU."
+    text += ", so nothing was timed, and the accuracy is that of the graphs on the CPU."
     if precision != "fp16" and "estimated_relative_bytes" in figures:
         chance = "likely" if figures["estimated_faster"] else "unlikely"
         text += (
@@ -101,8 +99,8 @@ def _sizes(results: Results, precision: str) -> Iterator[str]:
         yield f"The {kind} is {ratio:.2f} times the size of FP32's."
         if kind == "engine" and ratio > 1:
             yield (
-                "It is the larger one since an engine holds its kernels' code beside the weights, "
-                "and in a small model the code counts most."
+                "An engine holds its kernels' code and may pad its weights, so a small model's "
+                "can grow."
             )
 
 

@@ -7,6 +7,7 @@ from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.pipeline.quantizing import QuantizeSettings
+from narrowgauge.pipeline.receipts import write_receipt
 from narrowgauge.quantize.cache import HEADER, CalibrationCache
 from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.plain import plain_cache
@@ -38,6 +39,7 @@ def run(settings: QuantizeSettings) -> None:
         Scheme(warnings=(_AS_IT_CAME,)).save(paths.SCHEME)
     plain_cache(model.graph, statistics, settings.method.make()).save(paths.CALIBRATION_CACHE)
     with replacing_folder(paths.DLA) as folder:
+        write_receipt(folder)  # since DVC keeps no empty folder
         if is_for_dla:
             implicit = implicit_form(quantized.model)
             save_graph(implicit.model, folder / paths.DLA_GRAPH.name)
