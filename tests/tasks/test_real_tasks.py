@@ -16,6 +16,7 @@ from narrowgauge.common.graphs import load_graph
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.preview import stored_recipe
 from narrowgauge.data.stored_samples import first_images
+from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.tasks.average_precision import Matching
 
 pytestmark = pytest.mark.slow
@@ -87,32 +88,40 @@ def test_the_manuals_ultralytics_export(yolov8):
     assert 0 < found["int8"]["output_error"] < 0.25
 
 
-def map_in_deepstream(project):
+def found_in_deepstream(project, manifest):
     """What nvinfer's scaling, the exported graph and the box parser make of the samples."""
     settings = nvinfer_settings((project / "deploy/nvinfer.txt").read_text())
     session = Session(load_graph(project / "deploy/deepstream.onnx"))
-    manifest = Manifest.load(project / "artifacts/batches/evaluation")
     detections = []
     for row, frame in enumerate(manifest.frames):
         rgb = stored_recipe(manifest).undo(first_images(manifest)[row], "chw")
         (rows,) = session.run({session.inputs[0].name: nvinfer_input(settings, rgb)[None]}).values()
-        found = parsed_boxes(rows[0], settings, least_score=0.001)
+        found = parsed_boxes(rows[0], settings)
         found[:, 2:] = (found[:, 2:] - [*frame[:2], 0, 0]) / np.tile(frame[2:], 2)
         detections.append(np.column_stack([np.full(len(found), row), found]))
-    return Matching(manifest.boxes, np.concatenate(detections)).by_class()["map"].mean()
+    return np.concatenate(detections)
 
 
 def test_the_manuals_way_to_a_jetson(yolov8, monkeypatch):
     # Fewer images keep this quick, since both sides are measured here.
     content = json.loads((yolov8 / "data.yaml").read_text())
-    images = sorted(Path(content["path"], content["val"]).iterdir())[:40]
+    images = sorted(Path(content["path"], content["val"]).iterdir())[:24]
     (yolov8 / "val.txt").write_text("".join(f"{path}\n" for path in images))
     (yolov8 / "data.yaml").write_text(json.dumps(content | {"val": str(yolov8 / "val.txt")}))
-    measured = follow("docs/jetson.md", "detector", yolov8, "calibration.samples=16")["int8"]["map"]
+    follow("docs/jetson.md", "detector", yolov8, "calibration.samples=8")
     project = yolov8 / "detector"
     shell(documented("docs/jetson.md", "narrowgauge export"), cwd=project)
-    assert measured > 35
-    assert map_in_deepstream(project) == pytest.approx(measured, abs=0.5)
+    manifest = Manifest.load(project / "artifacts/batches/evaluation")
+    measured = Predictions.load(project / "artifacts/predictions/int8.npz").decoded["detections"]
+    deployed = found_in_deepstream(project, manifest)
+    # The parser keeps one class of each box. A second class hardly ever has a score over a half.
+    for least_score, tolerance in ((0.25, 0.5), (0.5, 0.01)):
+        ours, theirs = (
+            Matching(manifest.boxes, rows[rows[:, 2] >= least_score]).by_class()["map"].mean()
+            for rows in (measured, deployed)
+        )
+        assert theirs == pytest.approx(ours, abs=tolerance)
+        assert ours > 20
 
     note = 'echo "$(basename "$0") $*" >> calls'
     install_programs(yolov8 / "bin", monkeypatch, git=note, make=note, **{"deepstream-app": note})

@@ -22,8 +22,9 @@ from narrowgauge.placement.layers import weighted_layers
 from narrowgauge.quantize.scheme import Grid, Scheme
 from narrowgauge.quantize.simulation import simulated
 
-MOST_MEASUREMENTS = 64
+MOST_ALONE = 64  # with more layers, they are measured in groups first
 _GROUPS = 16
+_SUSPECTS = 20
 
 
 @dataclass(frozen=True)
@@ -101,19 +102,19 @@ def sensitivities(
 ) -> dict[str, Sensitivity]:
     names = [each.name for each in weighted_layers(model.graph) if each.name in scheme.layers]
     found: dict[str, Sensitivity] = {}
-    with progress("ranking layers", min(len(names), MOST_MEASUREMENTS)) as advance:
+    is_grouped = len(names) > MOST_ALONE
+    with progress("ranking layers", _GROUPS + _SUSPECTS if is_grouped else len(names)) as advance:
 
         def measure(group: Sequence[str]) -> None:
             found.update(_measured(model, group, scheme, comparison))
             advance(1)
 
         alone = names
-        if len(names) > MOST_MEASUREMENTS:
+        if is_grouped:
             ends = [len(names) * part // _GROUPS for part in range(_GROUPS + 1)]
             for start, stop in pairwise(ends):
                 measure(names[start:stop])
-            alone = sorted(names, key=lambda name: -found[name].error)
-            alone = alone[: MOST_MEASUREMENTS - _GROUPS]
+            alone = sorted(names, key=lambda name: -found[name].error)[:_SUSPECTS]
         for name in alone:
             measure([name])
     return found

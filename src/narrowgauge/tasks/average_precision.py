@@ -3,6 +3,7 @@
 import contextlib
 import io
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -114,16 +115,18 @@ class Matching:
     def _precisions(self, weights: np.ndarray) -> np.ndarray:
         """The average precision by class, row of `weights` and IoU threshold."""
         matches = self._matches
-        found = []
-        for label in self._labels:
+
+        def of_class(label: int) -> np.ndarray:
             own = slice(*np.searchsorted(matches.classes, [label, label + 1]))
             box_images = self._box_images[self._box_classes == label]
             flags = (
                 np.ascontiguousarray(each)
                 for each in (matches.found[:, own] >= 0, matches.ignored[:, own])
             )
-            found.append(average_precisions(weights, box_images, matches.images[own], *flags))
-        return np.asarray(100 * np.array(found))
+            return average_precisions(weights, box_images, matches.images[own], *flags)
+
+        with ThreadPoolExecutor() as pool:
+            return np.asarray(100 * np.array(list(pool.map(of_class, self._labels))))
 
     def by_class(self) -> dict[str, np.ndarray]:
         """`map`, `map50` and `recall` (at an IoU of 0.5) in percent, for each class with boxes."""

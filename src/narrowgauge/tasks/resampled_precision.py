@@ -6,7 +6,7 @@ import numpy as np
 _RECALLS = np.linspace(0, 1, 101)
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def average_precisions(
     weights: np.ndarray,
     box_images: np.ndarray,
