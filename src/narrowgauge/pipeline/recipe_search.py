@@ -5,6 +5,7 @@ resizing as it is, which moves a figure far less than the values or the order of
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
@@ -131,17 +132,16 @@ class RecipeSearch:
         decoding = replace(self.decoding, facts=session.facts)
         offsets = [self.label_offset, *((0, 1, -1) if self.metric.name == TOP1.name else ())]
         trials = []
-        try:
+        # Values that the model was never meant for may give NaN, or outputs that cannot be scored.
+        with suppress(NarrowgaugeError):
             found = predict(session, samples, range(count), manifest, decoding, quiet=True)
-        except NarrowgaugeError:  # such as NaN, from values that the model was never meant for
-            return []
-        for offset in dict.fromkeys(offsets):
-            scorer = Scorer(decoding.task, found, Truth(manifest, offset))
-            scored = scorer.score(found)
-            if (figure := scored.summary.get(self.metric.name)) is not None:
-                # Outcomes of the same predictions would count as equal, whatever the offset.
-                outcomes = replace(scorer.outcomes(scored), predictions=f"{recipe} {offset}")
-                trials.append(_Trial(recipe, offset, figure, outcomes))
+            for offset in dict.fromkeys(offsets):
+                scorer = Scorer(decoding.task, found, Truth(manifest, offset))
+                scored = scorer.score(found)
+                if (figure := scored.summary.get(self.metric.name)) is not None:
+                    # Outcomes of the same predictions would count as equal, whatever the offset.
+                    outcomes = replace(scorer.outcomes(scored), predictions=f"{recipe} {offset}")
+                    trials.append(_Trial(recipe, offset, figure, outcomes))
         return trials
 
     def _feeds(self, stored: Feeds, own: Recipe) -> dict[Recipe, Feeds]:
@@ -175,7 +175,9 @@ class RecipeSearch:
         if not better:
             return None
         finalists = list(dict.fromkeys(each.recipe for each in better))[:_FINALISTS]
-        final = trials(list(dict.fromkeys([own, *finalists])), count)
+        if not (present := trials([own], count)):
+            return None
+        final = [*present, *trials([each for each in finalists if each != own], count)]
         best = max(final, key=lambda each: each.figure)
         if best.outcomes.drop_to(final[0].outcomes, self.metric).interval[0] <= 0:
             return None
