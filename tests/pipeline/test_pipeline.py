@@ -104,11 +104,13 @@ def test_our_own_code(project, tmp_path, monkeypatch):
     package = shutil.copytree(Path(narrowgauge.__file__).parent, tmp_path / "site/narrowgauge")
     shutil.copytree(ROOT / "conf", package / "template/conf")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    with_a_recipe = {"import_model", "calibrate", "quantize", "convert", "rank_layers", "report"}
     users = {
-        "quantize/auto/fit.py": {"quantize", "report"},  # whose record has the new hash
+        # `convert` fits FP8, and the report's record has the new hash.
+        "quantize/auto/fit.py": {"quantize", "convert", "report"},
         "lint/verdict.py": {"report"},
-        # `restoration` undoes the recipe, so it reaches each stage that has the task.
-        "data/resize.py": DECODE | EVALUATE | {"import_model", "quantize", "rank_layers", "report"},
+        # The recipe comes with the stored samples, so it reaches each stage that reads those.
+        "data/resize.py": DECODE | EVALUATE | with_a_recipe,
     }
     for module, stages in users.items():
         (package / module).write_text((package / module).read_text() + "EDITED = True\n")
@@ -124,7 +126,7 @@ def test_the_runtimes_version(project, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     assert (
         repro_in_processes(project)
-        == {"import_model", "calibrate", "quantize", "rank_layers", "report"} | EVALUATE
+        == {"import_model", "calibrate", "quantize", "convert", "rank_layers", "report"} | EVALUATE
     )
 
 
