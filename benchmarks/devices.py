@@ -8,6 +8,7 @@ The method and the arguments are those of benchmarks/int8.py. Nothing is timed.
 import argparse
 import json
 import re
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -32,6 +33,8 @@ CASES = {
     "YOLOv8n": (MODELS["YOLOv8n"], FP8 | DLA),
     "DINOv2-S": (DINOV2, FP8 | ATTENTION),
     "ViT-B/16": (MODELS["ViT-B/16"], FP8 | ATTENTION),
+    # On 200 images, a few doubtful ones decide a KL divergence this small.
+    "ViT-B/16, 1,000 images": (replace(MODELS["ViT-B/16"], evaluation=1000), FP8),
 }
 
 
