@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
@@ -23,28 +24,35 @@ _LINES_ABOVE_A_TABLE = 5
 _SYNSET = re.compile(r"n[0-9]{8}\b", re.IGNORECASE)
 
 
+def _name_heading(header: list[str]) -> int | None:
+    """Which column has the best heading for names, if any has one."""
+    headings = [cell.strip('" ').lower() for cell in header]
+    for pattern in _HEADINGS:
+        for index, heading in enumerate(headings):
+            if pattern.fullmatch(heading):
+                return index
+    return None
+
+
+def _require_order_of_numbers(path: Path, rows: list[list[str]]) -> None:
+    """A table that numbers its classes must list them in that order, since the order counts."""
+    counting = (list(range(len(rows))), list(range(1, len(rows) + 1)))
+    for column in zip_longest(*rows, fillvalue=""):
+        numbers = [int(cell) for cell in column if cell.strip().isdecimal()]
+        if sorted(numbers) in counting and numbers not in counting:
+            raise NarrowgaugeError(f"{path} is not in the order of its numbers. Sort it by them.")
+
+
 def _named_column(path: Path, lines: list[str]) -> list[str] | None:
     """The cells below a heading such as `name`, if the table has one."""
     for number, line in enumerate(lines[:_LINES_ABOVE_A_TABLE]):
         delimiter = max(",;\t", key=line.count)
-        header = [cell.strip('" ').lower() for cell in line.split(delimiter)]
-        columns = [
-            i for pattern in _HEADINGS for i, cell in enumerate(header) if pattern.fullmatch(cell)
-        ]
-        if not columns:
+        if (column := _name_heading(line.split(delimiter))) is None:
             continue
-        rows = [
-            row + [""] * len(header) for row in csv.reader(lines[number + 1 :], delimiter=delimiter)
-        ]
-        rows = [row for row in rows if row[columns[0]].strip()]
-        for column in zip(*rows, strict=False):
-            numbers = [int(cell) for cell in column if cell.strip().isdecimal()]
-            is_index = sorted(numbers) in (list(range(len(rows))), list(range(1, len(rows) + 1)))
-            if is_index and numbers != sorted(numbers):
-                raise NarrowgaugeError(
-                    f"{path} is not in the order of its numbers. Sort it by them."
-                )
-        return [row[columns[0]].strip() for row in rows]
+        below = csv.reader(lines[number + 1 :], delimiter=delimiter)
+        rows = [row for row in below if column < len(row) and row[column].strip()]
+        _require_order_of_numbers(path, rows)
+        return [row[column].strip() for row in rows]
     return None
 
 
