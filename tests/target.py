@@ -132,7 +132,7 @@ def nvinfer_input(settings, rgb):
     return np.float32(values if keys["network-input-order"] == "1" else values.transpose(2, 0, 1))
 
 
-def parsed_boxes(rows, settings, least_score=None):
+def parsed_boxes(rows, settings):
     """One image's objects as class, score, left, top, width and height in the input's pixels.
 
     This is what nvdsparsebbox_Yolo.cpp in DeepStream-Yolo (2ccf529) reads from the first output,
@@ -144,7 +144,7 @@ def parsed_boxes(rows, settings, least_score=None):
     assert (rows.dtype, rows.shape[1]) == (np.float32, 6)
     assert 0 <= rows[:, 5].min() <= rows[:, 5].max() < keys.getint("num-detected-classes")
     _, height, width = map(int, keys["infer-dims"].split(";"))
-    rows = rows[rows[:, 4] >= (least_score or by_class.getfloat("pre-cluster-threshold"))]
+    rows = rows[rows[:, 4] >= by_class.getfloat("pre-cluster-threshold")]
     corners = rows[:, :4].clip(0, [width, height] * 2)
     found = np.column_stack(
         [rows[:, 5], rows[:, 4], corners[:, :2], corners[:, 2:] - corners[:, :2]]

@@ -3,7 +3,6 @@
 import contextlib
 import io
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,6 +10,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from narrowgauge.common.parallel import ordered_map
 from narrowgauge.tasks.box_matching import Matches, match_boxes
 from narrowgauge.tasks.resampled_precision import average_precisions
 from narrowgauge.tasks.settings import CONFIDENT_SCORE
@@ -125,8 +125,7 @@ class Matching:
             )
             return average_precisions(weights, box_images, matches.images[own], *flags)
 
-        with ThreadPoolExecutor() as pool:
-            return np.asarray(100 * np.array(list(pool.map(of_class, self._labels))))
+        return np.asarray(100 * np.array(list(ordered_map(of_class, self._labels))))
 
     def by_class(self) -> dict[str, np.ndarray]:
         """`map`, `map50` and `recall` (at an IoU of 0.5) in percent, for each class with boxes."""
