@@ -5,6 +5,7 @@ defaults:
   - preprocess: null
   - calibration: auto
   - backend: auto
+  - device: local
   - task: auto
 
 # The version of this project's layout: dvc.yaml, conf/ and stages/.

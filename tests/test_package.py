@@ -41,8 +41,9 @@ def test_the_public_signatures():
     assert parameters(narrowgauge.run_stage) == "(stage, *items)"
 
 
-PACKAGES = ["common", "data", "backends", "placement", "models", "lint", "evaluation", "tasks"]
-PACKAGES += ["quantize", "deployment", "report", "configuration", "pipeline", "commands"]
+PACKAGES = ["runner", "common", "data", "backends", "placement", "models", "lint", "evaluation"]
+PACKAGES += ["tasks", "quantize", "devices", "deployment", "report", "configuration", "pipeline"]
+PACKAGES += ["commands"]
 MODULES = {path.relative_to(SOURCE): path.read_text() for path in SOURCE.rglob("*.py")}
 
 

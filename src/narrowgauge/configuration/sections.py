@@ -58,6 +58,7 @@ SHARED_KEYS: dict[str, type] = {
     "preprocess": NoKeys,
     "calibration": CalibrationKeys,
     "backend": NoKeys,
+    "device": NoKeys,
     "task": NoKeys,
     "decode": DecodeKeys,
     "detection": DetectionSettings,
@@ -73,5 +74,6 @@ GROUPS = {
     "preprocess": "Recipe",
     "calibration": "Calibration",
     "backend": "Backend",
+    "device": "Device",
     "task": "Task",
 }

@@ -10,6 +10,19 @@ from narrowgauge.evaluation.outcomes import Outcomes
 
 
 @dataclass(frozen=True)
+class LayerTime:
+    """One layer of an engine, as a device timed it."""
+
+    device: str
+    runtime: str
+    precision: str  # the engine's
+    layer: str
+    layer_precision: str  # empty if the runtime does not say
+    ms: float  # for one batch
+    graph_layers: tuple[str, ...] = ()  # the graph's nodes that it runs, where those are known
+
+
+@dataclass(frozen=True)
 class Results:
     """One run's figures. The mappings are by precision."""
 
@@ -21,6 +34,9 @@ class Results:
     outcomes: Mapping[str, Outcomes]
     warnings: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()  # signs that FP32's own figure measures a mistake in the set-up
+    # A row for each precision on each device, with the keys of `summary` and of `engines`.
+    devices: tuple[Mapping[str, Any], ...] = ()
+    layer_times: tuple[LayerTime, ...] = ()  # of every device, in the order in which layers run
 
     @property
     def metric(self) -> Metric | None:

@@ -1,0 +1,2 @@
+_target_: narrowgauge.targets.SshDevice
+host: ???

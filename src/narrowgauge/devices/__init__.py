@@ -1,0 +1,1 @@
+"""Where engines are built, run and timed, and the measurements that come back."""
