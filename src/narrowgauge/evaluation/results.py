@@ -34,6 +34,7 @@ class Results:
     outcomes: Mapping[str, Outcomes]
     warnings: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()  # signs that FP32's own figure measures a mistake in the set-up
+    unmeasured: tuple[str, ...] = ()  # the model's outputs that no figure covers
     # A row for each precision on each device, with the keys of `summary` and of `engines`.
     devices: tuple[Mapping[str, Any], ...] = ()
     layer_times: tuple[LayerTime, ...] = ()  # of every device, in the order in which layers run
