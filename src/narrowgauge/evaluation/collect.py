@@ -16,6 +16,7 @@ from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.kept_outputs import Folding, folding_for, infinities, kept
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, Task
+from narrowgauge.runner.readings.raw import in_order
 
 _MISCOUNTED = "The .batch files and their manifest differ in their samples. Decode them again."
 
@@ -37,6 +38,7 @@ class Decoding:
     output: str | None = None
     labelling: Labelling | None = None  # `None` takes that of the samples at hand
     facts: GraphFacts = field(default_factory=GraphFacts)
+    has_whole_outputs: bool = True  # false if a device sent only what the task decodes
 
     def batch(self, arrays: Arrays, feed: Feed, manifest: Manifest, rows: range) -> BatchOutputs:
         # Tasks compute in at least FP32, whatever type the model gives.
@@ -61,15 +63,21 @@ class _RawOutputs:
         self.foldings: dict[str, Folding | None] = {}
         self.rows: dict[str, list[np.ndarray]] = defaultdict(list)
         self.infinities: dict[str, np.ndarray] = {}
+        self.unread: list[str] = []
 
-    def add(self, outputs: BatchOutputs, task: Task) -> None:
+    def add(self, outputs: BatchOutputs, task: Task, *, are_whole: bool) -> None:
         samples = len(outputs.manifest.names)
+        self.unread = task.unread_outputs(outputs)
         for name, output in outputs.by_name.items():
             if (counts := infinities(output)).any():
                 self.infinities.setdefault(name, np.zeros((samples, counts.shape[1]), np.int32))
                 self.infinities[name][outputs.rows] = counts
-            if task.keeps_outputs:
+            # Rows that come and go with the data cannot be lined up with FP32's.
+            is_extra = name in self.unread and name not in outputs.facts.data_sized
+            if are_whole and (task.keeps_outputs or is_extra):
                 values = output if task.integers_are_ids else output.astype(np.float32, copy=False)
+                if not task.keeps_outputs and name in outputs.facts.selected:
+                    values = in_order(values)
                 folding = folding_for(values, samples, varies=name in outputs.facts.varying)
                 self.rows[name].append(kept(values, self.foldings.setdefault(name, folding)))
 
@@ -138,7 +146,7 @@ def collect(
                 task = _suited(task, outputs, title)
             for name, array in task.decode(outputs).items():
                 decoded[name].append(array)
-            raw.add(outputs, task)
+            raw.add(outputs, task, are_whole=decoding.has_whole_outputs)
             done = rows.stop
             advance(len(rows))
     if done != len(manifest.names):
@@ -150,4 +158,5 @@ def collect(
         outputs={name: np.concatenate(raw.rows[name]) for name in sorted(raw.rows)},
         foldings={name: folding for name, folding in raw.foldings.items() if folding},
         infinities=raw.infinities,
+        unread=tuple(raw.unread),
     )

@@ -17,6 +17,8 @@ OUTPUT_ERROR = Metric(
 )
 # The key of how many values are infinite where FP32's are not, in a row that has any.
 INFINITE = "infinite"
+# The key of each unread output's relative error, by its name, in a row of a model that has any.
+UNREAD_ERRORS = "unread_errors"
 
 
 def require_same_widths(
@@ -117,6 +119,15 @@ def output_errors(reference: Predictions, found: Predictions) -> dict[str, Any]:
         OUTPUT_ERROR.name: max(each["relative_error"] for each in errors.values()),
         "outputs": errors,
     }
+
+
+def unread_errors(reference: Predictions, found: Predictions) -> dict[str, float]:
+    """The relative error of each output that the task does not read, where both have kept it."""
+    names = [name for name in reference.unread if name in reference.outputs]
+    if not names or not found.outputs:
+        return {}
+    errors = output_errors(reference, found)["outputs"]
+    return {name: errors[name]["relative_error"] for name in names}
 
 
 def is_estimated(figures: Mapping[str, Any]) -> bool:

@@ -21,7 +21,12 @@ def _name_the_task(content: Content) -> None:
     content |= {"foldings": {}, "infinities": []}
 
 
-FORMAT = StoredFormat([_name_the_task])
+def _describe_the_outputs(content: Content) -> None:
+    """Version 2 knew nothing of unread outputs, or of an output's channels."""
+    content |= {"unread": [], "channels": {}}
+
+
+FORMAT = StoredFormat([_name_the_task, _describe_the_outputs])
 
 
 def packed(name: str, items: Sequence[bytes]) -> dict[str, np.ndarray]:
@@ -42,6 +47,8 @@ class Predictions:
     # These are by output, of those that were too large to keep whole or that have any infinity.
     foldings: Mapping[str, Folding] = field(default_factory=dict)
     infinities: Mapping[str, np.ndarray] = field(default_factory=dict)
+    channels: Mapping[str, int] = field(default_factory=dict)  # which a row has one after another
+    unread: tuple[str, ...] = ()  # the outputs that the task's own figures may not cover
 
     def widths(self) -> list[int | None]:
         """How many values each kept output has for a sample, where that is fixed."""
@@ -70,6 +77,8 @@ class Predictions:
             "outputs": list(self.outputs),
             "foldings": self.foldings,
             "infinities": list(self.infinities),
+            "channels": self.channels,
+            "unread": self.unread,
         }
         # By number, since an output's own name may be any text.
         outputs = {f"output{index}": each for index, each in enumerate(self.outputs.values())}
@@ -87,4 +96,6 @@ class Predictions:
             measured=header["measured"],
             foldings=header["foldings"],
             infinities={n: arrays[f"infinities{i}"] for i, n in enumerate(header["infinities"])},
+            channels=header["channels"],
+            unread=tuple(header["unread"]),
         )

@@ -9,7 +9,12 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.intervals import Flips
 from narrowgauge.evaluation.outcomes import Outcomes, paired_drop
-from narrowgauge.evaluation.output_errors import INFINITE, new_infinities
+from narrowgauge.evaluation.output_errors import (
+    INFINITE,
+    UNREAD_ERRORS,
+    new_infinities,
+    unread_errors,
+)
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Marks, Scored, Task, Truth
 
@@ -30,6 +35,10 @@ class Scorer:
     def faults(self) -> list[str]:
         """Why no drop from the reference would mean anything."""
         return list(filter(None, [self.task.near_chance(self._scored_reference, self.truth)]))
+
+    def unmeasured(self) -> list[str]:
+        """The model's outputs that no figure covers."""
+        return [name for name in self._reference.unread if name not in self._reference.outputs]
 
     @cached_property
     def _scored_reference(self) -> Scored:
@@ -58,6 +67,8 @@ class Scorer:
         }
         if infinite := sum(new_infinities(self._reference, found).values()):
             summary[INFINITE] = infinite
+        if unread := unread_errors(self._reference, found):
+            summary[UNREAD_ERRORS] = unread
         return Scored(found, marks, summary)
 
     def _drops(self, marks: Marks) -> dict[str, Any]:

@@ -22,6 +22,8 @@ from narrowgauge.evaluation.output_errors import (
     sample_errors,
 )
 from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.runner.readings.raw import RawReading
+from narrowgauge.runner.readings.reading import Reading
 
 Arrays = Mapping[str, np.ndarray]
 NOT_LABELLED = Labelling("nothing")
@@ -67,6 +69,9 @@ class BatchOutputs:
     def shapes_text(self) -> str:
         shapes = (f"{name} ({shape_text(each.shape[1:])})" for name, each in self.by_name.items())
         return ", ".join(shapes)
+
+    def names_besides(self, *read: str | None) -> list[str]:
+        return [name for name in self.by_name if name not in read]
 
     def main(self) -> np.ndarray:
         """The output that model.output names, or the only one."""
@@ -150,6 +155,7 @@ class ChangedSample:
     box_labels: dict[int, str] = field(default_factory=dict)  # by place among the boxes
     # Makes further pictures, with their titles. It is called only for the samples that are shown.
     details: Callable[[], Sequence[tuple[str, np.ndarray]]] | None = None
+    key: list[tuple[str, tuple[int, int, int]]] = field(default_factory=list)  # masks' RGB colours
 
 
 @dataclass(frozen=True)
@@ -223,6 +229,14 @@ class Task:
     def that_made(self, predictions: Predictions) -> "Task":
         """The task that `suited_to` chose when these predictions were made."""
         return self
+
+    def reading(self, outputs: BatchOutputs) -> Reading:
+        """What a device does with such outputs. It is asked of a task that `suited_to` gave."""
+        return RawReading(unordered=sorted(outputs.facts.selected))
+
+    def unread_outputs(self, outputs: BatchOutputs) -> list[str]:
+        """The outputs that the task's own figures may not cover. Their raw error is judged."""
+        return outputs.names_besides(outputs.main_name) if len(outputs.by_name) > 1 else []
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
         """The arrays to keep of one batch. All batches' are joined along the first axis."""

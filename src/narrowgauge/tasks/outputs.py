@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 from narrowgauge.evaluation.output_errors import output_errors
 from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.evaluation.task import Scored, Task, Truth
+from narrowgauge.evaluation.task import BatchOutputs, Scored, Task, Truth
 
 
 @dataclass(frozen=True)
 class Outputs(Task):
+    def unread_outputs(self, outputs: BatchOutputs) -> list[str]:
+        return []
+
     def error(self, reference: Predictions, found: Predictions) -> float:
         """The sum of the squared relative errors, so that every output counts."""
         errors = output_errors(reference, found)["outputs"].values()

@@ -23,6 +23,8 @@ class Reading:
     least_limit: ClassVar[float] = 0.02
     # No sound engine is this far from its graph or from FP32, whatever the graph's own error.
     greatest_limit: ClassVar[float] = 0.5
+    # How many samples an exported folder is checked on.
+    check_samples: ClassVar[int] = 64
 
     def keep(self, outputs: Arrays, inputs: Arrays) -> Arrays:
         """What the device sends back or saves of one batch."""
