@@ -6,19 +6,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import pixels, refused, save_image
+from helpers import pixels, save_image
 from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge import BatchStream
+from narrowgauge.common.feeds import TensorSpec
 from narrowgauge.common.model_input import ModelInput, ModelInputs
+from narrowgauge.data.batch_dataset import Batches
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.image_dataset import Images
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import Draw, draw
-from narrowgauge.data.stored_samples import first_images
+from narrowgauge.data.stored_samples import first_images, stored_feeds
 
 
 def drawn_by_the_first_release(labels, count, seed):
@@ -60,7 +62,7 @@ def test_only_the_drawn_images_of_a_list_are_touched(tmp_path):
     ],
 )
 def test_bytes_give_the_same_tensors_in_a_quarter_of_the_space(tmp_path, recipe, layout):
-    images = [pixels(50, 70, 3, seed=row) for row in range(5)]
+    images = [pixels(50, 70, 3 if row else 1, seed=row) for row in range(5)]
     samples = SampleSet([Sample(str(r), each.copy, r) for r, each in enumerate(images)])
     inputs = ModelInputs.of(ModelInput(3, 64, 64, layout))
     found, sizes = [], []
@@ -71,13 +73,37 @@ def test_bytes_give_the_same_tensors_in_a_quarter_of_the_space(tmp_path, recipe,
         sizes.append(sum((tmp_path / name / file).stat().st_size for file in manifest.files))
     assert found[0] == found[1]
     assert sizes[1] / sizes[0] == pytest.approx(0.25, abs=0.002)
-    with refused("evaluation_as_bytes=false"):
-        BatchStream(tmp_path / "bytes", 2)
+    streams = [list(BatchStream(tmp_path / name, 3)) for name in ("floats", "bytes")]
+    np.testing.assert_equal(*streams)
+    assert streams[1][1].labels.tolist() == [3, 4]
+    again = Batches(evaluation=str(tmp_path / "bytes")).read("evaluation", tmp_path).samples
+    assert np.stack([each.source() for each in again]).tobytes() == found[0]
+    assert [each.label for each in again] == [0, 1, 2, 3, 4]
+
+    feeds = stored_feeds(manifest, [TensorSpec("x", (None, *inputs.image.shape), np.dtype("f"))])
+    arrays, tables = feeds.compact_batch(range(5))
+    assert arrays["x"].dtype == np.uint8
+    assert np.take_along_axis(tables["x"], arrays["x"][..., None], -1).tobytes() == found[0]
 
 
-def test_floats_are_never_rounded_to_bytes(tmp_path):
-    samples = SampleSet([Sample("one", lambda: np.full((3, 4, 4), 0.123, np.float32))])
+class Standardised(Recipe):
+    def tensor(self, pixels, target):
+        return super().tensor(pixels, target) - pixels.mean(dtype=np.float32)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "last"),
+    [
+        (Recipe("stretch"), np.full((3, 4, 4), 0.123, np.float32)),
+        (Recipe("stretch", interpolation="tensorflow1_bilinear"), pixels(7, 7, 3)),
+        (Standardised("stretch"), pixels(7, 7, 3)),
+    ],
+)
+def test_floats_are_never_rounded_to_bytes(tmp_path, recipe, last):
+    samples = SampleSet([Sample("one", pixels(5, 5, 3).copy), Sample("two", last.copy)])
     inputs = ModelInputs.of(ModelInput(3, 4, 4))
-    with refused("evaluation_as_bytes=false"):
-        decode(samples, Recipe(), inputs, tmp_path / "out", as_bytes=True)
-    assert not (tmp_path / "out").exists()
+    written = []
+    for folder, as_bytes in ((tmp_path / "floats", False), (tmp_path / "bytes", True)):
+        decode(samples, recipe, inputs, folder, as_bytes=as_bytes)
+        written.append({path.name: path.read_bytes() for path in folder.iterdir()})
+    assert written[0] == written[1]

@@ -14,7 +14,8 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.model_input import guess_layout, shape_text
 from narrowgauge.data import cifar, idx
-from narrowgauge.data.batch_file import NO_LABEL, BatchFile
+from narrowgauge.data.batch_file import NO_LABEL
+from narrowgauge.data.batch_stream import open_batch_files
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.preview import save_pictures, stored_recipe, stretched
 from narrowgauge.quantize.cache import read_cache
@@ -36,8 +37,8 @@ def _labels_text(labels: np.ndarray | None) -> str:
 
 
 def _batch(path: Path) -> _Description:
-    file = BatchFile.open(path)
-    tensors = file.tensors()
+    (file,) = open_batch_files([path])
+    tensors = file.read(slice(None))
     labels = file.labels()
     if labels is not None and (labels == NO_LABEL).all():
         labels = None
@@ -52,7 +53,7 @@ def _batch(path: Path) -> _Description:
         formula += ", stored as BGR" if recipe.channels == "bgr" else ""
     guessed = "" if manifest else ", guessed"
     facts: dict[str, object] = {
-        "format": ".batch",
+        "format": "images as bytes" if manifest and manifest.byte_values else ".batch",
         "samples": file.count,
         "shape": f"{shape_text(file.sample_shape)} ({layout.upper()}{guessed})",
         "values": f"{tensors.min():.4g} to {tensors.max():.4g}, mean {tensors.mean():.4g}",
@@ -143,6 +144,9 @@ def _reader(path: Path, cfg: Path | None) -> Callable[[Path], _Description]:
     by_suffix = {".batch": _batch, ".onnx": _onnx, ".cache": _cache, ".bin": _cifar}
     if path.suffix.lower() in (".cfg", ".weights", ".wts"):
         return partial(_darknet, cfg=cfg)
+    manifest = Manifest.beside(path.parent) if path.suffix == ".npy" else None
+    if manifest and path.name in manifest.files:
+        return _batch
     with path.open("rb") as file:
         head = file.read(16)
     idx_heads = (b"\x1f\x8b", *(struct.pack(">I", m) for m in (idx.IMAGES_MAGIC, idx.LABELS_MAGIC)))

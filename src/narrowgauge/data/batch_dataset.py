@@ -10,13 +10,14 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing, read_text
 from narrowgauge.common.setting_types import Location, Split
-from narrowgauge.data.batch_file import NO_LABEL, BatchFile
-from narrowgauge.data.batch_stream import batch_paths, open_batch_files
+from narrowgauge.data.batch_file import NO_LABEL
+from narrowgauge.data.batch_stream import SampleFile, batch_paths, open_batch_files
 from narrowgauge.data.dataset import Dataset, Sample, SampleSet, whole_labels
+from narrowgauge.data.manifest import MANIFEST_NAME
 
 
-def _tensor(file: BatchFile, row: int) -> np.ndarray:
-    return np.array(file.tensors()[row])
+def _tensor(file: SampleFile, row: int) -> np.ndarray:
+    return np.array(file.read(slice(row, row + 1))[0])
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,12 @@ class Batches(Dataset):
         return [existing(path.parent / name, str(path)) for name in names]
 
     def local_files(self, split: Split) -> Iterator[Path]:
-        yield from self._paths(split)
+        paths = self._paths(split)
+        yield from paths
+        # Files of bytes have their values and labels there.
+        yield from sorted(
+            {each.with_name(MANIFEST_NAME) for each in paths if each.suffix == ".npy"}
+        )
         yield Path(getattr(self, split))
 
     def read(self, split: Split, fetched: Path) -> SampleSet:

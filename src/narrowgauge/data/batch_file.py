@@ -55,6 +55,9 @@ class BatchFile:
     def tensors(self) -> np.ndarray:
         return np.memmap(self.path, FLOAT, "r", HEADER.size, (self.count, *self.sample_shape))
 
+    def read(self, rows: slice) -> np.ndarray:
+        return np.asarray(self.tensors()[rows])
+
     def labels(self) -> np.ndarray | None:
         if not self.has_labels:
             return None

@@ -13,9 +13,11 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import shape_text
 from narrowgauge.data.batch_file import NO_LABEL, BatchFile
+from narrowgauge.data.byte_files import ByteFile, byte_files
 from narrowgauge.data.manifest import Manifest
 
 Folder = str | os.PathLike[str]
+SampleFile = BatchFile | ByteFile
 
 
 def batch_paths(folders: Sequence[Path], prefix: str, suffix: str) -> list[Path]:
@@ -27,11 +29,10 @@ def batch_paths(folders: Sequence[Path], prefix: str, suffix: str) -> list[Path]
             if match := pattern.fullmatch(path.name):
                 found.setdefault(int(match[1]), path)
     missing = next(number for number in itertools.count() if number not in found)
-    if not found and any((each := Manifest.beside(f)) and each.byte_values for f in folders):
-        raise NarrowgaugeError(
-            f"{folders[0]} holds bytes, and no .batch files. For those, decode it with "
-            "decode.evaluation_as_bytes=false."
-        )
+    if not found:
+        for each in filter(None, map(Manifest.beside, folders)):
+            if each.folder and each.byte_values:
+                return [each.folder / name for name in each.files]
     if not found or missing < len(found):
         raise NarrowgaugeError(
             f"{prefix}{missing}{suffix} is not in {', '.join(map(str, folders))}. The files must "
@@ -44,12 +45,16 @@ def batch_paths(folders: Sequence[Path], prefix: str, suffix: str) -> list[Path]
     return paths
 
 
-def open_batch_files(paths: Sequence[Path]) -> list[BatchFile]:
-    files: list[BatchFile] = []
+def open_batch_files(paths: Sequence[Path]) -> list[SampleFile]:
+    """Open `.batch` files, and those files of bytes that a manifest beside them names."""
+    folders = {path.parent for path in paths if path.suffix == ".npy"}
+    manifests = filter(None, map(Manifest.beside, folders))
+    as_bytes = {file.path: file for manifest in manifests for file in byte_files(manifest)}
+    files: list[SampleFile] = []
     for path in paths:
         if not path.is_file():
             raise NarrowgaugeError(f"{path} is in the manifest and is missing. Decode again.")
-        files.append(BatchFile.open(path))
+        files.append(as_bytes.get(path) or BatchFile.open(path))
         if files[-1].sample_shape != files[0].sample_shape:
             raise NarrowgaugeError(
                 f"{path} holds samples of {shape_text(files[-1].sample_shape)} and {paths[0]} of "
@@ -130,7 +135,7 @@ class BatchStream:
             file = self._files[index]
             first = self._starts[index]
             rows = slice(start - first, min(stop - first, file.count))
-            tensors.append(np.asarray(file.tensors()[rows]))
+            tensors.append(file.read(rows))
             stored = file.labels()
             if stored is not None and (stored[rows] != NO_LABEL).any():
                 labels.append(stored[rows])

@@ -3,8 +3,9 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.parallel import ordered_map
 from narrowgauge.common.progress import progress
 from narrowgauge.data.batch_file import FLOAT, HEADER, BatchWriter
-from narrowgauge.data.byte_files import AS_BYTES, LARGE_BYTES, ByteValues, ByteWriter
+from narrowgauge.data.byte_files import ByteValues, ByteWriter, NotBytesError
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.outlines import stored_outline
@@ -92,7 +93,7 @@ class _Writer(ExitStack):
     """Writes each input's files, and the targets, into one folder."""
 
     def __init__(
-        self, folder: Path, inputs: ModelInputs, per_file: int, most: int, table: ByteValues | None
+        self, folder: Path, inputs: ModelInputs, per_file: int, most: int, as_bytes: bool
     ) -> None:
         super().__init__()
         self._folder = folder
@@ -103,8 +104,8 @@ class _Writer(ExitStack):
         for index, name in enumerate(inputs.images):
             self._places[name] = input_folder(index) if index else Path()
             (folder / self._places[name]).mkdir(exist_ok=True)
-            if table and not index:
-                self._batches[name] = self.enter_context(ByteWriter(folder, per_file, table))
+            if as_bytes and not index:
+                self._batches[name] = self.enter_context(ByteWriter(folder, per_file))
             else:
                 writer = BatchWriter(folder / self._places[name], per_file)
                 self._batches[name] = self.enter_context(writer)
@@ -214,28 +215,44 @@ def decode(
 
     Where the model's size may vary and the recipe does not resize, images are cropped to the usual
     size, unless they are to have their `own_sizes`. Samples that lack a target which others have
-    are left out. `as_bytes` stores the first image of each sample in a quarter of the space.
+    are left out. `as_bytes` stores the first image of each sample in a quarter of the space,
+    if all are 8-bit pixels.
     """
+    varies = bool(inputs.image and inputs.image.size_range) and recipe.resize == "none"
+    decoder = SampleDecoder(recipe, inputs, keeps_sizes=own_sizes and varies)
+    write = partial(_write, sample_set, folder, per_file, workers, skip_unreadable)
+    if as_bytes and ByteValues.of(recipe, inputs.image):
+        # Only decoding tells, and nearly always at the first sample.
+        with suppress(NotBytesError):
+            return write(replace(decoder, as_bytes=True))
+    return write(decoder)
+
+
+def _write(
+    sample_set: SampleSet,
+    folder: Path,
+    per_file: int | None,
+    workers: int | None,
+    skip_unreadable: bool,
+    decoder: SampleDecoder,
+) -> Manifest:
+    inputs = decoder.inputs
     listed = list(sample_set.samples)
     samples = usable(listed)
     if not samples:
         raise NarrowgaugeError(f"There are no samples to decode into {folder}. Check the dataset.")
-    varies = bool(inputs.image and inputs.image.size_range) and recipe.resize == "none"
-    decoder = SampleDecoder(recipe, inputs, keeps_sizes=own_sizes and varies)
     sample_bytes = _sample_bytes(inputs)
     per_file = 1 if decoder.keeps_sizes else per_file or max(1, FILE_BYTES // sample_bytes)
     needed = len(samples) * sample_bytes + math.ceil(len(samples) / per_file) * HEADER.size
-    table = ByteValues.of(recipe, inputs.image) if as_bytes else None
+    table = ByteValues.of(decoder.recipe, inputs.image) if decoder.as_bytes else None
     if table and inputs.image:
         needed -= len(samples) * (FLOAT.itemsize - 1) * math.prod(inputs.image.shape)
-    elif own_sizes and needed > LARGE_BYTES and ByteValues.serve(recipe, inputs.image):
-        log.info("The samples take %.1f GB. %s would quarter that.", needed / 1e9, AS_BYTES)
     require_free_space(folder, needed, f"Decoding {len(samples):,} samples")
 
     skipped: list[str] = []
     failures: list[str] = []
-    with replacing_folder(folder) as partial:
-        writer = _Writer(partial, inputs, per_file, len(samples), table)
+    with replacing_folder(folder) as unfinished:
+        writer = _Writer(unfinished, inputs, per_file, len(samples), decoder.as_bytes)
         with writer, progress(f"decoding {folder.name}", len(samples)) as advance:
             for sample, result in zip(samples, _decode_all(samples, decoder, workers), strict=True):
                 if isinstance(result, UnreadableError):
@@ -257,5 +274,5 @@ def decode(
             byte_values=table.values.tolist() if table else None,
             folder=folder,
         )
-        manifest.save(partial)
+        manifest.save(unfinished)
     return manifest

@@ -129,6 +129,12 @@ class Recipe:
         planes /= std
         if target.dtype == "uint8":
             np.rint(planes, out=planes)
+        return self.arranged(planes, target)
+
+    def arranged(self, planes: np.ndarray, target: ModelInput) -> np.ndarray:
+        """CHW planes, in RGB order or grey, with the model's channels and layout."""
+        if len(planes) < target.channels:
+            planes = planes.repeat(target.channels, 0)
         if self.channels == "bgr":
             planes = planes[::-1]
         return np.ascontiguousarray(planes if target.layout == "chw" else planes.transpose(1, 2, 0))

@@ -94,13 +94,14 @@ class SampleDecoder:
     recipe: Recipe
     inputs: ModelInputs
     keeps_sizes: bool  # whether an image that the recipe does not resize may stay at its own size
+    as_bytes: bool = False  # whether the first image stays uint8, if its pixels are
 
     def tensors(self, sample: Sample) -> dict[str, InputTensor]:
         """What is stored for each input: the images first, and then the dataset's other arrays."""
         found = {}
         for name, source in self._sources(sample).items():
             if name in self.inputs.images:
-                found[name] = self._image(sample, source, self.inputs.images[name])
+                found[name] = self._image(sample, source, self.inputs.images[name], not found)
             else:
                 found[name] = self._array(sample, source, name, self.inputs.others[name])
         return found
@@ -153,7 +154,9 @@ class SampleDecoder:
         content = _hash(typed)
         return InputTensor(typed, content, content)
 
-    def _image(self, sample: Sample, given: Source, target: ModelInput) -> InputTensor:
+    def _image(
+        self, sample: Sample, given: Source, target: ModelInput, is_first: bool
+    ) -> InputTensor:
         recipe = self.recipe
         source = given if isinstance(given, Path) else given()
         if isinstance(source, np.ndarray) and source.dtype != np.uint8:
@@ -182,7 +185,11 @@ class SampleDecoder:
             sample, shape, target.shape, "Choose a recipe that resizes (preprocess.resize)."
         )
         origin = digest(source)[:32] if isinstance(source, Path) else _hash(source)
-        return InputTensor(recipe.tensor(pixels, target), _hash(pixels), origin, image.size, frame)
+        if self.as_bytes and is_first and pixels.dtype == np.uint8:
+            tensor = recipe.arranged(pixels.transpose(2, 0, 1), target)
+        else:
+            tensor = recipe.tensor(pixels, target)
+        return InputTensor(tensor, _hash(pixels), origin, image.size, frame)
 
     def _load(self, sample: Sample, source: Path | np.ndarray, target: ModelInput) -> Image.Image:
         if not isinstance(source, Path):

@@ -22,7 +22,7 @@ class DecodeSettings:
     draw: Draw | None  # None takes the whole split
     skip_unreadable: bool
     samples_per_file: int | None
-    as_bytes: bool = False
+    as_bytes: bool | None = False  # None: unless `.batch` files of some size are asked for
 
 
 def run(settings: DecodeSettings, split: Split) -> None:
@@ -40,6 +40,7 @@ def run(settings: DecodeSettings, split: Split) -> None:
 def decode_samples(
     settings: DecodeSettings, sample_set: SampleSet, split: Split, workers: int | None
 ) -> None:
+    as_bytes = settings.samples_per_file is None if settings.as_bytes is None else settings.as_bytes
     decode(
         sample_set,
         settings.recipe.make(),
@@ -49,5 +50,5 @@ def decode_samples(
         workers=workers,
         skip_unreadable=settings.skip_unreadable,
         own_sizes=split == "evaluation",
-        as_bytes=settings.as_bytes,
+        as_bytes=as_bytes and split == "evaluation",
     )
