@@ -215,7 +215,8 @@ def lint(
 def export(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     tensorrt: Annotated[
-        str, typer.Option(metavar="VERSION", help="The target's: 8.6, 10 or 11, or as in 10.3.0.")
+        str,
+        typer.Option(metavar="VERSION", help="The target's: 8.5, 8.6, 10 or 11, or as in 10.3.0."),
     ] = "10",
     precision: Annotated[
         Deployed | None,
@@ -223,13 +224,31 @@ def export(
             case_sensitive=False, help="What DeepStream and Triton get. By default, int8."
         ),
     ] = None,
+    with_evaluation: Annotated[
+        bool, typer.Option("--with-evaluation", help="Also pack the evaluation inputs.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Export a graph that failed the gate.")
+    ] = False,
 ) -> None:
     """Write what a target needs to build, check and time engines, and for DeepStream and Triton."""
     from narrowgauge.commands.export import export as export_to
 
     with reporting():
-        export_to(folder, tensorrt, precision.value if precision else None)
+        deployed = precision.value if precision else None
+        status = export_to(folder, tensorrt, deployed, with_evaluation=with_evaluation, force=force)
+    if status:
+        raise typer.Exit(status)
     print(f"Wrote {folder}. Its README.md says how to build on the target.")
+
+
+@app.command()
+def attach(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Add the measurements that check.py --save wrote on a device to this project."""
+    from narrowgauge.commands.attach import attach as attach_file
+
+    with reporting():
+        print(attach_file(file))
 
 
 @app.command()
@@ -243,14 +262,21 @@ def score(
     from narrowgauge.commands.score import score_engine
 
     with reporting():
-        print(json.dumps(score_engine(engine, output), indent=2))
+        figures, status = score_engine(engine, output)
+    print(json.dumps(figures, indent=2))
+    raise typer.Exit(status)
 
 
 @app.command()
-def doctor() -> None:
+def doctor(
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Such as device=ssh device.host=orin"),
+    ] = None,
+) -> None:
     """Show what is installed and what backend=auto would choose, and try an engine on a GPU."""
     from narrowgauge.commands.doctor import findings
 
     with reporting():
-        for name, finding in findings():
+        for name, finding in findings(settings or []):
             print(f"{name:<14}{finding}")

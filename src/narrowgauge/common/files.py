@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
@@ -35,7 +35,10 @@ def remove_partial_files(target: Path) -> None:
 
 @contextmanager
 def replacing_folder(target: Path) -> Iterator[Path]:
-    """As `replacing`. The name is fixed, so that the next run clears what a killed one left."""
+    """As `replacing`, for a folder that is ours alone, since all that is in it goes.
+
+    The name is fixed, so that the next run clears what a killed one left.
+    """
     partial = target.with_name(f".{target.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
@@ -46,6 +49,34 @@ def replacing_folder(target: Path) -> Iterator[Path]:
         partial.replace(target)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
+def filling_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty folder; what is made there joins `target` if the block succeeds.
+
+    It is for a folder that a user names, so nothing in it is ever replaced or deleted.
+    """
+    real = target.resolve()
+    absent = [folder for folder in (real, *real.parents) if not folder.exists()]
+    # Inside, since the target may be a mount point, or the only folder that we may write to.
+    partial = real / f".{os.urandom(4).hex()}.partial"
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        names = sorted(path.name for path in partial.iterdir())
+        if taken := [name for name in names if os.path.lexists(real / name)]:
+            raise NarrowgaugeError(
+                f"{target} has {', '.join(taken)} already, so nothing was written. Choose a new "
+                "folder."
+            )
+        for name in names:
+            (partial / name).rename(real / name)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+        for folder in absent:
+            with suppress(OSError):  # only an empty one goes
+                folder.rmdir()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
