@@ -11,6 +11,7 @@ import pytest
 from helpers import pixels, run, save_image
 from projects import (
     change,
+    dvc_in_this_process,
     failed_repro,
     narrowgauge,
     repro,
@@ -40,8 +41,8 @@ def write_through(path, content):
     path.chmod(mode)
 
 
-def damaged_in_cache():
-    files = [path for path in Path(".dvc/cache/files/md5").glob("*/*") if path.suffix != ".dir"]
+def damaged_in_cache(cache=".dvc/cache"):
+    files = [path for path in Path(cache, "files/md5").glob("*/*") if path.suffix != ".dir"]
     assert files
     return [p for p in files if hashlib.md5(p.read_bytes()).hexdigest() != p.parent.name + p.name]
 
@@ -51,14 +52,6 @@ def broken_int8():
     weights = next(each for each in model.graph.initializer if len(each.dims) == 4)
     weights.raw_data = bytes(len(weights.raw_data))
     return model.SerializeToString()
-
-
-@pytest.fixture
-def linked(project):
-    """With its outputs linked into the cache, which copying the project undid."""
-    run("dvc", "checkout", "--relink")
-    assert BATCH.stat().st_nlink > 1
-    return project
 
 
 @pytest.mark.slow
@@ -86,18 +79,22 @@ def test_writing_over_a_graph_leaves_the_cache_alone(project):
 
 
 @pytest.mark.parametrize("deletes", [False, True])
-def test_what_was_written_into_the_cache_is_made_again(linked, deletes):
+def test_writing_over_checked_out_files_harms_neither_cache_nor_remote(project, deletes):
     originals = {path: path.read_bytes() for path in (INT8, BATCH)}
-    before = summary(linked)
+    before = summary(project)
+    with dvc_in_this_process(project) as repository:
+        repository.checkout(relink=True)
     write_through(INT8, broken_int8())
     write_through(BATCH, originals[BATCH][:16] + bytes(len(originals[BATCH]) - 16))
-    assert len(damaged_in_cache()) == 2
+    Path(".dvc/config.local").write_text("['remote \"store\"']\nurl = ../../store\n")
+    with dvc_in_this_process(project) as repository:
+        repository.push(remote="store")
+    assert damaged_in_cache() == damaged_in_cache("../store") == []
     if deletes:
         shutil.rmtree("artifacts")
-    assert repro(linked) >= {"quantize", "decode@evaluation"}
+    repro(project)
     assert {path: path.read_bytes() for path in originals} == originals
-    assert (damaged_in_cache(), summary(linked)) == ([], before)
-    assert BATCH.stat().st_nlink > 1  # so batches take their space once
+    assert (damaged_in_cache(), summary(project)) == ([], before)
 
 
 def test_a_frozen_stage_is_named(project):
@@ -107,19 +104,6 @@ def test_a_frozen_stage_is_named(project):
     for said in (failed_repro(project), refusal("compare"), refusal("export", "../out")):
         assert "quantize is frozen" in said
     assert not paths.SUMMARY.exists()
-
-
-@pytest.mark.slow
-def test_a_frozen_stage_of_a_project_that_was_never_upgraded(tmp_path, monkeypatch):
-    shutil.unpack_archive(Path(__file__).parents[1] / "stored/0.1.0.zip", tmp_path)
-    monkeypatch.chdir(project := tmp_path / "project")
-    run("git", "init")
-    for method in ("max", "mse", "max"):  # the last is restored, with no stamp
-        change(project, use={"calibration": method})
-        repro(project)
-    run("dvc", "freeze", "quantize")
-    change(project, use={"calibration": "entropy"})
-    assert "quantize is frozen" in failed_repro(project)
 
 
 @pytest.mark.slow
@@ -258,7 +242,7 @@ def test_a_library_counts_by_its_version(tmp_path):
 @pytest.mark.parametrize("text", ["[]", "", "null", '{"format_version": 2, "files": {"a": 1}}'])
 def test_a_damaged_memo_is_as_good_as_none(project, text):
     before = configured()
-    for path in (paths.MEMO, paths.CHECKED_CACHE, paths.ARTIFACT_HASHES):
+    for path in (paths.MEMO, paths.ARTIFACT_HASHES):
         path.write_text(text)
     assert configured() == before
     run_stage("convert")

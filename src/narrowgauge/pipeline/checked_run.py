@@ -10,7 +10,6 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import remove_partial_files
 from narrowgauge.common.secrets import without_secrets
 from narrowgauge.configuration import paths
-from narrowgauge.pipeline.dvc_cache import evict_overwritten, unlink_small_outputs
 from narrowgauge.pipeline.hidden_settings import with_secrets_restored
 from narrowgauge.pipeline.memo import Memo
 from narrowgauge.pipeline.settings_file import read_settings
@@ -71,9 +70,6 @@ def _require_untouched(name: str, *memos: Memo) -> None:
 
 
 def run_checked(stage: Stage, item: str | None, run: Callable[..., None]) -> None:
-    if evicted := evict_overwritten():
-        raise NarrowgaugeError(f"{evicted[0]} must be made again. Run `dvc repro`.")
-    unlink_small_outputs()
     stage.stamp_path(item).unlink(missing_ok=True)
     for output in (*stage.outputs(item), stage.stamp_path(item)):
         remove_partial_files(output)

@@ -5,7 +5,7 @@ from textwrap import indent
 from typing import Any
 
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.yaml_editing import document_text
+from narrowgauge.configuration.params import document_text
 from narrowgauge.pipeline.table import CONFIGURE, ITEM, STAGES, Stage
 
 _HEADER = """\

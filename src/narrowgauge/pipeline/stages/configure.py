@@ -11,7 +11,6 @@ from pathlib import Path
 from narrowgauge.backends.gpu.host import host_signs
 from narrowgauge.common.files import replacing_folder, write_json
 from narrowgauge.configuration import paths
-from narrowgauge.pipeline.dvc_cache import evict_overwritten, unlink_small_outputs
 from narrowgauge.pipeline.memo import Memo
 
 # An interpolation such as ${oc.env:NAME}, whose value can change while no file does.
@@ -24,8 +23,6 @@ def memo_key() -> list[str]:
 
 
 def run() -> None:
-    evict_overwritten()
-    unlink_small_outputs()
     key = memo_key()
     memo = Memo(paths.user_root() / paths.MEMO)
     files = memo.recall(key)
