@@ -2,15 +2,29 @@
 
 import json
 import shlex
+import sys
+from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from narrowgauge.common.console import reporting
+from narrowgauge.common.files import typed_path
+
+
+class _Reporting(TyperGroup):
+    """The parsing is inside too, since a usage error quotes what was typed."""
+
+    def main(self, args: Sequence[str] | None = None, *others: Any, **options: Any) -> Any:
+        with reporting(sys.argv[1:] if args is None else list(args)):
+            return super().main(args, *others, **options)
+
 
 app = typer.Typer(
+    cls=_Reporting,
     help="From images and a vision model to INT8 TensorRT engines and their accuracy.",
     add_completion=False,
     no_args_is_help=True,
@@ -61,22 +75,26 @@ def quantize(
     images: Annotated[
         str, typer.Argument(metavar="IMAGES", help="A folder, a list, an archive or a data.yaml.")
     ],
-    output: Annotated[Path, typer.Option(metavar="FILE", help="The graph to write.")],
+    output: Annotated[
+        Path, typer.Option(metavar="FILE", parser=typed_path, help="The graph to write.")
+    ],
     settings: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="Such as preprocess=imagenet"),
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace a FILE that narrowgauge did not write.")
+    ] = False,
 ) -> None:
     """Make an INT8 graph and measure its error, with no project."""
     from narrowgauge.commands.quantize import quantize_file
 
-    with reporting():
-        print(quantize_file(model, images, output, settings or []))
+    print(quantize_file(model, images, output, settings or [], force=force))
 
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", parser=typed_path)],
     settings: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="Such as model=onnx model.path=m.onnx"),
@@ -85,8 +103,7 @@ def init(
     """Make a git and DVC project, ready for `dvc repro`."""
     from narrowgauge.commands.init import init_project
 
-    with reporting():
-        committed = init_project(folder, settings or [])
+    committed = init_project(folder, settings or [])
     print(f"Made {folder}{'' if committed else '; commit its new files when you are ready'}.")
     print(f"Next: cd {shlex.quote(str(folder))} && dvc repro")
 
@@ -100,8 +117,7 @@ def upgrade(
     """Bring the project in this folder up to this release, and keep your edits."""
     from narrowgauge.commands.upgrade import upgrade_project
 
-    with reporting():
-        upgrade_project(dry_run=dry_run)
+    upgrade_project(dry_run=dry_run)
 
 
 @app.command()
@@ -133,10 +149,9 @@ def sweep(
     from narrowgauge.commands.sweep.executors import Executor
     from narrowgauge.configuration.overrides import split_override
 
-    with reporting():
-        sbatch = dict(map(split_override, slurm or []))
-        chosen = Executor(executor.value, jobs or (16 if executor == Where.SLURM else 2), sbatch)
-        succeeded = run_sweep(settings, chosen, rank_by)
+    sbatch = dict(map(split_override, slurm or []))
+    chosen = Executor(executor.value, jobs or (16 if executor == Where.SLURM else 2), sbatch)
+    succeeded = run_sweep(settings, chosen, rank_by)
     raise typer.Exit(0 if succeeded else 1)
 
 
@@ -159,8 +174,7 @@ def compare(
     from narrowgauge.commands.compare import compare as judge
     from narrowgauge.report import text
 
-    with reporting():
-        judgement, changes = judge(None if no_baseline else revision)
+    judgement, changes = judge(None if no_baseline else revision)
     render = {"terminal": text.as_terminal, "markdown": text.as_markdown, "json": text.as_json}
     print(render[kind.value](judgement, changes))
     raise typer.Exit(judgement.exit_status)
@@ -168,29 +182,33 @@ def compare(
 
 @app.command()
 def inspect(
-    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", parser=typed_path)],
     save: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Write samples here, with the normalisation undone."),
+        typer.Option(
+            metavar="DIR",
+            parser=typed_path,
+            help="Write samples here, with the normalisation undone.",
+        ),
     ] = None,
     count: Annotated[int, typer.Option(min=1, help="How many samples to write.")] = 16,
     kind: Annotated[
         PictureFormat, typer.Option("--format", case_sensitive=False, help="The pictures' format.")
     ] = PictureFormat.PNG,
     cfg: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The cfg of a .weights or .wts file.")
+        Path | None,
+        typer.Option(metavar="FILE", parser=typed_path, help="The cfg of a .weights or .wts file."),
     ] = None,
 ) -> None:
     """Describe a .batch, IDX, CIFAR, ONNX, Darknet, .wts or calibration cache file."""
     from narrowgauge.commands.inspection import inspect_file
 
-    with reporting():
-        print(inspect_file(file, save, count, kind.value, cfg))
+    print(inspect_file(file, save, count, kind.value, cfg))
 
 
 @app.command()
 def lint(
-    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", parser=typed_path)],
     tuned_for: Annotated[
         Runtime, typer.Option(help="The runtime that will build the graph.")
     ] = Runtime.TENSORRT,
@@ -206,14 +224,13 @@ def lint(
     """
     from narrowgauge.commands.lint import lint_file
 
-    with reporting():
-        status = lint_file(model, tuned_for.value, batch, size, as_json=kind == LintFormat.JSON)
+    status = lint_file(model, tuned_for.value, batch, size, as_json=kind == LintFormat.JSON)
     raise typer.Exit(status)
 
 
 @app.command()
 def export(
-    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", parser=typed_path)],
     tensorrt: Annotated[
         str,
         typer.Option(metavar="VERSION", help="The target's: 8.5, 8.6, 10 or 11, or as in 10.3.0."),
@@ -234,26 +251,24 @@ def export(
     """Write what a target needs to build, check and time engines, and for DeepStream and Triton."""
     from narrowgauge.commands.export import export as export_to
 
-    with reporting():
-        deployed = precision.value if precision else None
-        status = export_to(folder, tensorrt, deployed, with_evaluation=with_evaluation, force=force)
+    deployed = precision.value if precision else None
+    status = export_to(folder, tensorrt, deployed, with_evaluation=with_evaluation, force=force)
     if status:
         raise typer.Exit(status)
     print(f"Wrote {folder}. Its README.md says how to build on the target.")
 
 
 @app.command()
-def attach(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+def attach(file: Annotated[Path, typer.Argument(metavar="FILE", parser=typed_path)]) -> None:
     """Add the measurements that check.py --save wrote on a device to this project."""
     from narrowgauge.commands.attach import attach as attach_file
 
-    with reporting():
-        print(attach_file(file))
+    print(attach_file(file))
 
 
 @app.command()
 def score(
-    engine: Annotated[Path, typer.Argument(metavar="ENGINE")],
+    engine: Annotated[Path, typer.Argument(metavar="ENGINE", parser=typed_path)],
     output: Annotated[
         str | None, typer.Option(metavar="NAME", help="The engine's output with the scores.")
     ] = None,
@@ -261,8 +276,7 @@ def score(
     """Score an engine of your own on this project's evaluation set, and print JSON."""
     from narrowgauge.commands.score import score_engine
 
-    with reporting():
-        figures, status = score_engine(engine, output)
+    figures, status = score_engine(engine, output)
     print(json.dumps(figures, indent=2))
     raise typer.Exit(status)
 
@@ -277,6 +291,5 @@ def doctor(
     """Show what is installed and what backend=auto would choose, and try an engine on a GPU."""
     from narrowgauge.commands.doctor import findings
 
-    with reporting():
-        for name, finding in findings(settings or []):
-            print(f"{name:<14}{finding}")
+    for name, finding in findings(settings or []):
+        print(f"{name:<14}{finding}")

@@ -130,7 +130,9 @@ def _next_step(settings: Sequence[str], images: str) -> str:
     )
 
 
-def quantize_file(model: str, images: str, output: Path, overrides: Sequence[str]) -> str:
+def quantize_file(
+    model: str, images: str, output: Path, overrides: Sequence[str], *, force: bool
+) -> str:
     """Write the quantised graph, and return what to tell the user."""
     here = Path.cwd()
     if not is_url(images):

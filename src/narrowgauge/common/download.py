@@ -8,7 +8,6 @@ from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import digest
-from narrowgauge.common.secrets import without_secrets
 
 log = logging.getLogger(__name__)
 CHECKSUM = re.compile(r"(sha256:)?[0-9a-f]{64}|md5:[0-9a-f]{32}", re.IGNORECASE)
@@ -37,9 +36,8 @@ def check_download(urls: Sequence[str], checksum: str | None, key: str) -> str:
     """Return the checksum, which the setting `key` holds, in its normal form."""
     checksum = _normal_form(checksum, key)
     if not urls or not all(url.lower().startswith(("http://", "https://")) for url in urls):
-        shown = without_secrets(urls)
         raise NarrowgaugeError(
-            f"The mirrors that go with {key} must be http or https URLs, not {shown}."
+            f"The mirrors that go with {key} must be http or https URLs, not {list(urls)}."
         )
     return checksum
 
@@ -53,13 +51,11 @@ def download(urls: Sequence[str], checksum: str | None, key: str) -> Path:
     pooch.get_logger().setLevel(logging.WARNING)
     failures = []
     for url in urls:
-        log.info("fetching %s", without_secrets(url))
+        log.info("fetching %s", url)
         try:
             return Path(pooch.retrieve(url, checksum, checksum.replace(":", "-"), cache))
         except (OSError, ValueError) as error:
-            # The HTTP library also quotes the query by itself, outside any URL.
-            reason = re.sub(r"\?\S+", "", str(error))
-            failures.append(without_secrets(f"\n  {url}: {reason}"))
+            failures.append(f"\n  {url}: {error}")
     raise NarrowgaugeError(
         f"No URL served a file with the checksum {checksum}. Check the URLs and {key}, or "
         f"download the file yourself and give its path.{''.join(failures)}"

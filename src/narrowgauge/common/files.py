@@ -1,5 +1,6 @@
 """Writing files so that a killed process leaves no half-written one."""
 
+import filecmp
 import hashlib
 import json
 import os
@@ -15,8 +16,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a free path; the file made there becomes `target` if the block succeeds.
 
-    Nothing is written in place, since DVC hard-links outputs into its cache. The name is this
-    call's own, since parallel jobs may write the same file.
+    The name is this call's own, since parallel jobs may write the same file.
     """
     partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -51,11 +51,16 @@ def replacing_folder(target: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def _would_be_lost(old: Path, new: Path) -> bool:
+    return old.is_symlink() or (old.exists() and not filecmp.cmp(old, new, shallow=False))
+
+
 @contextmanager
-def filling_folder(target: Path) -> Iterator[Path]:
+def filling_folder(target: Path, *, force: bool = False) -> Iterator[Path]:
     """Yield an empty folder; what is made there joins `target` if the block succeeds.
 
-    It is for a folder that a user names, so nothing in it is ever replaced or deleted.
+    It is for a folder that a user names, so nothing in it is deleted, and only `force` replaces a
+    file with a different one.
     """
     real = target.resolve()
     absent = [folder for folder in (real, *real.parents) if not folder.exists()]
@@ -65,13 +70,14 @@ def filling_folder(target: Path) -> Iterator[Path]:
         partial.mkdir(parents=True)
         yield partial
         names = sorted(path.name for path in partial.iterdir())
-        if taken := [name for name in names if os.path.lexists(real / name)]:
+        taken = [name for name in names if _would_be_lost(real / name, partial / name)]
+        if taken and not force:
             raise NarrowgaugeError(
-                f"{target} has {', '.join(taken)} already, so nothing was written. Choose a new "
+                f"{target} has another {taken[0]} already, so nothing was written. Choose a new "
                 "folder."
             )
         for name in names:
-            (partial / name).rename(real / name)
+            (partial / name).replace(real / name)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
         for folder in absent:
@@ -98,6 +104,11 @@ def digest(path: Path, algorithm: str = "sha256") -> str:
         while chunk := file.read(2**20):
             hashed.update(chunk)
     return hashed.hexdigest()
+
+
+def typed_path(text: str) -> Path:
+    """A shell leaves the `~` in `--output=~/a`. Where it names no home, it is part of a name."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def existing(location: str | Path | None, key: str) -> Path:

@@ -30,13 +30,15 @@ _SECRET_NAME = re.compile(
     r"((^|[^a-z])(auth|sig|pass|key)|token|secret|passw(or)?d|credentials?|signature|apikey)$",
     re.IGNORECASE,
 )
-# As in `label_key=labels`, which names a field.
-_NAME_OF_A_FIELD = re.compile(r"(?!.*(api|access|secret|private|licen[cs]e)).*key=[a-z_]*")
+# As in `label_key=labels` or `model.inputs.mask_token=zeros`.
+_NAME_OF_A_FIELD = re.compile(
+    r"(?!.*(api|access|secret|private|licen[cs]e)).*_key=[a-z_]*|model\.inputs\..*"
+)
 _INTERPOLATION = re.compile(r"\$\{[^}]*\}")
 _RANDOM_LOOKING = re.compile(r"[\w+=.-]{20,}")
 # A shorter value would also match ordinary words and numbers.
 _SHORTEST = 6
-_WORD_OR_NUMBER = re.compile(r"[A-Za-z]{1,11}|[\d.]+")
+_WORD_NUMBER_OR_PATH = re.compile(r"[A-Za-z]{1,11}|[\d.]+|(/[a-z0-9_.-]+){2,}")
 # The secrets that this process has met, each with what is shown in its place.
 _known: dict[str, str] = {}
 
@@ -53,10 +55,6 @@ def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, value
 
 
-def _is_named_as_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not _NAME_OF_A_FIELD.fullmatch(f"{name}={value}")
-
-
 def _is_account(login: re.Match[str]) -> bool:
     """Over HTTP a user's name alone is often a token. Elsewhere, as with SSH, it is only a name."""
     return ":" not in login["login"] and "http" not in login["scheme"].lower()
@@ -64,7 +62,8 @@ def _is_account(login: re.Match[str]) -> bool:
 
 def _secrets_in(text: str, key: str) -> list[str]:
     text = _INTERPOLATION.sub("${}", text)
-    found = [text] if _is_named_as_secret(key, text) else []
+    is_named_so = _SECRET_NAME.search(key) and not _NAME_OF_A_FIELD.fullmatch(f"{key}={text}")
+    found = [text] if is_named_so else []
     found += [token[0] for token in _ISSUED_TOKEN.finditer(text)]
     for login in _LOGIN.finditer(text):
         user, _, password = login["login"].removesuffix("@").partition(":")
@@ -94,18 +93,16 @@ def hide_variables(names: Iterable[str], settings: Any) -> None:
     urls = " ".join(re.findall(r"://[^\s'\"]+", " ".join(text for _, text in texts)))
     used = set(names)
     for name, value in os.environ.items():
+        is_named_so = _SECRET_NAME.search(name)
         if name in used:
-            is_secret = (
-                value in urls or _RANDOM_LOOKING.fullmatch(value) or _SECRET_NAME.search(name)
-            )
+            is_secret = is_named_so or value in urls or _RANDOM_LOOKING.fullmatch(value)
         else:
-            is_plain = _WORD_OR_NUMBER.fullmatch(value) or os.path.exists(value)
-            is_secret = None if is_plain else _SECRET_NAME.search(name)
+            is_secret = is_named_so and not _WORD_NUMBER_OR_PATH.fullmatch(value)
         if is_secret:
             _hide(value, f"${{{name}}}")
     for key, text in texts:
         for secret in _secrets_in(text, key):
-            if secret == text or not _WORD_OR_NUMBER.fullmatch(secret):
+            if secret == text or not _WORD_NUMBER_OR_PATH.fullmatch(secret):
                 _hide(secret, HIDDEN)
 
 
@@ -122,7 +119,7 @@ def without_secrets(value: Any, key: str = "") -> Any:
         return [without_secrets(item, key) for item in value]
     if not isinstance(value, str):
         return value
-    if _is_named_as_secret(key, value):
+    if _SECRET_NAME.search(key):
         return HIDDEN
     for secret in sorted(_known, key=len, reverse=True):
         value = value.replace(secret, _known[secret])
