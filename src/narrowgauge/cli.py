@@ -276,9 +276,7 @@ def score(
     """Score an engine of your own on this project's evaluation set, and print JSON."""
     from narrowgauge.commands.score import score_engine
 
-    figures, status = score_engine(engine, output)
-    print(json.dumps(figures, indent=2))
-    raise typer.Exit(status)
+    print(json.dumps(score_engine(engine, output), indent=2))
 
 
 @app.command()

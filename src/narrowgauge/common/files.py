@@ -62,7 +62,7 @@ def filling_folder(target: Path, *, force: bool = False) -> Iterator[Path]:
     It is for a folder that a user names, so nothing in it is deleted, and only `force` replaces a
     file with a different one.
     """
-    real = target.resolve()
+    real = Path(os.path.realpath(target))
     absent = [folder for folder in (real, *real.parents) if not folder.exists()]
     # Inside, since the target may be a mount point, or the only folder that we may write to.
     partial = real / f".{os.urandom(4).hex()}.partial"

@@ -21,6 +21,7 @@ _QUERY = re.compile(
 )
 _PUBLIC_PARAMETER = re.compile(
     r"(alt|confirm|dl|download|export|file(name)?|format|id|path|raw|ref|revision|version)=[^?;#]*"
+    r"|[\w.-]+=\$\{oc\.env:\w+\}"
 )
 _ISSUED_TOKEN = re.compile(
     r"\b(hf_[A-Za-z0-9]{30,}|gh[opsu]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,})"
@@ -55,9 +56,10 @@ def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, value
 
 
-def _is_account(login: re.Match[str]) -> bool:
+def _is_public(login: re.Match[str]) -> bool:
     """Over HTTP a user's name alone is often a token. Elsewhere, as with SSH, it is only a name."""
-    return ":" not in login["login"] and "http" not in login["scheme"].lower()
+    is_name = ":" not in login["login"] and "http" not in login["scheme"].lower()
+    return is_name or bool(re.fullmatch(r"([\w.-]{,19}:)?\$\{oc\.env:\w+\}@", login["login"]))
 
 
 def _secrets_in(text: str, key: str) -> list[str]:
@@ -67,7 +69,7 @@ def _secrets_in(text: str, key: str) -> list[str]:
     found += [token[0] for token in _ISSUED_TOKEN.finditer(text)]
     for login in _LOGIN.finditer(text):
         user, _, password = login["login"].removesuffix("@").partition(":")
-        if not _is_account(login):
+        if not _is_public(login):
             found += [password or user, *_RANDOM_LOOKING.findall(user)]
     for query in _QUERY.finditer(text):
         for parameter in query["query"].split("&"):
@@ -123,7 +125,7 @@ def without_secrets(value: Any, key: str = "") -> Any:
         return HIDDEN
     for secret in sorted(_known, key=len, reverse=True):
         value = value.replace(secret, _known[secret])
-    value = _LOGIN.sub(lambda login: login[0] if _is_account(login) else login["start"], value)
+    value = _LOGIN.sub(lambda login: login[0] if _is_public(login) else login["start"], value)
     return _ISSUED_TOKEN.sub(HIDDEN, _QUERY.sub(_public_part, value))
 
 
@@ -137,7 +139,7 @@ def refuse_secrets(settings: Mapping[str, Any], file: object) -> None:
     for key, text in _texts(settings):
         if holds_secret(text, key):
             raise NarrowgaugeError(
-                f"{key} holds a credential, and {file} is kept in git. Put that part in an "
-                "environment variable, and write ${oc.env:NAME} in its place, with single quotes "
-                "around the setting in a shell."
+                f"{key} holds a credential, and {file} would be committed. Put that part in an "
+                "environment variable, and write ${oc.env:NAME} in its place. For a DVC remote, "
+                "use `dvc remote modify --local`."
             )

@@ -12,15 +12,13 @@ from narrowgauge.commands.current import require_project
 from narrowgauge.commands.sweep.executors import Executor, log_of
 from narrowgauge.commands.sweep.experiment import Workspace, dvc_settings
 from narrowgauge.commands.sweep.points import Point, checked_points, slug
+from narrowgauge.commands.sweep.results import save_results
 from narrowgauge.commands.sweep.scratch import clear_abandoned
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import replacing_folder, write_text
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import unknown
 from narrowgauge.evaluation.ranking import Entry, rank
-from narrowgauge.evaluation.tables import csv_text
 from narrowgauge.pipeline.record import Record
-from narrowgauge.report.pareto import save_plot
 from narrowgauge.report.ranking_text import ranking_text
 
 log = logging.getLogger(__name__)
@@ -79,10 +77,6 @@ def sweep(overrides: Sequence[str], executor: Executor, rank_by: str | None) -> 
         _fetch_outputs(workspace, commits)
     ranking = rank([_entry(point, recorded.get(point.name)) for point in points], rank_by)
     target = paths.SWEEPS / slug(list(points[0].varied), list(overrides))
-    with replacing_folder(target) as folder:
-        write_text(folder / "table.csv", csv_text(ranking.table))
-        write_text(folder / "table.md", ranking_text(ranking, markdown=True) + "\n")
-        if commits:
-            save_plot(ranking, folder / "pareto.png")
+    save_results(ranking, target, with_plot=bool(commits))
     print(f"{ranking_text(ranking, markdown=False)}\n\nThe results are in {target}.")
     return len(commits) == len(points)

@@ -11,6 +11,8 @@ import submitit
 
 from narrowgauge.commands.sweep.experiment import Workspace, run_point
 from narrowgauge.commands.sweep.points import Point
+from narrowgauge.commands.sweep.scratch import clear_abandoned, node_scratch
+from narrowgauge.common.console import reporting
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.configuration import paths
 
@@ -30,6 +32,12 @@ def _start_log(point: Point) -> Path:
     path.write_bytes(b"")
     log.info("%s: started, with its log in %s", point.name, log_of(point))
     return path
+
+
+def _job(workspace: Workspace, point: Point, point_log: Path) -> None:
+    """submitit ignores SIGTERM, so a cancelled job would run until killed, and leave its copy."""
+    with reporting():
+        run_point(workspace, point, point_log, through_remote=True)
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class Executor:
                 executor.update_parameters(
                     job_name=point.name, time=_SLURM_MINUTES, additional_parameters=own
                 )
-            return executor.submit(run_point, workspace, point, _start_log(point), True)
+            return executor.submit(_job, workspace, point, _start_log(point))
         except RuntimeError as error:
             raise NarrowgaugeError(
                 f"The job could not be submitted: {str(error).strip()}\nRun this where `sbatch` "
@@ -100,3 +108,5 @@ class Executor:
         finally:
             for _, job in running:
                 job.cancel(check=False)
+            # submitit gives a local job only a second to clean up.
+            clear_abandoned(node_scratch())

@@ -1,6 +1,7 @@
 """Hydra's sweep syntax, expanded to the settings of each point."""
 
 import math
+import re
 from collections.abc import Sequence
 from itertools import islice, product
 
@@ -18,8 +19,10 @@ _TOO_MANY = f"That is more than {MOST_POINTS:,} points. Sweep fewer values."
 
 
 def _values(key: str, text: str) -> list[str]:
+    # Hydra's grammar takes a path that starts with ~ only in quotes.
+    quoted = re.sub(r"(?<![^,])~[^,]*", r"'\g<0>'", text)
     try:
-        override = OverridesParser.create().parse_override(f"key={text}")
+        override = OverridesParser.create().parse_override(f"key={quoted}")
     except HydraException:
         return [text]  # such as a path that Hydra's grammar has no place for
     if not override.is_sweep_override():

@@ -13,13 +13,12 @@ from narrowgauge.commands.sweep.grid import expand
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
 from narrowgauge.common.precisions import REFERENCE
-from narrowgauge.common.secrets import without_secrets
+from narrowgauge.common.secrets import refuse_secrets
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import compose
 from narrowgauge.configuration.overrides import apply_overrides
-from narrowgauge.configuration.params import read_params
+from narrowgauge.configuration.params import document_text, load_document, read_params
 from narrowgauge.configuration.schema import Settings
-from narrowgauge.configuration.yaml_editing import document_text, load_document
 from narrowgauge.pipeline.fingerprints import content_hash
 from narrowgauge.pipeline.memo import Memo
 from narrowgauge.pipeline.resolve import stage_files
@@ -93,7 +92,8 @@ def checked_points(overrides: Sequence[str], *, on_this_host: bool) -> list[Poin
     pipeline = memo.digest(paths.PIPELINE)
     start = git.commit_of("HEAD")
     for values in grid:
-        varied = {key: without_secrets(values[key].strip("'\""), key) for key in varied_keys}
+        refuse_secrets(values, f"each point's {paths.PARAMS}")
+        varied = {key: values[key].strip("'\"") for key in varied_keys}
         try:
             params = apply_overrides(paths.CONF, base, [f"{k}={v}" for k, v in values.items()])
             configuration = compose(paths.CONF, params, Path())
