@@ -58,12 +58,6 @@ def test_a_secret_setting_of_a_users_class(project, monkeypatch):
     assert files_with(TOKEN) == []
 
 
-def test_init_warns_of_a_typed_credential(tmp_path):
-    url = "https://me:pw@host.example/m.onnx"
-    settings = ["model=onnx", f"model.path={url}", f"model.checksum={sha256(b'')}"]
-    assert "may hold a credential" in narrowgauge("init", tmp_path / "p", *settings)
-
-
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

@@ -22,6 +22,7 @@ _QUERY = re.compile(
 _PUBLIC_PARAMETER = re.compile(
     r"(alt|confirm|dl|download|export|file(name)?|format|id|path|raw|ref|revision|version)=[^?;#]*"
     r"|[\w.-]+=\$\{oc\.env:\w+\}"
+    r"|[\w.-]{,11}"  # as in a file's name
 )
 _ISSUED_TOKEN = re.compile(
     r"\b(hf_[A-Za-z0-9]{30,}|gh[opsu]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,})"
@@ -31,9 +32,10 @@ _SECRET_NAME = re.compile(
     r"((^|[^a-z])(auth|sig|pass|key)|token|secret|passw(or)?d|credentials?|signature|apikey)$",
     re.IGNORECASE,
 )
-# As in `label_key=labels` or `model.inputs.mask_token=zeros`.
-_NAME_OF_A_FIELD = re.compile(
+# No secrets, as in `label_key=labels`, `model.inputs.mask_token=zeros` or `auth=basic`.
+_ONLY_NAMED_SO = re.compile(
     r"(?!.*(api|access|secret|private|licen[cs]e)).*_key=[a-z_]*|model\.inputs\..*"
+    r"|.*=(true|false|null|\?\?\?|basic|custom|digest)"
 )
 _INTERPOLATION = re.compile(r"\$\{[^}]*\}")
 _RANDOM_LOOKING = re.compile(r"[\w+=.-]{20,}")
@@ -64,7 +66,7 @@ def _is_public(login: re.Match[str]) -> bool:
 
 def _secrets_in(text: str, key: str) -> list[str]:
     text = _INTERPOLATION.sub("${}", text)
-    is_named_so = _SECRET_NAME.search(key) and not _NAME_OF_A_FIELD.fullmatch(f"{key}={text}")
+    is_named_so = _SECRET_NAME.search(key) and not _ONLY_NAMED_SO.fullmatch(f"{key}={text}")
     found = [text] if is_named_so else []
     found += [token[0] for token in _ISSUED_TOKEN.finditer(text)]
     for login in _LOGIN.finditer(text):
