@@ -24,9 +24,9 @@ def test_the_guide_in_a_fresh_clone_with_no_remote(project, monkeypatch):
     assert "10 samples cannot decide" in output
     markdown = narrowgauge("compare", "main", "--format", "markdown")
     assert '| calibration | "mse" | "entropy" |' in markdown
-    assert "| int8 | main | top-1 drop |" in markdown
+    assert "| int8 | main | top-1 change |" in markdown
     change(clone, compare={"inconclusive": "fail"})  # a limit makes no metric stale
-    assert "counts as a regression" in narrowgauge("compare", status=1)
+    assert "Fail, though not proven" in narrowgauge("compare", status=1)
 
 
 def test_a_limit_that_cannot_be_judged_is_named(project):

@@ -6,11 +6,17 @@ import pytest
 from evaluation.figures import judged, results
 from helpers import refused
 
+from narrowgauge.evaluation.checks import Limits
+from narrowgauge.evaluation.gate import Judgement
+from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.outcomes import Outcomes
+from narrowgauge.evaluation.output_errors import UNREAD_ERRORS
 from narrowgauge.evaluation.ranking import Entry, pareto_front, rank
 from narrowgauge.evaluation.results import Results
+from narrowgauge.evaluation.tables import shown_table
+from narrowgauge.report.answers import limit_origin
 from narrowgauge.report.ranking_text import ranking_text
-from narrowgauge.report.text import as_json, as_markdown, as_terminal, headline
+from narrowgauge.report.text import as_json, as_markdown, as_terminal, headline, run_text
 from narrowgauge.tasks.auto import AutoTask
 from narrowgauge.tasks.outputs import Outputs
 from narrowgauge.tasks.restoration import Restoration
@@ -22,8 +28,8 @@ from narrowgauge.tasks.restoration import Restoration
         (50, 10_000, {}, "pass", 0),  # 99% of 80 points allows a drop of 0.8
         (80, 10_000, {}, "inconclusive", 0),
         (80, 10_000, {"inconclusive": "fail"}, "inconclusive", 1),
-        (80, 10_000, {"inconclusive": "measured"}, "inconclusive", 0),
-        (81, 10_000, {"inconclusive": "measured"}, "inconclusive", 1),
+        (81, 10_000, {}, "inconclusive", 1),
+        (81, 10_000, {"inconclusive": "pass"}, "inconclusive", 0),
         (120, 10_000, {}, "fail", 1),
         (0, 100, {}, "inconclusive", 0),
         (50, 10_000, {"largest_drop": 0.2}, "fail", 1),
@@ -39,6 +45,8 @@ from narrowgauge.tasks.restoration import Restoration
 def test_verdicts(lost, samples, limits, verdict, status):
     judgement = judged(results(lost, samples, int8_share=95.0, builder="rtx"), **limits)
     assert (judgement.verdict, judgement.exit_status) == (verdict, status)
+    assert headline(judgement).startswith(("Pass", "Fail", "No verdict")[status])
+    assert bool(judgement.failure("int8")) == (status == 1)
     assert bool(judgement.warnings()) == (verdict in ("inconclusive", "error"))
 
 
@@ -65,7 +73,7 @@ def test_times_taken_in_different_ways_are_not_compared():
     assert rank([Entry(run.name, {}, run, "") for run in (before, after)], None).cost == "graph_mb"
     judgement = judged(after, before, largest_slowdown=10)
     assert judgement.verdict == "error"
-    assert "plain_launches in main, and with cuda_graph here" in judgement.problems[0]
+    assert "not recorded in main, and cuda_graph here" in judgement.problems[0]
     before.engines["int8"]["timed_with"] = "cuda_graph"
     assert judged(after, before, largest_slowdown=10).verdict == "pass"
 
@@ -80,7 +88,7 @@ def test_times_taken_in_different_ways_are_not_compared():
         ({"runtime": "gpu"}, {}, "runtimes differ: cpu in main, and gpu here"),
         ({"runtime": "gpu"}, {"allow_other_runtime": True, "largest_slowdown": 5}, "same runtime"),
         ({}, {"least_int8_share": 50}, "int8_share is missing"),
-        ({}, {"largest_slowdown": 5}, "latency_median_ms is missing"),
+        ({}, {"largest_slowdown": 5}, "largest_slowdown needs a measured time"),
     ],
 )
 def test_it_never_passes_by_accident(changes, limits, named):
@@ -158,12 +166,13 @@ def test_what_is_not_proven_is_judged_by_its_measured_drop(samples, lost):
         name: {"top1": 100 * float(each.mean()), "runtime": "cpu"} for name, each in right.items()
     }
     run = replace(results(0), summary=figures, outcomes=outcomes)
-    assert judged(run).exit_status == 0
-    assert headline(judged(run, inconclusive="measured")).startswith(
-        "Not proven, but by the measured figure it counts as a regression: INT8's top-1 drop "
-        f"against FP32 is {100 * lost / samples:.2f} points (95% interval "
+    assert judged(run, inconclusive="pass").exit_status == 0
+    drop = 100 * lost / samples
+    assert headline(judged(run)).startswith(
+        f"Fail, though not proven: INT8's top-1 falls from 75.00 in FP32 to {75 - drop:.2f}, "
+        f"which is {drop:.2f} points worse (95% interval "
     )
-    assert headline(judged(run)).endswith("and the limit is at most 0.75 points")
+    assert headline(judged(run)).endswith("and the limit is 0.75 points worse.")
 
 
 @pytest.mark.parametrize("key", ["least_share", "least_agreement", "least_int8_share"])
@@ -175,6 +184,7 @@ def test_a_fraction_is_no_percentage(key):
 def test_a_reference_near_chance_gets_no_verdict_on_its_drop():
     run = replace(results(0), faults=("It guesses.",), warnings=("Mind the gap.",))
     assert (judged(run).exit_status, judged(run).problems) == (2, ["It guesses."])
+    assert judged(run, run).checks == []
     assert "warning: Mind the gap." in as_markdown(judged(run), {})
     by_agreement = judged(run, least_share=None, least_agreement=99)
     assert (by_agreement.exit_status, "It guesses." in by_agreement.warnings()) == (0, True)
@@ -199,3 +209,79 @@ def test_what_was_not_compared_is_said():
     assert "was 0.0001 in main, and is 0.04 now. That change is not judged" in said
     said = judged(unlabelled("now", "new", 0.04), before, largest_output_error=0.1).warnings()
     assert "FP32's outputs are not those in main" in said[0]
+
+
+def two_figures(before, after, *, higher_is_better):
+    """A user's metric, on which every sample has the same figure."""
+    metric = Metric("own", "score", "", higher_is_better=higher_is_better, pairing="mean")
+    figures = {"fp32": before, "int8": after}
+    sign = 1 if higher_is_better else -1
+    rows = {
+        name: {"own": each, "drop": sign * (before - each), "runtime": "cpu"}
+        for name, each in figures.items()
+    }
+    outcomes = {name: Outcomes(4, name, {"own": np.full(4, x)}) for name, x in figures.items()}
+    return Results("now", "a", (metric,), rows, {}, outcomes)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "higher_is_better", "said", "change", "limit", "origin"),
+    [
+        (2, 2.5, False, "Fail: INT8's score rises", "+0.50", "at most +0.02", "2.00 to 2.02"),
+        (2, 1.5, False, "Pass: INT8's score falls", "-0.50", "at most +0.02", "2.00 to 2.02"),
+        (2, 1.5, True, "Fail: INT8's score falls", "-0.50", "at least -0.02", "2.00 to 1.98"),
+        (2, 2.5, True, "Pass: INT8's score rises", "+0.50", "at least -0.02", "2.00 to 1.98"),
+        (-2, -2.01, True, "Pass: INT8's score falls", "-0.01", "at least -0.02", "-2.00 to -2.02"),
+    ],
+)
+def test_a_change_is_told_in_the_metrics_own_direction(
+    before, after, higher_is_better, said, change, limit, origin
+):
+    run = two_figures(before, after, higher_is_better=higher_is_better)
+    judgement = judged(run)
+    standing = "better" if (after > before) == higher_is_better else "worse"
+    assert headline(judgement) == (
+        f"{said} from {before:.2f} in FP32 to {after:.2f}, which is {change[1:]} {standing}, and "
+        "the limit is 0.02 worse."
+    )
+    assert f"| score change | {change} |  |  | {limit} |" in as_markdown(judgement, {})
+    assert shown_table(run)["score change"].tolist() == ["0.00", change]
+    verb = "fall" if higher_is_better else "rise"
+    assert limit_origin(judgement).endswith(f"score may {verb} by 1%, from {origin}.")
+
+
+def test_a_limit_is_not_rounded_to_nothing():
+    judgement = judged(two_figures(0.003, 0.00301, higher_is_better=False))
+    assert judgement.exit_status == 0
+    assert headline(judgement).endswith("which is 1e-05 worse, and the limit is 3e-05 worse.")
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        results(0),
+        results(81),
+        results(500),
+        results(0, kl=float("nan")),
+        replace(results(0), faults=("It guesses.",), unmeasured=("tracks",)),
+    ],
+)
+def test_the_pipeline_ends_as_compare_does(run):
+    of_the_pipeline = Judgement(Limits())
+    of_the_pipeline.against_fp32(run)
+    ending = as_terminal(judged(run), {}).split("\n\n")[-1]
+    assert run_text(run, "task", of_the_pipeline).endswith(f"\n{ending}")
+
+
+@pytest.mark.parametrize(
+    ("error", "limits", "status"),
+    [(0.05, {}, 0), (1.0, {}, 1), (0.05, {"largest_output_error": 0.01}, 1)],
+)
+def test_an_output_that_the_task_does_not_read_is_judged_and_named(error, limits, status):
+    run = results(0, output_error=0.0, **{UNREAD_ERRORS: {"masks": error}})
+    judgement = judged(replace(run, unmeasured=("tracks", "ids")), **limits)
+    assert judgement.exit_status == status
+    assert f"error in the output masks against FP32 is {error:g}," in headline(judgement)
+    for text in (as_terminal(judgement, {}), as_markdown(judgement, {})):
+        assert "does not score the output masks" in text
+        assert "No figure covers the outputs tracks, ids." in text

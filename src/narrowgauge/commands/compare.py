@@ -16,6 +16,7 @@ from narrowgauge.common.secrets import without_secrets
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.params import parse_params
 from narrowgauge.configuration.provenance import WORKERS, flat_settings, params_hash
+from narrowgauge.evaluation.baseline import judge_against_baseline
 from narrowgauge.evaluation.checks import Limits
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.pipeline.record import Record
@@ -63,7 +64,7 @@ def compare(revision: str | None) -> tuple[Judgement, ChangedSettings]:
         try:
             yield
         except (NarrowgaugeError, OSError) as error:
-            judgement.problems.append(without_secrets(str(error)))
+            judgement.problems.append(str(error))
 
     ours = baseline = None
     with noting_problems():
@@ -92,11 +93,9 @@ def compare(revision: str | None) -> tuple[Judgement, ChangedSettings]:
         judgement.against_fp32(ours.results)
         judgement.note_speed(ours.results, baseline.results if baseline else None)
     if baseline and judgement.is_whole(baseline.results) and ours:
-        judgement.against_baseline(baseline.results, ours.results)
+        judge_against_baseline(judgement, baseline.results, ours.results)
     if revision is None:
         judgement.remarks.append(
             "No baseline was compared; each precision was only set against FP32."
         )
-    if not judgement.checks and not judgement.problems:
-        judgement.problems.append("No limit applies to this run. Set one under `compare`.")
     return judgement, changes

@@ -1,41 +1,30 @@
 """Judging figures against limits: pass, fail, or inconclusive where the interval spans a limit."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from narrowgauge.common.precisions import QUANTIZED, REFERENCE
-from narrowgauge.evaluation.checks import Check, Limits, Verdict
+from narrowgauge.evaluation import speed
+from narrowgauge.evaluation.checks import SPEEDUP, Change, Check, Limits, Verdict, unit_of_change
 from narrowgauge.evaluation.intervals import Estimate, Flips, Share
-from narrowgauge.evaluation.metric import AGREEMENT, DISTANCE_IS_ESTIMATE
-from narrowgauge.evaluation.output_errors import INFINITE, OUTPUT_ERROR, is_estimated
+from narrowgauge.evaluation.metric import AGREEMENT, DISTANCE_IS_ESTIMATE, Metric
+from narrowgauge.evaluation.output_errors import INFINITE, OUTPUT_ERROR, UNREAD_ERRORS, is_estimated
 from narrowgauge.evaluation.results import Results
-from narrowgauge.evaluation.speed import Cost, builder_notes, estimated_cost, speed_warnings
+
+# The limit on an output that the task does not read, unless one is set. A dead output has 1.
+LARGEST_UNREAD_ERROR = 0.5
 
 
-def _metric_name(run: Results) -> str | None:
-    return run.metric.name if run.metric else None
+@dataclass(frozen=True)
+class _Timed(Estimate):
+    """A figure whose interval comes from rounds of timing, which no more samples would narrow."""
 
+    low: float
+    high: float
 
-def _not_compared(before: Results, after: Results) -> Iterator[str]:
-    """What a comparison with a baseline cannot judge without labels."""
-    if after.metric and after.metric.needs_labels:
-        return
-    if before.outcomes[REFERENCE].predictions != after.outcomes[REFERENCE].predictions:
-        yield (
-            f"FP32's outputs are not those in {before.name}. Without labels that change is not "
-            "judged, and each precision is only measured against its own FP32."
-        )
-    unpaired = () if after.metric else [each for each in after.metrics if not each.needs_labels]
-    for precision in (each for each in after.outcomes if each != REFERENCE):
-        was, now = (run.summary[precision] for run in (before, after))
-        for metric in (each for each in unpaired if each.name in was.keys() & now.keys()):
-            yield (
-                f"{precision}'s {metric.title} was {was[metric.name]:{metric.style}} in "
-                f"{before.name}, and is {now[metric.name]:{metric.style}} now. That change is not "
-                "judged; only the limits against FP32 are."
-            )
+    def interval_at(self, samples: int) -> tuple[float, float]:
+        return self.low, self.high
 
 
 @dataclass
@@ -45,49 +34,84 @@ class Judgement:
     problems: list[str] = field(default_factory=list)  # each a reason why it cannot pass
     notes: list[str] = field(default_factory=list)  # warnings that leave the verdict as it is
     remarks: list[str] = field(default_factory=list)  # less than warnings
-    costs: list[Cost] = field(default_factory=list)  # the baseline's first
+    costs: list[speed.Cost] = field(default_factory=list)  # the baseline's first
+    timings: list[speed.Timing] = field(default_factory=list)  # the baseline's first
+    run: Results | None = None  # once it is judged against FP32
 
     @property
     def verdict(self) -> Verdict:
-        if self.problems or not self.checks:
+        if self.obstacles():
             return "error"
         found = {check.verdict for check in self.checks}
         return "fail" if "fail" in found else "inconclusive" if "inconclusive" in found else "pass"
 
     @property
     def exit_status(self) -> int:
-        return 2 if self.verdict == "error" else int(any(map(self._fails, self.checks)))
+        return 2 if self.obstacles() else int(any(map(self.fails, self.checks)))
 
-    def _fails(self, check: Check) -> bool:
+    def obstacles(self) -> list[str]:
+        """Why there is no verdict."""
+        if self.problems or self.checks:
+            return self.problems
+        if self.run and len(self.run.outcomes) == 1:
+            return ["Only FP32 was run. Add another precision to `precisions`."]
+        return ["No limit applies to this run. Set one under `compare`."]
+
+    def fails(self, check: Check) -> bool:
         if check.verdict != "inconclusive":
             return check.verdict == "fail"
         if self.limits.inconclusive == "measured":
             return not check.is_within_limit
         return self.limits.inconclusive == "fail"
 
-    def deciding_check(self) -> Check:
+    def deciding_check(self, precision: str | None = None) -> Check:
         """The check that the verdict rests on most. In a pass, the one nearest to its limit."""
 
         def weight(check: Check) -> tuple[object, ...]:
-            worst = (check.verdict == "fail", self._fails(check), check.verdict != "pass")
+            worst = (check.verdict == "fail", self.fails(check), check.verdict != "pass")
             return (*worst, check.allowance_used, check.against == REFERENCE)
 
         # Reversed, so that of equals the lowest precision is named.
-        return max(reversed(self.checks), key=weight)
+        checks = (each for each in reversed(self.checks) if precision in (None, each.precision))
+        return max(checks, key=weight)
+
+    def failure(self, precision: str) -> str | None:
+        """The sentence that says why a precision fails the gate, if it does."""
+        if any(self.fails(each) for each in self.checks if each.precision == precision):
+            return f"{self.deciding_check(precision).sentence()}."
+        return None
 
     def warnings(self) -> list[str]:
         doubts = [check.doubt() for check in self.checks if check.verdict == "inconclusive"]
         return doubts + self.notes
+
+    def add_problem(self, text: str) -> None:
+        if text not in self.problems:
+            self.problems.append(text)
 
     def _figure(self, run: Results, precision: str, name: str, remedy: str) -> float | None:
         value = run.figures(precision).get(name)
         if isinstance(value, int | float) and math.isfinite(value):
             return value
         state = "missing" if value is None else "NaN" if value != value else repr(value)
-        self.problems.append(f"In {run.name}, {precision}'s {name} is {state}. {remedy}")
+        self.add_problem(f"In {run.name}, {precision}'s {name} is {state}. {remedy}")
         return None
 
-    def _check(
+    def timing(self, run: Results, precision: str, key: str) -> speed.Timing | None:
+        """The timing that the limit `key` needs. One that is not there is a problem."""
+        found = speed.timings(run).get(precision)
+        if found and not found.is_other_runtime and found.latency_median_ms > 0:
+            return found
+        state = f"{precision.upper()} was not timed"
+        if found and found.is_other_runtime:
+            state = "only ONNX Runtime was timed, which never stands for TensorRT"
+        self.add_problem(
+            f"compare.{key} needs a measured time, and in {run.name} {state}. "
+            f"{speed.HOW_TO_MEASURE}"
+        )
+        return None
+
+    def check(
         self,
         subject: tuple[str, str, str],
         found: Estimate,
@@ -97,16 +121,13 @@ class Judgement:
         style: str = ".2f",
         unit: str = "%",
     ) -> None:
+        """`subject` is the precision, what it is set against, and the measure."""
         low, high = found.interval
         ends = [end <= limit if bound == "at most" else end >= limit for end in (low, high)]
         verdict: Verdict = "pass" if all(ends) else "inconclusive" if any(ends) else "fail"
-        needed = found.samples_to_decide(limit) if verdict == "inconclusive" else None
-        precision, against, measure = subject
         self.checks.append(
             Check(
-                precision=precision,
-                against=against,
-                measure=measure,
+                *subject,
                 value=found.value,
                 low=low,
                 high=high,
@@ -116,56 +137,43 @@ class Judgement:
                 lost=found.lost if isinstance(found, Flips) else None,
                 gained=found.gained if isinstance(found, Flips) else None,
                 samples=found.samples,
-                samples_needed=needed,
+                samples_needed=found.samples_to_decide(limit) if len(set(ends)) > 1 else None,
                 runtime=runtime,
                 style=style,
                 unit=unit,
             )
         )
 
+    def check_change(
+        self, metric: Metric, before: Results, run: Results, precision: str, allowed: float | None
+    ) -> None:
+        """Hold a precision against itself in `before`, or against FP32 if that is the same run."""
+        # Where FP32 only guesses, no change can show, and a pass would mean nothing.
+        if allowed is None or run.faults:
+            return
+        was, against = (REFERENCE, REFERENCE) if before is run else (precision, before.name)
+        drop = before.outcomes[was].drop_to(run.outcomes[precision], metric)
+        measure = f"{metric.title} {'drop' if metric.higher_is_better else 'rise'}"
+        figures = run.summary[precision]
+        form = (figures["runtime"], metric.style, unit_of_change(metric))
+        self.check((precision, against, measure), drop, "at most", allowed, *form)
+        change = Change(metric, before.summary[was][metric.name], figures[metric.name])
+        self.checks[-1] = replace(self.checks[-1], change=change)
+
     def is_whole(self, run: Results) -> bool:
         """Whether every figure that the run should have is there, and is a number."""
-        known = len(self.problems)
+        distances = [each.name for each in run.metrics if not each.needs_labels]
+        needed = [run.metric.name] if run.metric else distances
+        found = []
         for precision in run.outcomes:
             figures = run.summary.get(precision, {})
             floats = [name for name in figures if isinstance(figures[name], float)]
-            needed = (
-                [run.metric.name]
-                if run.metric
-                else [each.name for each in run.metrics if not each.needs_labels]
-            )
-            for name in dict.fromkeys([*needed, *floats]):
-                self._figure(run, precision, name, "Run `dvc repro` there.")
+            remedy = "Run `dvc repro` there."
+            found += [self._figure(run, precision, name, remedy) for name in [*needed, *floats]]
             if not figures.get("runtime"):
-                self.problems.append(f"In {run.name}, {precision} names no runtime.")
-        return len(self.problems) == known
-
-    def _drop(
-        self, before: Results, was: str, after: Results, precision: str, against: str
-    ) -> None:
-        if metric := after.metric:
-            allowed = self.limits.allowed_drop(before.summary[was][metric.name])
-            drop = before.outcomes[was].drop_to(after.outcomes[precision], metric)
-            if allowed is not None:
-                subject = (precision, against, f"{metric.title} drop")
-                runtime = after.summary[precision]["runtime"]
-                unit = " points" if metric.unit == "%" else f" {metric.unit}".rstrip()
-                self._check(subject, drop, "at most", allowed, runtime, metric.style, unit)
-
-    def _likeness(self, run: Results, precision: str) -> None:
-        """A metric that stands for accuracy is judged beside the main one, too.
-
-        Rank-1 does not see vectors that have all turned, and no longer match those that FP32 made.
-        """
-        least = self.limits.least_share
-        for metric in run.metrics:
-            is_paired = metric.name in run.outcomes[precision].arrays
-            if metric.stands_for_accuracy and is_paired and metric != run.metric and least:
-                allowed = round(run.summary[REFERENCE][metric.name] * (1 - least / 100), 4)
-                drop = run.outcomes[REFERENCE].drop_to(run.outcomes[precision], metric)
-                subject = (precision, REFERENCE, f"{metric.title} drop")
-                runtime = run.summary[precision]["runtime"]
-                self._check(subject, drop, "at most", allowed, runtime, metric.style, "")
+                self.add_problem(f"In {run.name}, {precision} names no runtime.")
+                found.append(None)
+        return None not in found
 
     def _note_what_is_doubtful(self, run: Results, has_drop: bool) -> None:
         self.notes += run.warnings
@@ -196,42 +204,66 @@ class Judgement:
 
     def against_fp32(self, run: Results) -> None:
         limits = self.limits
-        samples = run.samples
         lower = [precision for precision in run.outcomes if precision != REFERENCE]
         has_drop = run.metric is not None and run.metric.has_drop
         has_limit = limits.least_agreement is not None or limits.largest_output_error is not None
         self._note_what_is_doubtful(run, has_drop)
+        if not self.is_whole(run):
+            return
+        self.run = run
         if lower and not has_drop and not has_limit:
             key = "largest_output_error" if OUTPUT_ERROR in run.metrics else "least_agreement"
-            self.problems.append(
+            self.add_problem(
                 f"There is no accuracy to judge. Label the samples, or set compare.{key}."
             )
         for precision in lower:
-            runtime = run.summary[precision]["runtime"]
-            if infinite := run.summary[precision].get(INFINITE):
-                subject = (precision, REFERENCE, "count of infinite values")
-                self._check(subject, Estimate(infinite, samples), "at most", 0, runtime, ",.0f", "")
             if has_drop:
-                self._drop(run, REFERENCE, run, precision, REFERENCE)
-                self._likeness(run, precision)
-            if limits.least_agreement is not None:
-                remedy = "compare.least_agreement needs a task with an agreement."
-                if (value := self._figure(run, precision, AGREEMENT.name, remedy)) is not None:
-                    subject = (precision, REFERENCE, "agreement")
-                    # Only a classifier's is a share of the samples, and so has an interval.
-                    is_share = AGREEMENT.name in run.outcomes[precision].arrays
-                    share = Share(value, samples) if is_share else Estimate(value, samples)
-                    self._check(subject, share, "at least", limits.least_agreement, runtime)
-            if limits.largest_output_error is not None:
-                remedy = "compare.largest_output_error needs a task with an output error."
-                if (value := self._figure(run, precision, OUTPUT_ERROR.name, remedy)) is not None:
-                    measure = "estimated " if is_estimated(run.summary[precision]) else ""
-                    subject = (precision, REFERENCE, f"{measure}output error")
-                    error = Estimate(value, samples)
-                    limit = limits.largest_output_error
-                    self._check(subject, error, "at most", limit, runtime, OUTPUT_ERROR.style, "")
+                self._accuracy(run, precision)
+            self._distances(run, precision)
         self._built_share(run, "int8", limits.least_int8_share)
         self._built_share(run, "fp8", limits.least_fp8_share)
+        if limits.least_speedup is not None:
+            self._speedups(run, limits.least_speedup)
+
+    def _accuracy(self, run: Results, precision: str) -> None:
+        """The main metric, and beside it any that stands for accuracy.
+
+        Rank-1 does not see vectors that have all turned, and no longer match those that FP32 made.
+        """
+        for metric in (each for each in run.metrics if each.name in run.outcomes[precision].arrays):
+            reference = run.summary[REFERENCE].get(metric.name, 0)
+            if metric == run.metric:
+                self.check_change(metric, run, run, precision, self.limits.allowed_drop(reference))
+            elif metric.stands_for_accuracy:
+                allowed = self.limits.allowed_by_share(reference)
+                self.check_change(metric, run, run, precision, allowed)
+
+    def _distances(self, run: Results, precision: str) -> None:
+        figures = run.summary[precision]
+        runtime, samples = figures["runtime"], run.samples
+        if infinite := figures.get(INFINITE):
+            subject = (precision, REFERENCE, "count of infinite values")
+            self.check(subject, Estimate(infinite, samples), "at most", 0, runtime, ",.0f", "")
+        if (least := self.limits.least_agreement) is not None:
+            remedy = "compare.least_agreement needs a task with an agreement."
+            if (value := self._figure(run, precision, AGREEMENT.name, remedy)) is not None:
+                # Only a classifier's is a share of the samples, and so has an interval.
+                is_share = AGREEMENT.name in run.outcomes[precision].arrays
+                share = Share(value, samples) if is_share else Estimate(value, samples)
+                self.check((precision, REFERENCE, "agreement"), share, "at least", least, runtime)
+        largest = self.limits.largest_output_error
+        for name, unread in figures.get(UNREAD_ERRORS, {}).items():
+            subject = (precision, REFERENCE, f"error in the output {name}")
+            limit = LARGEST_UNREAD_ERROR if largest is None else largest
+            error = Estimate(unread, samples)
+            self.check(subject, error, "at most", limit, runtime, OUTPUT_ERROR.style, "")
+        if largest is not None:
+            remedy = "compare.largest_output_error needs a task with an output error."
+            if (value := self._figure(run, precision, OUTPUT_ERROR.name, remedy)) is not None:
+                measure = "estimated output error" if is_estimated(figures) else "output error"
+                subject = (precision, REFERENCE, measure)
+                error = Estimate(value, samples)
+                self.check(subject, error, "at most", largest, runtime, OUTPUT_ERROR.style, "")
 
     def _built_share(self, run: Results, precision: str, limit: float | None) -> None:
         if limit is None:
@@ -242,79 +274,29 @@ class Judgement:
         if (value := self._figure(run, precision, name, remedy)) is not None:
             subject = (precision, "all layers", f"{title} share")
             builder = run.summary[precision]["builder"]
-            self._check(subject, Estimate(value, run.samples), "at least", limit, builder)
+            self.check(subject, Estimate(value, run.samples), "at least", limit, builder)
+
+    def _speedups(self, run: Results, least: float) -> None:
+        quantised = [each for each in run.outcomes if each in QUANTIZED]
+        if not quantised or "fp16" not in run.outcomes:
+            self.add_problem("compare.least_speedup needs fp16, and int8 or fp8, in `precisions`.")
+            return
+        remedy = "compare.least_speedup needs FP16 to be timed beside it."
+        for precision in quantised:
+            if (timing := self.timing(run, precision, "least_speedup")) is None:
+                continue
+            names = ("speedup", "speedup_low", "speedup_high")
+            value, low, high = (self._figure(run, precision, name, remedy) for name in names)
+            if value is not None and low is not None and high is not None:
+                found = _Timed(value, run.samples, low, high)
+                subject = (precision, "fp16", SPEEDUP)
+                self.check(subject, found, "at least", least, timing.source, unit=" times")
 
     def note_speed(self, run: Results, baseline: Results | None = None) -> None:
-        """Add notes on speed. They are never judged, since an estimate must not stop a release."""
-        self.notes += speed_warnings(run.summary, run.engines)
-        self.remarks += builder_notes(run.summary)
+        """Add the times and the estimates. An estimate is never judged."""
+        self.remarks += speed.builder_notes(run.summary)
+        runs = [each for each in (baseline, run) if each]
+        self.timings += [timing for each in runs for timing in speed.timings(each).values()]
         for precision in QUANTIZED:
-            runs = filter(None, (baseline, run))
-            self.costs += filter(None, (estimated_cost(r.name, r.summary, precision) for r in runs))
-
-    def _obstacles(self, before: Results, after: Results) -> Iterator[str]:
-        renew = "If that is meant, commit the new metrics/ as the baseline."
-        counts = [run.samples for run in (before, after)]
-        if before.data_hash != after.data_hash:
-            yield (
-                f"The evaluation data differ in their images or labels: {counts[0]:,} samples in "
-                f"{before.name}, and {counts[1]:,} in {after.name}. {renew}"
-            )
-        elif _metric_name(before) != _metric_name(after):
-            yield f"The models in {before.name} and {after.name} have different tasks. {renew}"
-        for one, other in ((before, after), (after, before)):
-            if missing := ", ".join(p for p in one.outcomes if p not in other.outcomes):
-                yield f"{missing} is in {one.name}, and missing from {other.name}. {renew}"
-
-    def against_baseline(self, before: Results, after: Results) -> None:
-        if obstacles := list(self._obstacles(before, after)):
-            self.problems += obstacles
-            return
-        runtimes = [
-            ", ".join(sorted({run.summary[precision]["runtime"] for precision in run.outcomes}))
-            for run in (before, after)
-        ]
-        if runtimes[0] != runtimes[1]:
-            text = f"The runtimes differ: {runtimes[0]} in {before.name}, and {runtimes[1]} here."
-            if self.limits.allow_other_runtime and self.limits.largest_slowdown is None:
-                self.notes.append(text)
-            else:
-                remedy = "Use the same one, or set compare.allow_other_runtime=true."
-                if self.limits.largest_slowdown is not None:
-                    remedy = "compare.largest_slowdown needs the same runtime and device."
-                self.problems.append(f"{text} {remedy}")
-                return
-        self.notes += _not_compared(before, after)
-        for precision in after.outcomes:
-            # Without labels FP32 is its own measure, and cannot have changed by it.
-            if precision != REFERENCE or (after.metric and after.metric.needs_labels):
-                self._drop(before, precision, after, precision, before.name)
-            if self.limits.largest_slowdown is not None:
-                self._slowdown(before, after, precision, self.limits.largest_slowdown)
-
-    def _slowdown(self, before: Results, after: Results, precision: str, limit: float) -> None:
-        remedy = "compare.largest_slowdown needs engines that ran on a GPU."
-        was, now = (
-            self._figure(run, precision, "latency_median_ms", remedy) for run in (before, after)
-        )
-        if was is None or now is None:
-            return
-        old, new = (run.engines[precision] for run in (before, after))
-        if old["batch"] != new["batch"]:
-            self.problems.append(
-                f"{precision} was timed on a batch of {old['batch']} in {before.name}, and of "
-                f"{new['batch']} here. Use the same backend.opt_batch."
-            )
-            return
-        # 0.1.0 knew only plain launches, and did not record it.
-        methods = [engine.get("timed_with", "plain_launches") for engine in (old, new)]
-        if methods[0] != methods[1]:
-            self.problems.append(
-                f"{precision} was timed with {methods[0]} in {before.name}, and with {methods[1]} "
-                "here, so the times do not compare. Commit the new metrics/ as the baseline."
-            )
-            return
-        slowdown = Estimate(round(100 * (now / was - 1), 4), after.outcomes[precision].samples)
-        self._check(
-            (precision, before.name, "slowdown"), slowdown, "at most", limit, new["runtime"]
-        )
+            costs = (speed.estimated_cost(each.name, each.summary, precision) for each in runs)
+            self.costs += filter(None, costs)

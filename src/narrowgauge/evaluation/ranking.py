@@ -11,9 +11,13 @@ from narrowgauge.common.precisions import lowest_precision
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.results import Results
+from narrowgauge.evaluation.speed import timings
 from narrowgauge.evaluation.tables import RELATIVE_COSTS
 
-_FIGURES = ("drop", "drop_low", "drop_high", "latency_median_ms", "samples", "runtime")
+_FIGURES = (
+    *("drop", "drop_low", "drop_high", "latency_median_ms", "samples", "runtime"),
+    *("speedup", "speedup_low", "speedup_high", "device", "timed_by"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Ranking:
     metrics: list[Metric]  # of all the points
     cost: str  # the column that the Pareto front trades against the criterion
     warnings: list[str]
+    judged: Metric | None  # the metric that the drops are of
+    timed_by: str  # a phrase on whose times the points have, if any
 
 
 def _is_coarse(metric: Metric) -> tuple[bool, bool]:
@@ -92,7 +98,9 @@ def _cost(runs: Collection[Results]) -> str:
         cases = {tuple(each.get(name) for name in conditions) for each in found}
         return len(cases) == 1 and all(figure in each for each in found)
 
-    if is_comparable("latency_median_ms", "runtime", "timed_with"):
+    conditions = ("runtime", "device", "power_mode", "timed_by", "timed_with", "batch")
+    is_own_runtime = not any(each.get("is_other_runtime") for each in found)
+    if is_own_runtime and is_comparable("latency_median_ms", *conditions):
         return "latency_median_ms"
     if is_comparable("estimated_bytes_moved", "tuned_for", "estimated_at_batch"):
         return "estimated_mb_moved"
@@ -148,4 +156,8 @@ def rank(entries: Sequence[Entry], rank_by: str | None) -> Ranking:
     ]
     table = pd.DataFrame(rows).sort_values("rank", kind="stable")
     table = table.astype({name: "Int64" for name in ("rank", "samples") if name in table})
-    return Ranking(table, list(entries[0].varied), criterion, metrics, cost, warnings)
+    judged = runs[order[0]].metric if order else None
+    sources = {each.source: 0 for run in runs.values() for each in timings(run).values()}
+    timed_by = f"Timed by {', '.join(sources)}"
+    varied = list(entries[0].varied)
+    return Ranking(table, varied, criterion, metrics, cost, warnings, judged, timed_by)

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.evaluation.checks import rounds_to_zero, sign_of_loss
 from narrowgauge.evaluation.metric import DISTANCE_IS_ESTIMATE, Metric
 from narrowgauge.evaluation.results import Results
+from narrowgauge.evaluation.speed import timings
 from narrowgauge.evaluation.task import Marks, Scored
 
 # What makes a spreadsheet run a cell such as =A1, and the quote that we guard it with.
@@ -20,6 +22,7 @@ class Column(NamedTuple):
 
     heading: str
     style: str = ".2f"
+    sign: int = 0  # of a drop: what turns it into the metric's own change
 
 
 # The figures that every task has.
@@ -35,6 +38,7 @@ _ESTIMATE_COLUMNS = {
     "estimated_relative_kernels": Column("est. kernels"),
     "estimated_mb_moved": Column("est. MB moved"),
 }
+_TIMING_KEYS = ("speedup", "speedup_low", "speedup_high", "device", "timed_by")
 RELATIVE_COSTS = ("estimated_relative_bytes", "estimated_relative_kernels")
 ESTIMATES_LEGEND = "est.: bytes moved and kernels as multiples of FP16's, estimated and not timed"
 
@@ -51,7 +55,8 @@ def columns_for(metrics: Sequence[Metric]) -> dict[str, Column]:
     own = {metric: Column(metric.heading, metric.style) for metric in metrics}
     drops: dict[str, Column] = {}
     for metric in (each for each in own if each.has_drop):
-        drops.setdefault(metric.drop_name, Column(metric.drop_name, metric.style))
+        change = Column(f"{metric.title} change", metric.style, sign_of_loss(metric))
+        drops.setdefault(metric.drop_name, change)
     return {
         **{metric.name: own[metric] for metric in own if metric.needs_labels},
         **drops,
@@ -71,7 +76,13 @@ def accuracy_table(results: Results, metrics: Sequence[Metric]) -> pd.DataFrame:
     measured = [name for name in columns_for(metrics) if name not in _ESTIMATE_COLUMNS]
     if "fp8_share" not in table:
         measured.remove("fp8_share")
-    return table.reindex(columns=[*measured, "samples", "runtime", *RELATIVE_COSTS])
+    return table.reindex(columns=[*measured, "samples", "runtime", *RELATIVE_COSTS, *_TIMING_KEYS])
+
+
+def signed(change: float, style: str) -> str:
+    if rounds_to_zero(change, style):
+        return f"{0:{style}}"
+    return f"{'-' if change < 0 else '+'}{abs(change):{style}}"
 
 
 def formatted(
@@ -81,10 +92,11 @@ def formatted(
     columns = columns_for(metrics)
     shown = pd.DataFrame(index=table.index)
     for name in names:
-        heading, style = columns[name]
-        texts = ("" if pd.isna(value) else f"{value:{style}}" for value in table[name])
-        # A tiny gain rounds to -0.00.
-        shown[heading] = [text if text.strip("-0.") else text.lstrip("-") for text in texts]
+        heading, style, sign = columns[name]
+        shown[heading] = [
+            "" if pd.isna(x) else signed(sign * x, style) if sign else f"{x:{style}}"
+            for x in table[name]
+        ]
     return shown
 
 
@@ -93,18 +105,31 @@ def shown_table(results: Results) -> pd.DataFrame:
     metrics = [metric for metric in results.metrics if metric.name in results.summary[REFERENCE]]
     table = accuracy_table(results, metrics)
     columns = columns_for(metrics)
-    whole = [str(name) for name in table.dropna(axis="columns") if name in columns]
-    # FP32 has no estimate, so these are never whole.
-    estimated = [name for name in RELATIVE_COSTS if table[name].notna().any()]
-    shown = formatted(table, [*whole, *estimated], metrics).reset_index()
+    found = [str(name) for name in table.dropna(axis="columns", how="all") if name in columns]
+    shown = formatted(table, found, metrics)
+    if timed := timings(results):
+        latency = columns["latency_median_ms"].heading
+        place = list(shown).index(latency) + 1
+        speedups = pd.Series({name: each.speedup_text() for name, each in timed.items()})
+        if speedups.any():
+            shown.insert(place, "speed-up", speedups)
+        shown["device"] = pd.Series({name: each.device for name, each in timed.items()})
+        if any(each.timed_by == "onnxruntime" for each in timed.values()):
+            shown = shown.rename(columns={latency: "ONNX Runtime ms"})
     is_abridged = DISTANCE_IS_ESTIMATE in results.summary[REFERENCE]
     distances = (each.heading for each in metrics if not each.needs_labels and not each.pairing)
-    return shown.rename(columns={name: f"est. {name}" for name in distances if is_abridged})
+    estimates = {name: f"est. {name}" for name in distances if is_abridged}
+    return shown.fillna("").rename(columns=estimates).reset_index()
 
 
 def footer(results: Results) -> str:
     runtimes = dict.fromkeys(figures["runtime"] for figures in results.summary.values())
-    return f"{results.samples:,} samples, run by {', '.join(runtimes)}."
+    text = f"{results.samples:,} samples, run by {', '.join(runtimes)}."
+    if timing := next(iter(timings(results).values()), None):
+        text += f" Timed by {timing.runtime}, for a batch of {timing.batch}."
+        if timing.speedup is not None:
+            text += " Speed-ups are over FP16, with 95% intervals."
+    return text
 
 
 def table_text(results: Results) -> str:

@@ -1,10 +1,13 @@
-"""The sentences at the top of the page: whether to ship, and what a precision cost and gained."""
+"""The sentences at the top of the page: what to ship, and what a precision cost and gained."""
 
 from collections.abc import Iterator
 
 from narrowgauge.common.precisions import REFERENCE
-from narrowgauge.evaluation.gate import Judgement
+from narrowgauge.evaluation.checks import Change, sign_of_loss, unit_of_change
+from narrowgauge.evaluation.gate import LARGEST_UNREAD_ERROR, Judgement
 from narrowgauge.evaluation.results import Results
+from narrowgauge.evaluation.shipping import Choice
+from narrowgauge.evaluation.speed import times_text, timings
 
 _MEANINGS = {
     "top-1": "the share of samples whose best answer is right",
@@ -17,6 +20,7 @@ _MEANINGS = {
     "agreement": "the share of FP32's answers that stay the same",
     "KL": "how far the class probabilities move from FP32's. 0 is not at all",
     "output error": "how far the outputs move from FP32's. 0 is not at all",
+    "speed-up": "FP16's time divided by this precision's. Above 1 is faster",
     "INT8 %": "the share of the arithmetic that the engine does in INT8",
     "FP8 %": "the share of the arithmetic that the engine does in FP8",
 }
@@ -26,75 +30,75 @@ def meanings(results: Results, headings: list[str]) -> dict[str, str]:
     """What the table's columns mean."""
     found = {term: text for term, text in _MEANINGS.items() if any(term in h for h in headings)}
     if (metric := results.metric) and metric.has_drop:
-        unit = {"%": ", in percentage points", "": ""}.get(metric.unit, f", in {metric.unit}")
-        found["drop"] = f"the {metric.title} that is lost against FP32{unit}. A minus is a gain"
+        better = "higher" if metric.higher_is_better else "lower"
+        unit = unit_of_change(metric) and f", in{unit_of_change(metric)}"
+        found["change"] = f"{metric.title} minus FP32's{unit}. {better.capitalize()} is better"
     return found
 
 
-def ship_answer(judgement: Judgement) -> str:
-    """The verdict in a word or two."""
-    words = {"pass": "Yes", "fail": "No", "inconclusive": "Not proven", "error": "Not known"}
-    return words[judgement.verdict]
+def ship_answer(judgement: Judgement, choice: Choice) -> str:
+    """What to ship, in a word or two."""
+    if choice.precision is None:
+        return "Not known" if judgement.verdict == "error" else "Nothing"
+    refused = " or ".join(map(str.upper, choice.failing))
+    return choice.precision.upper() + (refused and f", and not {refused}")
 
 
-def limit_origin(judgement: Judgement, results: Results) -> str | None:
+def limit_origin(judgement: Judgement) -> str:
     """Where the limit of the deciding check comes from."""
     if judgement.verdict == "error":
-        return None
+        return ""
     check = judgement.deciding_check()
     limits = judgement.limits
-    if not check.measure.endswith(" drop"):
-        return "The limit is one of your compare settings."
-    if check.limit == limits.largest_drop:
+    if check.change is None:
+        if check.limit == LARGEST_UNREAD_ERROR and limits.largest_output_error is None:
+            return "That limit holds until you set compare.largest_output_error."
+        return "The limit is one of your compare settings." if check.limit else ""
+    if check.limit == limits.largest_drop or limits.least_share is None:
         return "The limit is compare.largest_drop."
-    metric = next(each for each in results.metrics if check.measure == f"{each.title} drop")
+    metric, before = check.change.metric, check.change.before
+    style = check.telling_style
     return (
-        f"The limit comes from compare.least_share: each precision must keep "
-        f"{limits.least_share:g}% of FP32's {metric.title}, which is "
-        f"{results.summary[REFERENCE][metric.name]:{metric.style}}."
+        f"The limit comes from compare.least_share={limits.least_share:g}: {metric.title} may "
+        f"{'fall' if metric.higher_is_better else 'rise'} by {100 - limits.least_share:g}%, from "
+        f"{before:{style}} to {before + sign_of_loss(metric) * check.limit:{style}}."
     )
+
+
+def proof(judgement: Judgement) -> str:
+    """What a verdict that is not proven rests on."""
+    if judgement.verdict != "inconclusive":
+        return ""
+    rule = judgement.limits.inconclusive
+    counted = "the measured figure decides" if rule == "measured" else f"that counts as a {rule}"
+    return f"The interval spans the limit, and with compare.inconclusive={rule}, {counted}."
 
 
 def _accuracy(results: Results, precision: str) -> str:
     figures = results.summary[precision]
     metric = results.metric
-    if metric is None or not metric.has_drop:
-        distances = (each for each in results.metrics if each.name in figures)
+    if metric is None or not metric.has_drop or results.faults:
+        distances = (m for m in results.metrics if m.name in figures and not m.needs_labels)
         parts = (f"{m.title} {figures[m.name]:{m.style}}{m.unit}" for m in distances)
-        return f"No accuracy was measured. Against FP32: {', '.join(parts)}."
+        opening = "Not known, since FP32 itself is wrong" if results.faults else "Not measured"
+        return f"{opening}. Against FP32: {', '.join(parts)}."
     drop, low, high = (figures[metric.drop_name + end] for end in ("", "_low", "_high"))
-    style = metric.style
-    unit = " points" if metric.unit == "%" else f" {metric.unit}".rstrip()
-    return (
-        f"{metric.title} goes from {results.summary[REFERENCE][metric.name]:{style}} to "
-        f"{figures[metric.name]:{style}}: a drop of {drop:{style}}{unit} (95% interval "
-        f"{low:{style}} to {high:{style}})."
-    )
+    change = Change(metric, results.summary[REFERENCE][metric.name], figures[metric.name])
+    return f"Its {change.text('FP32', drop, low, high, metric.style)}."
 
 
 def _speed(results: Results, precision: str) -> str:
-    figures = results.figures(precision)
-    if "latency_median_ms" in figures:
-        times = (
-            f"{each['latency_median_ms']:.3f} ms in {name.upper()}"
-            for name, each in results.engines.items()
-            if "latency_median_ms" in each
-        )
-        return f"A batch takes {', '.join(times)}, timed by {figures['runtime']}."
+    timed = timings(results)
+    if precision in timed:
+        return f"With {timed[precision].source}, a batch takes {times_text(timed)}."
     text = "The engines were built and not run" if results.engines else "No engine was built"
-    text += ", so nothing was timed, and the accuracy is that of the graphs on the CPU."
-    if precision != "fp16" and "estimated_relative_bytes" in figures:
-        chance = "likely" if figures["estimated_faster"] else "unlikely"
-        text += (
-            f" By estimate, {precision.upper()} is {chance} to beat FP16: it moves "
-            f"{figures['estimated_relative_bytes']:.2f} times the bytes."
-        )
-    return text
+    return f"{text}, so nothing was timed, and the accuracy is that of the graphs on the CPU."
 
 
 def _sizes(results: Results, precision: str) -> Iterator[str]:
     figures, reference = (results.figures(name) for name in (precision, REFERENCE))
-    for kind in (each for each in ("graph", "engine") if f"{each}_bytes" in figures):
+    known = figures.keys() & reference.keys()
+    for kind in (each for each in ("graph", "engine") if f"{each}_bytes" in known):
         ratio = figures[f"{kind}_bytes"] / reference[f"{kind}_bytes"]
         yield f"The {kind} is {ratio:.2f} times the size of FP32's."
         if kind == "engine" and ratio > 1:

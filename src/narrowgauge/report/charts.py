@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from narrowgauge.evaluation.checks import sign_of_loss
 from narrowgauge.evaluation.gate import Judgement
+from narrowgauge.evaluation.tables import signed
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics, TensorStatistics
 
@@ -14,18 +16,24 @@ BARS = 64
 LAYERS_SHOWN = 6
 
 
-def drops(judgement: Judgement) -> list[dict[str, Any]]:
-    """Each drop, its interval and its limit, on one axis."""
-    every = [check for check in judgement.checks if check.measure.endswith("drop")]
-    # Only the main metric's, since another has a unit of its own.
-    checks = [check for check in every if check.measure == every[0].measure]
-    ends = [0, *(end for check in checks for end in (check.low, check.high, check.limit))]
+def changes(judgement: Judgement) -> list[dict[str, Any]]:
+    """Each change of the main metric, its interval and its limit, on the metric's own axis."""
+    metric = judgement.run.metric if judgement.run else None
+    checks = [each for each in judgement.checks if each.change and each.change.metric == metric]
+    if metric is None or not checks:
+        return []
+    sign = sign_of_loss(metric)
+    ends = [0, *(sign * end for each in checks for end in (each.low, each.high, each.limit))]
     start = min(ends)
-    span = max(ends) - min(ends) or 1
+    span = max(ends) - start or 1
     return [
-        {"check": check}
+        {
+            "check": check,
+            "limit_text": signed(sign * check.limit, check.telling_style),
+            "sign": sign,
+        }
         | {
-            name: 10 + 80 * (getattr(check, name, 0) - start) / span
+            name: 20 + 60 * (sign * getattr(check, name, 0) - start) / span
             for name in ("zero", "low", "value", "high", "limit")
         }
         for check in checks

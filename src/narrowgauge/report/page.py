@@ -12,17 +12,21 @@ from narrowgauge.common.precisions import REFERENCE, lowest_precision
 from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.results import Results
-from narrowgauge.evaluation.tables import by_class, footer, shown_table
+from narrowgauge.evaluation.shipping import what_to_ship
+from narrowgauge.evaluation.speed import timings
+from narrowgauge.evaluation.tables import by_class, footer, shown_table, signed
 from narrowgauge.evaluation.task import Scored, Task, Truth
 from narrowgauge.lint.dla import DlaVerdict
 from narrowgauge.lint.text import dla_outlook
 from narrowgauge.lint.verdict import LintVerdict
 from narrowgauge.report import TEMPLATES, answers, charts, text
+from narrowgauge.report.devices import device_views
 from narrowgauge.report.remedies import excluding
 from narrowgauge.report.thumbnails import thumbnails
 
 CLASSES_SHOWN = 12
 FINDINGS_SHOWN = 6
+SLOWEST_SHOWN = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +43,7 @@ class Page:
     worst_layers: Sequence[Mapping[Any, Any]]
     planned: pd.DataFrame  # each layer's precision in the INT8 graph
     built: pd.DataFrame  # and in each engine
+    came_quantised: bool = False
     provenance: Mapping[str, str]
     settings: Mapping[str, Any]
 
@@ -55,7 +60,7 @@ class Page:
                 "samples": before.get("samples"),
                 "was": before[column],
                 "now": after[column],
-                "drop": (sign * (before[column] - after[column])).round(2) + 0.0,
+                "drop": (sign * (before[column] - after[column])).round(6),
             }
         ).dropna(subset="drop")
         changed = table[table["drop"] != 0]
@@ -64,7 +69,7 @@ class Page:
             "rows": largest.sort_values("drop", ascending=False).to_dict("records"),
             "all": table.to_dict("records"),
             "has_counts": "samples" in before,
-            "measure": self.task.class_metric.title,
+            "metric": self.task.class_metric,
             "changed": len(changed),
             "total": len(table),
             "widest": changed["drop"].abs().max(),
@@ -93,7 +98,19 @@ class Page:
         return [texts.get(layer, "") for layer in self._layers()]
 
     def _excluding(self, layer: str) -> str:
-        return Advice("", excluding([layer], self.settings)).experiment()
+        return Advice("", excluding([layer], self.settings)).command()
+
+    def _why_no_ranking(self) -> Advice | None:
+        if self.worst_layers or "int8" not in self.runs:
+            return None
+        if self.came_quantised:
+            return Advice("The model came quantised, so there are no float layers to compare with.")
+        if not self.planned["precision"].eq("int8").any():
+            return Advice("No layer is in INT8, so there is nothing to rank.")
+        if not self.settings["report.ranking_samples"]:
+            reason = "No layer was ranked, since report.ranking_samples is 0. To rank them:"
+            return Advice(reason, {"report.ranking_samples": "16"})
+        return Advice("No layer was ranked, since that needs calibration samples.")
 
     def html(self) -> str:
         precision = lowest_precision(self.runs)
@@ -113,22 +130,33 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
+        choice = what_to_ship(self.judgement)
+        has_verdict = self.judgement.verdict != "error"
         return environment.get_template("page.html").render(
             page=self,
             subject=subject,
-            headline=text.headline(self.judgement),
-            answer=answers.ship_answer(self.judgement),
-            limit_origin=answers.limit_origin(self.judgement, self.results),
+            text=text,
+            answers=answers,
+            signed=signed,
+            choice=choice,
+            tone=("pass", "fail", "error")[self.judgement.exit_status],
+            # Without a verdict, no single check may look like one.
+            checks=self.judgement.checks if has_verdict else [],
+            warnings=self.judgement.warnings() if has_verdict else self.judgement.notes,
             costs=answers.costs_and_gains(self.results, precision),
             accuracy=accuracy.set_index("precision").T.rename_axis("").reset_index(),
             meanings=answers.meanings(self.results, list(map(str, accuracy.columns[1:]))),
             footer=footer(self.results),
             cost_legends=list(dict.fromkeys(map(text.cost_legend, self.judgement.costs))),
+            timings=timings(self.results),
+            devices=device_views(self.results),
             dla_outlook=dla_outlook,
             layer_errors=self._layer_errors(),
+            no_ranking=self._why_no_ranking(),
             excluding=self._excluding,
             findings_shown=FINDINGS_SHOWN,
-            drops=charts.drops(self.judgement),
+            slowest_shown=SLOWEST_SHOWN,
+            bars=charts.changes(self.judgement),
             precisions=self._layer_precisions(),
             has_float_layers="int8" in self.runs
             and self.planned["precision"].isin(["fp16", "fp32"]).any(),
@@ -136,6 +164,4 @@ class Page:
             classes=self._class_changes(precision),
             changes=changes,
             thumbnails=pictures,
-            has_boxes=any(each.boxes for each in pictures),
-            has_details=any(each.details for each in pictures),
         )

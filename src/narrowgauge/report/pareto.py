@@ -39,6 +39,8 @@ def save_plot(ranking: Ranking, path: Path) -> None:
     axes.margins(0.1)
     axes.grid(alpha=0.2)
     note = ". Bars: 95% intervals against FP32" if has_bars else ""
+    if cost == "latency_median_ms":
+        note += f". {ranking.timed_by}"
     axes.set_title(f"Run by {', '.join(done['runtime'].unique())}{note}", fontsize=9, wrap=True)
     figure.legend(loc="outside right upper", title=",\n".join(ranking.varied), frameon=False)
     figure.savefig(path, dpi=120)

@@ -2,16 +2,21 @@
 
 import pandas as pd
 
+from narrowgauge.evaluation.checks import sign_of_loss
+from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.ranking import Ranking, finest_distance
-from narrowgauge.evaluation.tables import ESTIMATES_LEGEND, RELATIVE_COSTS, formatted
-from narrowgauge.report.text import escaped, interval_text, markdown_table
+from narrowgauge.evaluation.tables import ESTIMATES_LEGEND, RELATIVE_COSTS, formatted, signed
+from narrowgauge.report.text import escaped, markdown_table
 
 
-def _with_interval(done: pd.DataFrame, column: str) -> list[str]:
+def _change(done: pd.DataFrame, drop: str, metric: Metric) -> list[str]:
+    """A column of drops as changes in the metric, with their intervals."""
     cells = []
-    for value, low, high in done[[column, f"{column}_low", f"{column}_high"]].to_numpy():
-        interval = interval_text(low, high)
-        cells.append("" if pd.isna(value) else f"{value:.2f}" + (interval and f" ({interval})"))
+    changes = sign_of_loss(metric) * done[[drop, f"{drop}_low", f"{drop}_high"]].to_numpy()
+    for value, *ends in changes:
+        low, high = (signed(end, metric.style) for end in sorted(ends))
+        interval = "" if low == high else f" ({low} to {high})"
+        cells.append("" if pd.isna(value) else signed(value, metric.style) + interval)
     return cells
 
 
@@ -23,9 +28,11 @@ def _shown(ranking: Ranking, done: pd.DataFrame) -> pd.DataFrame:
     metrics = [ranking.criterion, *judged, finest_distance(ranking.metrics) or ranking.criterion]
     wanted = dict.fromkeys([*(metric.name for metric in metrics), ranking.cost, *RELATIVE_COSTS])
     shown = shown.join(formatted(done, (name for name in wanted if name in done), metrics))
-    for column, heading in (("drop", "drop from FP32"), ("behind", "behind the first")):
+    # The drops are those of the metric that the runs are judged by.
+    main = ranking.judged or ranking.criterion
+    for column, heading in (("drop", "change from FP32"), ("behind", "from the first")):
         if column in done:
-            shown[heading] = _with_interval(done, column)
+            shown[heading] = _change(done, column, main)
     return shown.assign(Pareto=done["pareto"].map({True: "yes", False: ""}))
 
 
@@ -42,6 +49,8 @@ def ranking_text(ranking: Ranking, *, markdown: bool) -> str:
             markdown_table(shown) if markdown else shown.to_string(index=False),
             plain(f"{samples} samples, run by {runtimes}. Intervals are paired, and 95%."),
         ]
+        if ranking.cost == "latency_median_ms":
+            parts.append(plain(f"{ranking.timed_by}."))
         if RELATIVE_COSTS[0] in done:
             parts.append(plain(f"{ESTIMATES_LEGEND}, for each point's tuned_for."))
     for row in table[table["status"] == "failed"].to_dict("records"):

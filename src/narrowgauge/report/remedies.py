@@ -1,19 +1,22 @@
-"""What to change after a run, each with the settings that do it."""
+"""What to do after a run, each with the settings or the command that does it."""
 
 import glob
 import json
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import pandas as pd
 
 from narrowgauge.common.precisions import QUANTIZED, REFERENCE
-from narrowgauge.data.byte_files import LARGE_BYTES
 from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.checks import Check
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.results import Results
+from narrowgauge.evaluation.shipping import what_to_ship
+from narrowgauge.evaluation.speed import deciding_timings, other_builder
+from narrowgauge.quantize.options import Int8Options
 
 MOST_EXCLUDED = 3
 FEW_SAMPLES = 128
@@ -23,12 +26,14 @@ _COSTLY_SETTINGS = {
     "calibration.shifting_padded": (True, "false"),
     "calibration.float_type": ("fp32", "fp16"),
 }
-_RUNTIMES = {"tensorrt", "tensorrt_rtx"}
+_KEYS_OF_EVERY_METHOD = {"samples", "seed", *(each.name for each in fields(Int8Options))}
 
 
 def excluding(layers: list[str], settings: Mapping[str, Any]) -> dict[str, str]:
     """The setting that leaves these layers in float, beside those that it names already."""
-    patterns = [*(settings.get("calibration.exclude") or ()), *map(glob.escape, layers)]
+    # Hydra and DVC would read these characters, and `?` matches them.
+    added = (re.sub(r"[\\$\x00-\x1f]", "?", glob.escape(layer)) for layer in layers)
+    patterns = [*(settings.get("calibration.exclude") or ()), *added]
     return {"calibration.exclude": json.dumps(patterns, separators=(",", ":"), ensure_ascii=False)}
 
 
@@ -39,39 +44,73 @@ class Remedies:
     ranked: pd.DataFrame  # the layers, the worst first
     settings: Mapping[str, Any]
     calibration_samples: int
-    batch_bytes: int  # what the evaluation samples take as `.batch` files
+    has_calibration_labels: bool = False
+    came_quantised: bool = False  # so that no calibration setting touches INT8
+    batch_bytes: int = 0
 
     def all(self) -> list[Advice]:
-        return [*self._for_the_verdict(), *self._for_speed(), *self._for_space()]
+        if self.results.faults and self.judgement.verdict == "error":
+            return [Advice("Mend FP32 first, as the verdict says. No loss can show until then.")]
+        return [*self._for_the_verdict(), *self._for_speed(), *self._to_ship()]
 
     def _for_the_verdict(self) -> Iterator[Advice]:
-        if self.results.faults:
-            yield Advice("Mend FP32 first, as the warning above says. No drop can show until then.")
+        judgement = self.judgement
+        if judgement.verdict == "error":
+            yield from self._to_get_a_verdict()
             return
-        checks = self.judgement.checks
-        beyond = [each for each in checks if not each.is_within_limit]
-        if lossy := [c for c in beyond if c.against == REFERENCE and c.precision in QUANTIZED]:
+        beyond = [each for each in judgement.checks if judgement.fails(each)]
+        beyond = [each for each in beyond if each.against == REFERENCE and not each.is_within_limit]
+        if lossy := [each for each in beyond if each.precision in QUANTIZED]:
             yield from self._for_accuracy(lossy[0])
-        elif not checks and len(self.results.summary) > 1:
-            has_agreement = "agreement" in self.results.summary[REFERENCE]
-            key, value = (
-                ("least_agreement", "99") if has_agreement else ("largest_output_error", "0.01")
-            )
-            yield Advice("Set a limit, to get a verdict.", {f"compare.{key}": value})
-        if any(each.precision == "fp16" for each in beyond):
-            yield Advice("FP16 is beyond the limit too, so only FP32 is safe to ship.")
-        if doubts := [each for each in checks if each.verdict == "inconclusive"]:
-            needed = max(each.samples_needed or 0 for each in doubts)
-            if needed:
-                yield Advice(f"For a proven verdict, give dataset.evaluation {needed:,} samples.")
+        if needed := max((each.samples_needed or 0 for each in judgement.checks), default=0):
+            yield Advice(f"For a proven verdict, give dataset.evaluation {needed:,} samples.")
+
+    def _to_get_a_verdict(self) -> Iterator[Advice]:
+        limits, metric = self.judgement.limits, self.results.metric
+        if len(self.results.summary) == 1:
+            yield Advice("Add precisions to compare with FP32.", {"precisions": "[fp32,fp16,int8]"})
+        elif limits.least_agreement is None and limits.largest_output_error is None:
+            if metric and metric.has_drop:
+                limit = {} if limits.limits_drops else {"compare.least_share": "99"}
+            elif "agreement" in self.results.summary[REFERENCE]:
+                limit = {"compare.least_agreement": "99"}
+            else:
+                limit = {"compare.largest_output_error": "0.01"}
+            if limit:
+                yield Advice("Set a limit, to get a verdict.", limit)
 
     def _for_accuracy(self, check: Check) -> Iterator[Advice]:
-        if self.settings["calibration"] != "auto":
-            yield Advice("The default method loses least.", {"use.calibration": "auto"})
-        if self.calibration_samples == self.settings["calibration.samples"] < FEW_SAMPLES:
+        if self.came_quantised and check.precision == "int8":
+            yield Advice(
+                "The model came quantised, so no setting changes its INT8. Quantise it anew where "
+                "it was made, or give the float model as model.path."
+            )
+            return
+        settings = self.settings
+        if settings["calibration"] != "auto" and self.calibration_samples:
+            own_keys = tuple(
+                key
+                for key in settings
+                if key.startswith("calibration.")
+                and key.removeprefix("calibration.") not in _KEYS_OF_EVERY_METHOD
+            )
+            yield Advice("The default method loses least.", {"use.calibration": "auto"}, own_keys)
+        if self.calibration_samples == settings["calibration.samples"] < FEW_SAMPLES:
             yield Advice("Calibrate on more samples.", {"calibration.samples": "512"})
+        if check.precision == "int8":
+            yield from self._excluding_the_worst()
+        if budget := self._budget(check):
+            reason = "Let a budget choose the layers that stay in FP16, on calibration samples."
+            yield Advice(reason, budget)
+        if not settings["calibration.extra_nodes"] and settings["tuned_for"] != "dla":
+            yield Advice(
+                "Allow extra nodes. They lose less, but the engine may be no faster than FP16's.",
+                {"calibration.extra_nodes": "true"},
+            )
+
+    def _excluding_the_worst(self) -> Iterator[Advice]:
         errors = self.ranked.set_index("layer")["error"].dropna()
-        if check.precision == "int8" and len(errors) > 1 and errors.sum() > 0:
+        if len(errors) > 1 and errors.sum() > 0:
             # The fewest that make half of the error, if so few do.
             count = min(MOST_EXCLUDED, int((errors.cumsum() < errors.sum() / 2).sum()) + 1)
             worst = errors.head(count)
@@ -81,27 +120,21 @@ class Remedies:
                 "layers' error. That costs some speed.",
                 excluding(list(worst.index), self.settings),
             )
-        if budget := self._budget(check):
-            yield Advice(
-                "Let a budget choose the layers that stay in FP16. It is measured on the "
-                "calibration samples"
-                + (", which need labels for it." if "largest_drop" in budget else "."),
-                {f"calibration.{budget}": f"{check.limit:g}"},
-            )
-        if not self.settings["calibration.extra_nodes"] and self.settings["tuned_for"] != "dla":
-            yield Advice(
-                "Allow extra nodes. They lose less, but the engine may be no faster than FP16's.",
-                {"calibration.extra_nodes": "true"},
-            )
 
-    def _budget(self, check: Check) -> str | None:
-        """The key of the budget that matches a check, unless it is set already."""
-        metric = self.results.metric
+    def _budget(self, check: Check) -> dict[str, str]:
+        """The budget that matches a check, unless it is set already or cannot be met."""
         keys = {"agreement": "least_agreement", "output error": "largest_output_error"}
-        if metric:
-            keys[f"{metric.title} drop"] = "largest_drop"
-        key = keys.get(check.measure.removeprefix("estimated "))
-        return key if self.settings.get(f"calibration.{key}") is None else None
+        key, limit = keys.get(check.measure.removeprefix("estimated ")), check.limit
+        if check.change and check.change.metric == self.results.metric:
+            if self.has_calibration_labels or not check.change.metric.needs_labels:
+                key = "largest_drop"
+            elif "agreement" in self.results.summary[REFERENCE]:
+                key, limit = "least_agreement", 99
+        # With one layer there is nothing to choose, and where FP16 fails, no layer to fall back on.
+        is_hopeless = len(self.ranked) < 2 or self.judgement.failure("fp16")
+        if key is None or is_hopeless or self.settings.get(f"calibration.{key}") is not None:
+            return {}
+        return {f"calibration.{key}": f"{limit:g}"}
 
     def _for_speed(self) -> Iterator[Advice]:
         int8 = self.results.summary.get("int8", {})
@@ -110,25 +143,25 @@ class Remedies:
             for key, (dear, cheap) in _COSTLY_SETTINGS.items()
             if self.settings.get(key) == dear
         }
-        if costly and int8.get("lint_findings"):
+        timing = deciding_timings(self.results).get("int8")
+        is_slow = int8.get("lint_findings") or (timing and not timing.beats_fp16)
+        if costly and is_slow and not self.came_quantised:
             yield Advice("These settings trade speed for accuracy, so try without them.", costly)
-        elif int8.get("estimated_faster") is False:
+        if (builder := other_builder(int8)) and not self.came_quantised:
             yield Advice(
-                "INT8 is unlikely to beat FP16 on this model. Time both, or ship FP16.",
-                {"precisions": "[fp32,fp16]"},
-            )
-        builder = str(int8.get("builder")).partition(" ")[0]
-        if {builder, self.settings["tuned_for"]} == _RUNTIMES:
-            yield Advice(
-                f"The graph is shaped for {self.settings['tuned_for']}, and {builder} built the "
+                f"The graph is shaped for {int8['tuned_for']}, and {builder} built the "
                 f"engines. If you deploy on {builder}, shape it for that.",
                 {"tuned_for": builder},
             )
 
-    def _for_space(self) -> Iterator[Advice]:
-        if self.batch_bytes > LARGE_BYTES:
-            yield Advice(
-                f"The evaluation samples take {self.batch_bytes / 1e9:.1f} GB. Stored as bytes, "
-                "they take a quarter of that, and every figure stays the same.",
-                {"decode.evaluation_as_bytes": "true"},
-            )
+    def _to_ship(self) -> Iterator[Advice]:
+        choice = what_to_ship(self.judgement)
+        if choice.precision is None:
+            return
+        export = f"narrowgauge export deploy --precision {choice.precision}"
+        reason = f"Take {choice.precision.upper()} to the device"
+        if choice.is_measured or not choice.on_speed:
+            yield Advice(f"{reason}.", instead=export)
+        else:
+            reason += ", with all that check.py needs to time each precision there."
+            yield Advice(reason, instead=f"{export} --with-evaluation")

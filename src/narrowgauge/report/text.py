@@ -2,17 +2,25 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
-from narrowgauge.evaluation.checks import Check
+from narrowgauge.evaluation.checks import Check, sign_of_loss
 from narrowgauge.evaluation.gate import Judgement
+from narrowgauge.evaluation.output_errors import UNREAD_ERRORS
 from narrowgauge.evaluation.results import Results
-from narrowgauge.evaluation.speed import Cost
-from narrowgauge.evaluation.tables import ESTIMATES_LEGEND, RELATIVE_COSTS, formatted, table_text
+from narrowgauge.evaluation.shipping import what_to_ship
+from narrowgauge.evaluation.speed import Cost, Timing
+from narrowgauge.evaluation.tables import (
+    ESTIMATES_LEGEND,
+    RELATIVE_COSTS,
+    formatted,
+    signed,
+    table_text,
+)
 
 FORMAT_VERSION = 1
 ChangedSettings = Mapping[str, tuple[Any, Any]]
@@ -31,38 +39,63 @@ def markdown_table(table: pd.DataFrame) -> str:
     return "\n".join("| " + " | ".join(map(escaped, row)) + " |" for row in rows)
 
 
-def interval_text(low: float, high: float, style: str = ".2f") -> str:
-    return "" if pd.isna(low) or low == high else f"{low:{style}} to {high:{style}}"
+def outcome(judgement: Judgement, check: Check) -> str:
+    """What a check counts as, in the words of the verdict."""
+    word = "fail" if judgement.fails(check) else "pass"
+    return f"{word}, not proven" if check.verdict == "inconclusive" else word
 
 
-def _row(check: Check) -> dict[str, str]:
-    style = check.style
+def _row(judgement: Judgement, check: Check) -> dict[str, str]:
+    style = check.telling_style
+    measure, bound = check.measure, check.bound
+    figures = (check.value, check.low, check.high, check.limit)
+    value, low, high, limit = (f"{each:{style}}" for each in figures)
+    if check.change:
+        measure = f"{check.change.metric.title} change"
+        sign = sign_of_loss(check.change.metric)
+        value, low, high, limit = (signed(sign * each, style) for each in figures)
+        if sign < 0:
+            low, high, bound = high, low, "at least"
     return {
         "precision": check.precision,
         "against": check.against,
-        "measure": check.measure,
-        "value": f"{check.value:{style}}",
-        "95% interval": interval_text(check.low, check.high, style),
+        "measure": measure,
+        "value": value,
+        "95% interval": "" if check.low == check.high else f"{low} to {high}",
         "lost/gained": "" if check.lost is None else f"{check.lost}/{check.gained}",
-        "limit": f"{check.bound} {check.limit:{style}}",
-        "verdict": check.verdict,
+        "limit": f"{bound} {limit}",
+        "verdict": outcome(judgement, check),
     }
 
 
-def checks_table(judgement: Judgement) -> pd.DataFrame:
-    return pd.DataFrame(map(_row, judgement.checks))
-
-
 def headline(judgement: Judgement) -> str:
+    """The verdict. Its first word goes with the exit status of `compare`."""
     if judgement.verdict == "error":
-        return "No verdict: the comparison could not be made in full"
-    opening = judgement.verdict.capitalize()
+        return f"No verdict: {judgement.obstacles()[0]}"
+    opening = "Fail" if judgement.exit_status else "Pass"
     if judgement.verdict == "inconclusive":
-        counted = "regression" if judgement.exit_status else "pass"
-        opening = f"Not proven, which counts as a {counted}"
-        if judgement.limits.inconclusive == "measured":
-            opening = f"Not proven, but by the measured figure it counts as a {counted}"
-    return f"{opening}: {judgement.deciding_check().sentence()}"
+        opening += ", though not proven"
+    return f"{opening}: {judgement.deciding_check().sentence()}."
+
+
+def _outputs(names: Sequence[str]) -> str:
+    return f"the output{'s' if len(names) > 1 else ''} {', '.join(names)}"
+
+
+def blind_spots(judgement: Judgement) -> Iterator[str]:
+    """The outputs of which the verdict says little or nothing."""
+    if run := judgement.run:
+        rows = run.summary.values()
+        if unread := list({name: 0 for row in rows for name in row.get(UNREAD_ERRORS, ())}):
+            yield f"The task does not score {_outputs(unread)}, so only the raw error is judged."
+        if run.unmeasured:
+            yield f"No figure covers {_outputs(run.unmeasured)}."
+
+
+def verdict_lines(judgement: Judgement) -> list[str]:
+    """The one answer, with which the terminal, Markdown and summary.txt all end or begin."""
+    lines = [headline(judgement), *blind_spots(judgement), what_to_ship(judgement).sentences()]
+    return list(filter(None, lines))
 
 
 def _changes_table(changes: ChangedSettings) -> pd.DataFrame:
@@ -85,14 +118,22 @@ def run_text(results: Results, task: str, judgement: Judgement) -> str:
             lines.append(cost_legend(cost))
         if count := cost.lint_findings:
             findings = "1 finding" if count == 1 else f"{count} findings"
-            lines.append(f"lint has {findings} on {cost.precision}; the report says what to do.")
-    lines += [f"warning: {warning}" for warning in judgement.notes]
-    lines += [f"note: {remark}" for remark in judgement.remarks]
-    if judgement.verdict != "error":
-        lines.append(f"{headline(judgement)}.")
-    elif judgement.problems:
-        lines += [f"No verdict: {problem}" for problem in judgement.problems]
-    return "\n".join(lines)
+            lines.append(f"lint has {findings} on {cost.precision}, which the report lists.")
+    return "\n".join([*lines, *_messages(judgement), *verdict_lines(judgement)])
+
+
+def _timings_table(timings: Sequence[Timing]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "precision": each.precision,
+            "in": each.run,
+            "timed by": each.source,
+            "batch": each.batch,
+            "ms a batch": f"{each.latency_median_ms:.3f}",
+            "speed-up": each.speedup_text(),
+        }
+        for each in timings
+    )
 
 
 def _costs_table(costs: Sequence[Cost]) -> pd.DataFrame:
@@ -102,38 +143,41 @@ def _costs_table(costs: Sequence[Cost]) -> pd.DataFrame:
     return shown.rename(columns={"run": "in", "tuned_for": "tuned for"})
 
 
-def _footer(judgement: Judgement) -> str:
-    runtimes = " and ".join(dict.fromkeys(check.runtime for check in judgement.checks))
-    return f"{judgement.checks[0].samples:,} samples. Figures from {runtimes}."
+def _tables(judgement: Judgement) -> Iterator[tuple[pd.DataFrame, str]]:
+    """Each with its legend."""
+    if checks := judgement.checks:
+        runtimes = " and ".join(dict.fromkeys(check.runtime for check in checks))
+        table = pd.DataFrame(_row(judgement, check) for check in checks)
+        yield table, f"{checks[0].samples:,} samples. Figures from {runtimes}."
+    if judgement.timings:
+        yield _timings_table(judgement.timings), "Speed-ups are over FP16, with 95% intervals."
+    if judgement.costs:
+        yield _costs_table(judgement.costs), f"{ESTIMATES_LEGEND}."
 
 
 def _messages(judgement: Judgement) -> list[str]:
     return [
-        *(f"error: {problem}" for problem in judgement.problems),
+        # The first is the verdict's own sentence.
+        *(f"error: {problem}" for problem in judgement.obstacles()[1:]),
         *(f"warning: {warning}" for warning in judgement.warnings()),
         *(f"note: {remark}" for remark in judgement.remarks),
     ]
 
 
 def as_terminal(judgement: Judgement, changes: ChangedSettings) -> str:
-    parts = []
-    if changes:
-        parts.append(_changes_table(changes).to_string(index=False))
-    if judgement.checks:
-        parts += [checks_table(judgement).to_string(index=False), _footer(judgement)]
-    if judgement.costs:
-        parts += [_costs_table(judgement.costs).to_string(index=False), f"{ESTIMATES_LEGEND}."]
-    return "\n\n".join([*parts, "\n".join([*_messages(judgement), f"{headline(judgement)}."])])
+    parts = [_changes_table(changes).to_string(index=False)] if changes else []
+    for table, legend in _tables(judgement):
+        parts += [table.to_string(index=False), legend]
+    return "\n\n".join([*parts, "\n".join([*_messages(judgement), *verdict_lines(judgement)])])
 
 
 def as_markdown(judgement: Judgement, changes: ChangedSettings) -> str:
-    parts = [f"### {escaped(headline(judgement))}"]
+    first, *others = map(escaped, verdict_lines(judgement))
+    parts = [f"### {first}", *others]
     if messages := _messages(judgement):
         parts.append("\n".join(f"- {escaped(message)}" for message in messages))
-    if judgement.checks:
-        parts += [markdown_table(checks_table(judgement)), escaped(_footer(judgement))]
-    if judgement.costs:
-        parts += [markdown_table(_costs_table(judgement.costs)), f"{ESTIMATES_LEGEND}."]
+    for table, legend in _tables(judgement):
+        parts += [markdown_table(table), escaped(legend)]
     if changes:
         parts.append(markdown_table(_changes_table(changes)))
     return "\n\n".join(parts)
@@ -145,10 +189,13 @@ def as_json(judgement: Judgement, changes: ChangedSettings) -> str:
         "verdict": judgement.verdict,
         "exit_status": judgement.exit_status,
         "checks": list(map(asdict, judgement.checks)),
-        "problems": judgement.problems,
+        "problems": judgement.obstacles(),
         "warnings": judgement.warnings(),
         "notes": judgement.remarks,
         "estimated_costs": list(map(asdict, judgement.costs)),
+        "timings": list(map(asdict, judgement.timings)),
+        "ship": what_to_ship(judgement).precision,
+        "unmeasured_outputs": judgement.run.unmeasured if judgement.run else (),
         "changed_settings": {key: {"before": a, "now": b} for key, (a, b) in changes.items()},
     }
     return json.dumps(content, indent=2)
