@@ -38,9 +38,9 @@ from narrowgauge.placement.tensorrt import ForTensorRT
 from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Max
+from narrowgauge.runner.readings.boxes import suppress
 from narrowgauge.tasks.auto import AutoTask
 from narrowgauge.tasks.average_precision import Matching
-from narrowgauge.tasks.boxes import suppress
 from narrowgauge.tasks.detection import BoxDetection
 from narrowgauge.tasks.settings import DetectionSettings
 
@@ -145,7 +145,7 @@ def test_both_layouts_and_nms_within_each_class():
 def test_nms_matches_opencv(seed):
     boxes = np.random.default_rng(seed).uniform(5, 30, (40, 4))
     expected = cv2.dnn.NMSBoxes(boxes.tolist(), np.linspace(1, 0.1, 40).tolist(), 0, 0.45)
-    assert suppress(boxes, 0.45, 100) == list(expected)
+    assert suppress(boxes, 0.45) == list(expected)
 
 
 def test_average_precision_worked_out_by_hand():

@@ -13,10 +13,10 @@ from narrowgauge.common.model_input import ModelInput, ModelInputs, OtherInput
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.deployment.box_rows import BoxRows, has_fixed_rows
 from narrowgauge.evaluation.task import BatchOutputs, Task
+from narrowgauge.runner.readings.detections import CONFIDENT_SCORE
 from narrowgauge.tasks.box_layouts import DENSE
 from narrowgauge.tasks.classification import Classification
 from narrowgauge.tasks.detection import BoxDetection
-from narrowgauge.tasks.settings import CONFIDENT_SCORE
 
 LABELS_NAME = "nvinfer_labels.txt"
 PARSER = "DeepStream-Yolo/nvdsinfer_custom_impl_Yolo"
@@ -219,7 +219,7 @@ class Nvinfer:
         by_class = {
             "pre-cluster-threshold": CONFIDENT_SCORE,
             "nms-iou-threshold": detection.nms_iou,
-            "topk": detection.most_per_class,
+            "topk": detection.most_per_class or -1,  # which is no limit
         }
         return {"property": keys, "class-attrs-all": by_class}
 

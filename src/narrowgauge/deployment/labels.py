@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from narrowgauge.common.graph_facts import class_names
 from narrowgauge.evaluation.task import BatchOutputs, Task
-from narrowgauge.tasks.box_layouts import BoxReader
 from narrowgauge.tasks.category_ids import labels_by_number
 from narrowgauge.tasks.detection import BoxDetection
 
@@ -19,13 +18,10 @@ def class_labels(
     count = task.label_count(main.shape) or len(classes) + offset
     labels = {number: number - offset for number in range(count)}
     if isinstance(task, BoxDetection):
-        settings = task.detection
-        reader = BoxReader(outputs, task.extra_columns(outputs))
-        renumbered = labels_by_number(outputs, reader.class_count(settings.layout), settings)
+        layout = task.layout(outputs)
+        renumbered = labels_by_number(outputs, layout, task.detection)
         # A parser looks up every number that the model can give, in the dataset or not.
-        count = max(
-            count, len(own), reader.score_count(settings.layout), *(n + 1 for n in renumbered)
-        )
+        count = max(count, len(own), layout.classes, *(n + 1 for n in renumbered))
         labels = renumbered or {number: number - offset for number in range(count)}
 
     def name(number: int) -> str:

@@ -9,7 +9,8 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import BatchOutputs, Task
-from narrowgauge.tasks.box_layouts import DENSE, MOST_FRACTION, BoxReader
+from narrowgauge.runner.readings.box_layouts import EndToEnd
+from narrowgauge.tasks.box_layouts import MOST_FRACTION, BoxReader
 from narrowgauge.tasks.classification import (
     KL,
     SAME_ANSWER,
@@ -20,7 +21,7 @@ from narrowgauge.tasks.classification import (
 )
 from narrowgauge.tasks.detection import MAP, MAP50, BoxDetection
 from narrowgauge.tasks.embedding import Embedding
-from narrowgauge.tasks.instance_segmentation import InstanceSegmentation, prototypes_name
+from narrowgauge.tasks.instance_segmentation import InstanceSegmentation, mask_planes
 from narrowgauge.tasks.outputs import Outputs
 from narrowgauge.tasks.planes import as_planes, picture_output, plane_layout
 from narrowgauge.tasks.pose import Pose, one_class_keypoint_shape
@@ -46,8 +47,10 @@ def _for_row(outputs: BatchOutputs, name: str) -> Choice:
     if np.allclose(np.linalg.norm(rows, axis=1), 1, atol=_ROUNDING / 5):
         return Embedding(), "the output is a vector of length 1"
     has_classes = outputs.labelling.kind == "classes"
-    # A classifier's last layer may well have "features" in its name.
-    words = _SURE_EMBEDDING_WORDS if has_classes else _EMBEDDING_WORDS
+    # A classifier's last layer may well have "features" in its name. Beside other outputs, and with
+    # no classes, that is more likely an embedding.
+    is_among_others = len(outputs.by_name) > 1 and not outputs.main_name
+    words = _EMBEDDING_WORDS if is_among_others and not has_classes else _SURE_EMBEDDING_WORDS
     if words.search(name) and not _SCORE_WORDS.search(name):
         return Embedding(), f"the output is called {name!r}"
     if has_classes:
@@ -75,13 +78,14 @@ def _has_objects(task: BoxDetection, outputs: BatchOutputs) -> bool:
         reader = BoxReader(outputs, task.extra_columns(outputs))
     except NarrowgaugeError:
         return False
-    layout = reader.guess()
+    layout = reader.layout(reader.guess())
     if layout is None or not reader.is_plausible(layout):
         return False
-    boxes = reader.objects(0, layout, least_score=-np.inf).boxes
-    if layout not in DENSE:
+    if not layout.is_dense:
         names = " ".join(outputs.by_name).lower()
-        return bool(outputs.facts.selected) or "box" in names or layout == "end_to_end"
+        is_named = "box" in names or "dets" in names
+        return bool(outputs.facts.selected) or is_named or isinstance(layout, EndToEnd)
+    boxes = layout.boxes_in(reader.first, slice(None))
     is_in_pixels = bool(np.nan_to_num(boxes[:, 2:]).max(initial=0) > MOST_FRACTION)
     return is_in_pixels and bool((boxes[:, 2:] >= 0).mean() > 0.99)
 
@@ -121,7 +125,7 @@ class AutoTask(Task):
     def _by_objects(self, outputs: BatchOutputs) -> Choice | None:
         boxes = BoxDetection(self.detection)
         candidates = [boxes]
-        if prototypes_name(outputs):
+        if mask_planes(outputs):
             candidates.insert(0, InstanceSegmentation(self.detection))
         if self.detection.keypoint_shape:
             candidates.insert(0, Pose(self.detection))
@@ -132,7 +136,12 @@ class AutoTask(Task):
         for task in candidates:
             if _has_objects(task, outputs):
                 return task, "the outputs have that form"
-        return (boxes, "the samples have boxes") if outputs.labelling.kind == "boxes" else None
+        if outputs.labelling.kind != "boxes":
+            return None
+        planes = mask_planes(outputs)
+        has_a_mask_each = planes is not None and not planes.prototypes
+        task = InstanceSegmentation(self.detection) if has_a_mask_each else boxes
+        return task, "the samples have boxes"
 
     def _choice(self, outputs: BatchOutputs) -> Choice:
         choice = (

@@ -11,9 +11,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from narrowgauge.common.parallel import ordered_map
+from narrowgauge.runner.readings.detections import CONFIDENT_SCORE
 from narrowgauge.tasks.box_matching import Matches, match_boxes
 from narrowgauge.tasks.resampled_precision import average_precisions
-from narrowgauge.tasks.settings import CONFIDENT_SCORE
 
 
 def _coco(images: int, labels: Sequence[int], annotations: list[dict[str, Any]]) -> Any:
@@ -68,7 +68,7 @@ def _match_outlines(
         if outlined.sigmas is not None:
             evaluation.params.kpt_oks_sigmas = outlined.sigmas
         evaluation.params.areaRng = [[0, np.inf]]
-        evaluation.params.maxDets = [20 if outlined.kind == "keypoints" else 100]  # COCO's limits
+        evaluation.params.maxDets = [len(answers)]  # COCO's limits would cut crowded images short
         evaluation.evaluate()
     groups = list(filter(None, evaluation.evalImgs))
     rows, found, ignored = (

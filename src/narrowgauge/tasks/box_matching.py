@@ -1,4 +1,4 @@
-"""COCO's matching of detections with labelled boxes, compiled. It gives what pycocotools gives."""
+"""COCO's matching of detections with labelled boxes, compiled. It has no limit on their number."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,11 @@ import numba
 import numpy as np
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
-_MOST_DETECTIONS = 100  # of a class in an image
 
 
 @dataclass(frozen=True)
 class Matches:
-    """The detections that count, by class and then by falling score, and the labelled objects."""
+    """The detections, by class and then by falling score, and the labelled objects."""
 
     classes: np.ndarray
     images: np.ndarray
@@ -63,18 +62,10 @@ def _match(
     return found
 
 
-def _with_most_per_image(detections: np.ndarray) -> np.ndarray:
-    """The rows that count, by class and then by falling score. Ties keep their order."""
-    images, classes, scores = detections[:, :3].T
-    order = np.lexsort((-scores, images, classes))
-    groups = classes[order] * (images.max(initial=0) + 1) + images[order]
-    order = order[np.arange(len(order)) - np.searchsorted(groups, groups) < _MOST_DETECTIONS]
-    return np.asarray(detections[order[np.lexsort((-scores[order], classes[order]))]])
-
-
 def match_boxes(labelled: np.ndarray, detections: np.ndarray, image_count: int) -> Matches:
     """Labelled rows have image, class, box and crowd, and detections image, class, score, box."""
-    detections = _with_most_per_image(detections)
+    images, classes, scores = detections[:, :3].T
+    detections = detections[np.lexsort((images, -scores, classes))]
     is_crowd = labelled[:, 6] != 0
     groups = labelled[:, 1] * image_count + labelled[:, 0]
     order = np.lexsort((is_crowd, groups))

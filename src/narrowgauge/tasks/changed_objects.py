@@ -1,46 +1,56 @@
 """Which object of an image to show on the page, and each model's answer for it."""
 
-from bisect import bisect_left, bisect_right
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from narrowgauge.tasks.boxes import box_overlaps
-from narrowgauge.tasks.object_distance import BOX, CLASS, ROW, SCORE
-from narrowgauge.tasks.settings import CONFIDENT_SCORE
+from narrowgauge.evaluation.task import ChangedSample, ChangeKind, Marks, Truth
+from narrowgauge.runner.readings.boxes import Objects, box_overlaps
+from narrowgauge.runner.readings.detections import CONFIDENT_SCORE
 
 _LEAST_OVERLAP = 0.3
-_FOUND_OVERLAP = 0.5
-_NONE = np.empty(0, int)
+FOUND_OVERLAP = 0.5
 
 
-def _rows_of(detections: np.ndarray, image: int) -> np.ndarray:
-    return np.arange(
-        bisect_left(detections[:, ROW], image), bisect_right(detections[:, ROW], image)
-    )
+@dataclass(frozen=True)
+class ChangedObject:
+    sample: ChangedSample
+    label: int
+    box: Sequence[float]
 
 
-def answer_for(detections: np.ndarray, image: int, box: Sequence[float], label: int) -> np.ndarray:
-    """The row of the detection that best answers for an object, in an array that may be empty.
+def lost_and_gained(before: Marks, after: Marks, truth: Truth) -> list[ChangedObject]:
+    """Each labelled object that only one of the two finds."""
+    assert before.found is not None
+    labelled = [(row, box) for row, boxes in enumerate(truth.manifest.boxes or ()) for box in boxes]
+    changed = []
+    for index in np.flatnonzero(before.found != after.found):
+        row, (label, *box, _) = labelled[index]
+        kind: ChangeKind = "lost" if before.found[index] else "gained"
+        name = truth.class_name(int(label))
+        sample = ChangedSample(row, [(kind, "")], {"truth": name}, [("truth", box)])
+        changed.append(ChangedObject(sample, int(label), box))
+    # The largest first, since those can be made out in a thumbnail.
+    return sorted(changed, key=lambda each: -each.box[2] * each.box[3])
+
+
+def answer_for(objects: Objects, box: Sequence[float], label: int) -> Objects:
+    """The one of an image's objects that best answers for this one, if any is near.
 
     That is a confident one of its class; or else the one on the object with the highest score.
     """
-    rows = _rows_of(detections, image)
-    overlaps = box_overlaps(np.array([box], float), detections[rows, BOX])[0]
-    scores = detections[rows, SCORE]
-    is_right = (detections[rows, CLASS] == label) & (overlaps >= _FOUND_OVERLAP)
-    merits = np.where(is_right & (scores >= CONFIDENT_SCORE), 1, 0) + scores * overlaps
-    is_near = overlaps >= _LEAST_OVERLAP
-    return rows[[np.where(is_near, merits, -1).argmax()]] if is_near.any() else _NONE
+    overlaps = box_overlaps(np.array([box], float), objects.boxes)[0]
+    is_right = (objects.labels == label) & (overlaps >= FOUND_OVERLAP)
+    merits = (is_right & (objects.scores >= CONFIDENT_SCORE)) + objects.scores * overlaps
+    near = np.flatnonzero(overlaps >= _LEAST_OVERLAP)
+    return objects.only(near[np.argsort(-merits[near], kind="stable")[:1]])
 
 
-def most_changed(before: np.ndarray, after: np.ndarray, image: int) -> np.ndarray:
-    """The detection, of either model, whose weight the other model keeps least of."""
-    ours, theirs = (each[_rows_of(each, image)] for each in (before, after))
-    kept = np.minimum.outer(ours[:, SCORE], theirs[:, SCORE]) ** 2
-    kept *= box_overlaps(ours[:, BOX], theirs[:, BOX]) * np.equal.outer(
-        ours[:, CLASS], theirs[:, CLASS]
-    )
-    both = np.concatenate([ours, theirs])
-    best_kept = np.concatenate([kept.max(axis=1, initial=0), kept.max(axis=0, initial=0)])
-    return np.asarray(both[(both[:, SCORE] ** 2 - best_kept).argmax()])
+def beside_threshold(value: float, threshold: float) -> str:
+    """With two decimals, or three where two would put it on the threshold."""
+    if round(value, 2) != threshold or value == threshold:
+        return f"{value:.2f}"
+    away = math.floor if value < threshold else math.ceil
+    return f"{away(value * 1000) / 1000:.3f}"

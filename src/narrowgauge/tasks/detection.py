@@ -1,8 +1,8 @@
 """`task=detection`: boxes, scored by COCO's mAP. Masks and keypoints build on it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from narrowgauge.evaluation.task import (
     BatchOutputs,
     BoxRole,
     ChangedSample,
-    ChangeKind,
     Changes,
     Marks,
     Scored,
@@ -23,53 +22,40 @@ from narrowgauge.evaluation.task import (
     Truth,
     furthest_samples,
 )
-from narrowgauge.tasks.box_layouts import DENSE, BoxReader
-from narrowgauge.tasks.boxes import Objects, box_overlaps, chosen, on_image
-from narrowgauge.tasks.category_ids import labels_by_number
-from narrowgauge.tasks.changed_objects import answer_for, most_changed
-from narrowgauge.tasks.object_distance import BOX, CLASS, SCORE, Likeness, weights_lost
-from narrowgauge.tasks.settings import CONFIDENT_SCORE, DetectionSettings
+from narrowgauge.runner.readings.box_layouts import Layout
+from narrowgauge.runner.readings.boxes import Objects, box_overlaps
+from narrowgauge.runner.readings.detections import CONFIDENT_SCORE, DetectionReading
+from narrowgauge.runner.readings.object_distance import Likeness, weights_lost
+from narrowgauge.tasks.box_layouts import DENSE, BoxReader, size_inputs
+from narrowgauge.tasks.category_ids import (
+    class_record,
+    class_warnings,
+    label_offset,
+    labels_by_number,
+)
+from narrowgauge.tasks.changed_objects import (
+    FOUND_OVERLAP,
+    ChangedObject,
+    answer_for,
+    beside_threshold,
+    lost_and_gained,
+)
+from narrowgauge.tasks.detected import BOX, CLASS, as_table, image_count, objects_in, on_image
+from narrowgauge.tasks.settings import BoxLayout, DetectionSettings
 
 if TYPE_CHECKING:
     from narrowgauge.tasks.average_precision import Outlined
 
 MAP = Metric("map", "mAP", pairing="resampled")
 MAP50 = Metric("map50", "mAP50", pairing="resampled", drop_name="drop50")
+# Masks and keypoints may be right though their boxes are not, so both are judged.
+BESIDE_OUTLINES = (replace(MAP, stands_for_accuracy=True), MAP50, AGREEMENT, OUTPUT_ERROR)
 
 
 def _has_boxes(truth: Truth) -> bool:
     """Whether any image has a labelled box that is not a crowd."""
     images = truth.manifest.boxes or ()
     return any(not is_crowd for boxes in images for *_, is_crowd in boxes)
-
-
-def _image_count(predictions: Predictions) -> int:
-    # 0.1.0 stored no list of the images, but always the raw outputs.
-    return len(predictions.decoded.get("images", next(iter(predictions.outputs.values()), ())))
-
-
-def _label_offset(found: Predictions, truth: Truth) -> int:
-    """model.label_offset, unless the classes were matched in another way."""
-    # With 0.1.0, an offset of -1 made up for Roboflow's category 0, which is left out now.
-    is_outdated = truth.label_offset == -1 and truth.manifest.category_ids[:1] == [1]
-    return 0 if is_outdated or "renumbered" in found.decoded else truth.label_offset
-
-
-def _lost_and_gained(
-    before: Marks, after: Marks, truth: Truth
-) -> list[tuple[ChangedSample, int, Sequence[float]]]:
-    """Each labelled object that only one of the two finds: its picture, its label and its box."""
-    assert before.found is not None
-    labelled = [(row, box) for row, boxes in enumerate(truth.manifest.boxes or ()) for box in boxes]
-    changed = []
-    for index in np.flatnonzero(before.found != after.found):
-        row, (label, *box, _) = labelled[index]
-        kind: ChangeKind = "lost" if before.found[index] else "gained"
-        name = truth.class_name(int(label))
-        sample = ChangedSample(row, [(kind, "")], {"truth": name}, [("truth", box)])
-        changed.append((sample, int(label), box))
-    # The largest first, since those can be made out in a thumbnail.
-    return sorted(changed, key=lambda each: -each[2][2] * each[2][3])
 
 
 @dataclass(frozen=True)
@@ -104,9 +90,9 @@ class BoxDetection(Task):
         """The masks or keypoints to match by, if the labels have them."""
         return None
 
-    def likeness(self, reference: Predictions, found: Predictions) -> Likeness:
-        before, after = (each.decoded["detections"][:, BOX] for each in (reference, found))
-        return lambda ours, theirs: box_overlaps(before[ours], after[theirs])
+    def likeness(self, reference: Predictions, found: Predictions) -> Likeness | None:
+        """How alike the masks or keypoints of two models' detections are."""
+        return None
 
     def illustrate(
         self, sample: ChangedSample, shown: dict[BoxRole, tuple[Predictions, np.ndarray]]
@@ -116,34 +102,50 @@ class BoxDetection(Task):
             boxes = predictions.decoded["detections"][rows, BOX]
             sample.boxes += [(role, box) for box in boxes.tolist()]
 
+    def layout(self, outputs: BatchOutputs) -> Layout:
+        return BoxReader(outputs, self.extra_columns(outputs)).settled(self.detection.layout)
+
     def suited_to(self, outputs: BatchOutputs) -> Task:
-        layout = BoxReader(outputs, self.extra_columns(outputs)).settled(self.detection.layout)
-        return replace(self, detection=replace(self.detection, layout=layout))
+        name = cast(BoxLayout, self.layout(outputs).name)
+        return replace(self, detection=replace(self.detection, layout=name))
 
     def explain(self, outputs: BatchOutputs) -> str:
-        layout = BoxReader(outputs, self.extra_columns(outputs)).settled(self.detection.layout)
-        return f"{self.name}, in the layout {layout}"
+        return f"{self.name}, in the layout {self.layout(outputs).name}"
+
+    def unread_outputs(self, outputs: BatchOutputs) -> list[str]:
+        return outputs.names_besides(*self.layout(outputs).outputs)
+
+    def reading(self, outputs: BatchOutputs) -> DetectionReading:
+        settings = self.detection
+        layout = self.layout(outputs)
+        facts = outputs.facts
+        unread = [name for name in self.unread_outputs(outputs) if name not in facts.data_sized]
+        return DetectionReading(
+            layout.name,
+            asdict(layout),
+            settings.least_score,
+            settings.nms_iou,
+            settings.most_per_class,
+            settings.most_per_image,
+            **size_inputs(outputs, layout),
+            unread=unread,
+            unordered=sorted(facts.selected.intersection(unread)),
+        )
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
-        settings = self.detection
-        reader = BoxReader(outputs, self.extra_columns(outputs))
-        renumbered = labels_by_number(outputs, reader.class_count(settings.layout), settings)
+        reading = self.reading(outputs)
+        renumbered = labels_by_number(outputs, reading.layout, self.detection)
         found = []
-        tables = []
         for index, row in enumerate(outputs.rows):
-            objects = reader.objects(index, settings.layout, settings.least_score)
+            objects = reading.objects(dict(outputs.by_name), dict(outputs.inputs), index)
             if renumbered:
-                labels = [renumbered.get(number, -1) for number in objects.labels.tolist()]
-                objects = replace(objects, labels=np.array(labels, int))
-            objects = chosen(objects, settings, needs_nms=settings.layout in DENSE)
-            objects = on_image(objects, outputs.frame(row), settings)
-            found.append(objects)
-            rows = np.full(len(objects.scores), row)
-            tables.append(np.column_stack([rows, objects.labels, objects.scores, objects.boxes]))
+                labels = np.array([renumbered.get(each, -1) for each in objects.labels.tolist()])
+                objects = replace(objects, labels=labels).only(labels >= 0)
+            found.append(on_image(objects, outputs.frame(row), clip=self.detection.clip))
         return {
-            "detections": np.concatenate(tables),
+            "detections": np.concatenate(list(map(as_table, found, outputs.rows))),
             "images": np.array([outputs.image_size(row) for row in outputs.rows]),
-            **({"renumbered": np.ones(len(outputs.rows), bool)} if renumbered else {}),
+            **class_record(outputs, reading.layout, renumbered),
             **self.decode_extras(outputs, found),
         }
 
@@ -154,7 +156,7 @@ class BoxDetection(Task):
         from narrowgauge.tasks.average_precision import Matching
 
         detections = found.decoded["detections"].copy()
-        detections[:, CLASS] -= _label_offset(found, truth)
+        detections[:, CLASS] -= label_offset(found, truth)
         boxes = truth.manifest.boxes or ()
         matchings = [((MAP, MAP50), Matching(boxes, detections))]
         if outlined := self.outlined(found, truth):
@@ -162,28 +164,33 @@ class BoxDetection(Task):
             matchings.insert(0, ((whole, at_half), Matching(boxes, detections, outlined)))
         figures: dict[str, float] = {}
         classes: dict[str, np.ndarray] = {}
-        paired = {}
+        paired: dict[str, np.ndarray] = {}
         for metrics, matching in matchings:
             by_class = matching.by_class()
             names = {"map": metrics[0].name, "map50": metrics[1].name}
             figures |= {names[key]: round(float(by_class[key].mean()), 4) for key in names}
             if not classes:  # the main metric's
                 classes = {names.get(key, key): column for key, column in by_class.items()}
-                resampled = matching.resampled(truth.resamples())
-                paired = {names[key]: values for key, values in resampled.items()}
+            resampled = matching.resampled(truth.resamples())
+            paired |= {names[key]: values for key, values in resampled.items()}
         return Marks(figures, paired, classes, found=matchings[0][1].found_boxes())
 
-    def _weights_lost(
+    def _losses(
         self, reference: Predictions, found: Predictions
-    ) -> tuple[np.ndarray, np.ndarray]:
-        before, after = (each.decoded["detections"] for each in (reference, found))
-        return weights_lost(before, after, _image_count(reference), self.likeness(reference, found))
+    ) -> list[tuple[np.ndarray, np.ndarray, float]]:
+        """For each image: the weight that each model's objects lose, and all weight."""
+        likeness = self.likeness(reference, found)
+        return [
+            weights_lost(objects_in(reference, image), objects_in(found, image), likeness)
+            for image in range(image_count(reference))
+        ]
 
     def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
-        raw = output_errors(reference, found) if reference.outputs and found.outputs else {}
-        lost = whole = 0.0
-        if found is not reference:
-            lost, whole = (each.sum() for each in self._weights_lost(reference, found))
+        has_raw = reference.outputs and found.outputs
+        raw = output_errors(reference, found) if has_raw else {}
+        losses = [] if found is reference else self._losses(reference, found)
+        lost = round(sum(ours.sum() + theirs.sum() for ours, theirs, _ in losses), 12)
+        whole = sum(weight for *_, weight in losses)
         # Where neither finds anything, only the raw outputs can show a difference.
         error = float(f"{lost / whole:.4g}") if whole else raw.get(OUTPUT_ERROR.name, 0.0)
         agreement = percent(1 - lost / whole) if whole else 100.0
@@ -194,10 +201,13 @@ class BoxDetection(Task):
             return []
         if not _has_boxes(truth):
             return ["No image has a box, so there is no mAP. YOLO's `labels` go beside `images`."]
+        warnings = class_warnings(reference.predictions, truth)
         if self.outline_metrics and self.outline_metrics[0].name not in reference.summary:
             title = self.outline_metrics[0].title
-            return [f"The labels have only boxes, so there is no {title}, and box mAP is judged."]
-        return []
+            warnings.append(
+                f"The labels have only boxes, so there is no {title}, and box mAP is judged."
+            )
+        return warnings
 
     def near_chance(self, reference: Scored, truth: Truth) -> str | None:
         for metric in (MAP50, *self.outline_metrics[1:]):
@@ -210,58 +220,65 @@ class BoxDetection(Task):
         return None
 
     def _show_answers(
-        self,
-        sample: ChangedSample,
-        runs: Mapping[str, Predictions],
-        truth: Truth,
-        label: int,
-        box: Sequence[float],
+        self, changed: ChangedObject, runs: Mapping[str, Predictions], truth: Truth
     ) -> None:
         """Add what FP32 and then the other model make of one object."""
+        sample = changed.sample
         shown: dict[BoxRole, tuple[Predictions, np.ndarray]] = {}
         roles: tuple[BoxRole, ...] = ("before", "after")
         labels = []
         for role, (who, predictions) in zip(roles, runs.items(), strict=True):
-            detections = predictions.decoded["detections"]
-            offset = _label_offset(predictions, truth)
-            rows = answer_for(detections, sample.row, box, label + offset)
-            shown[role] = (predictions, rows)
+            offset = label_offset(predictions, truth)
+            objects = objects_in(predictions, sample.row)
+            answer = answer_for(objects, changed.box, changed.label + offset)
+            shown[role] = (predictions, answer.rows)
             sample.answers[who] = "nothing"
-            for found in detections[rows]:
-                labels.append(f"{truth.class_name(int(found[CLASS]) - offset)} {found[SCORE]:.2f}")
-                overlap = box_overlaps(np.array([box], float), found[None, BOX]).item()
-                sample.answers[who] = labels[-1] + f", IoU {overlap:.2f}" * (
-                    "truth" in sample.answers
-                )
+            if answer.rows.size:
+                score = beside_threshold(answer.scores.item(), CONFIDENT_SCORE)
+                labels.append(f"{truth.class_name(answer.labels.item() - offset)} {score}")
+                sample.answers[who] = labels[-1]
+                if "truth" in sample.answers:
+                    overlap = box_overlaps(np.array([changed.box], float), answer.boxes).item()
+                    sample.answers[who] += f", IoU {beside_threshold(overlap, FOUND_OVERLAP)}"
         sample.box_labels = dict(enumerate(labels, len(sample.boxes)))
         self.illustrate(sample, shown)
+
+    def _most_changed(
+        self, reference: Predictions, found: Predictions, truth: Truth
+    ) -> list[ChangedObject]:
+        """The object that lost most weight in each image, those images that lost most first."""
+        losses = self._losses(reference, found)
+        lost = np.array([ours.sum() + theirs.sum() for ours, theirs, _ in losses]).round(9)
+        changed = []
+        for sample in furthest_samples(
+            lost, lambda row: f"an error of {lost[row] / losses[row][2]:.2g}"
+        ):
+            ours, theirs, _ = losses[sample.row]
+            is_ours = ours.max(initial=0) >= theirs.max(initial=0)
+            predictions, weights = (reference, ours) if is_ours else (found, theirs)
+            objects = objects_in(predictions, sample.row)
+            label = int(objects.labels[weights.argmax()]) - label_offset(predictions, truth)
+            changed.append(ChangedObject(sample, label, objects.boxes[weights.argmax()].tolist()))
+        return changed
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         runs = {"FP32": before.predictions, subject: after.predictions}
         if _has_boxes(truth):
-            objects = _lost_and_gained(before.marks, after.marks, truth)
+            objects = lost_and_gained(before.marks, after.marks, truth)
             note = (
                 f"{subject} lost {after.summary['lost']} labelled objects and gained "
                 f"{after.summary['gained']}, at a score of {CONFIDENT_SCORE} and "
                 f"{self.likeness_name} of 0.5. Each picture shows one of them, dashed."
             )
         else:
-            lost, whole = self._weights_lost(*runs.values())
-            ours, theirs = (each.decoded["detections"] for each in runs.values())
-            offset = _label_offset(before.predictions, truth)
-            objects = []
-            for sample in furthest_samples(
-                lost, lambda row: f"an error of {lost[row] / whole[row]:.2g}"
-            ):
-                found = most_changed(ours, theirs, sample.row)
-                objects.append((sample, int(found[CLASS]) - offset, found[BOX].tolist()))
+            objects = self._most_changed(before.predictions, after.predictions, truth)
             note = (
                 f"The images whose detections {subject} changed most come first, each with the "
                 "object that changed most."
             )
-        for sample, label, box in objects:
-            self._show_answers(sample, runs, truth, label, box)
-        samples = [sample for sample, _, _ in objects]
+        for each in objects:
+            self._show_answers(each, runs, truth)
+        samples = [each.sample for each in objects]
         return Changes(note, samples, classes_note="A class's samples are its labelled objects.")
 
     def label_count(self, shape: Sequence[int]) -> None:

@@ -1,4 +1,4 @@
-"""`task=instance_segmentation`: YOLO's mask coefficients and prototypes, scored by mask mAP."""
+"""`task=instance_segmentation`: YOLO's or a DETR's masks, scored by mask mAP."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,47 +12,67 @@ from narrowgauge.data.outlines import decoded_mask, encoded_mask
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.predictions import Predictions, packed
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, BoxRole, ChangedSample, Truth
+from narrowgauge.runner.readings.boxes import Objects, pixels_within
+from narrowgauge.runner.readings.detections import sample_of
+from narrowgauge.runner.readings.object_distance import Likeness
+from narrowgauge.runner.readings.outlines import MaskReading, QueryMaskReading
 from narrowgauge.tasks import sampling
-from narrowgauge.tasks.boxes import Objects
-from narrowgauge.tasks.detection import BoxDetection
-from narrowgauge.tasks.object_distance import ROW, Likeness
+from narrowgauge.tasks.box_layouts import BoxReader, named
+from narrowgauge.tasks.detected import image_sizes
+from narrowgauge.tasks.detection import BESIDE_OUTLINES, BoxDetection
 
 if TYPE_CHECKING:
     from narrowgauge.tasks.average_precision import Outlined
 
 MASK_MAP = Metric("mask_map", "mask mAP", pairing="resampled")
 MASK_MAP50 = Metric("mask_map50", "mask mAP50", pairing="resampled", drop_name="drop50")
-# For a pixel in neither model's masks, only FP32's, only the other's, and both.
-_COLOURS = np.array([(20, 20, 20), (47, 155, 255), (255, 149, 0), (170, 170, 170)], np.uint8)
+_NEITHER, _ONLY_BEFORE, _ONLY_AFTER, _BOTH = (20, 20, 20), (47, 155, 255), (255, 149, 0), (170,) * 3
+_COLOURS = np.array([_NEITHER, _ONLY_BEFORE, _ONLY_AFTER, _BOTH], np.uint8)
+# Planes that are coarser than the input by more lie within their boxes, as Mask R-CNN's do.
+_LARGEST_MASK_STRIDE = 8
 
 
-def prototypes_name(outputs: BatchOutputs) -> str | None:
-    stacks = [name for name, array in outputs.by_name.items() if array.ndim == 4]
-    return stacks[0] if len(stacks) == 1 and len(outputs.by_name) > 1 else None
+@dataclass(frozen=True)
+class MaskPlanes:
+    """The output that masks are made of."""
+
+    name: str
+    is_channels_last: bool
+    prototypes: int  # how many, or 0 if each object has a plane of its own
 
 
-def _prototypes(outputs: BatchOutputs) -> np.ndarray:
-    """As (sample, prototype, row, column)."""
-    if (name := prototypes_name(outputs)) is None:
+def mask_planes(outputs: BatchOutputs) -> MaskPlanes | None:
+    stacks = {name: array for name, array in outputs.by_name.items() if array.ndim == 4}
+    if (name := named(stacks, "mask|proto")) is None or len(outputs.by_name) == 1:
+        return None
+    shape = stacks[name].shape[1:]
+    reader = BoxReader(outputs)
+    if parts := reader.parts:
+        is_whole = parts.by_class or max(shape[1:]) * _LARGEST_MASK_STRIDE > max(outputs.input_size)
+        has_one_each = shape[0] == len(reader.first[parts.boxes])
+        return MaskPlanes(name, False, 0) if has_one_each and is_whole else None
+    table = reader.table()
+    # Rows that are too short to hold a coefficient for each plane.
+    if table is not None and len(table) == shape[0] and table.shape[1] < shape[0] + 5:
+        return MaskPlanes(name, False, 0)
+    is_channels_last = shape[2] < min(shape[:2])
+    return MaskPlanes(name, is_channels_last, shape[2 if is_channels_last else 0])
+
+
+def _planes(outputs: BatchOutputs) -> MaskPlanes:
+    if (planes := mask_planes(outputs)) is None:
         raise NarrowgaugeError(
-            f"The model gives {outputs.shapes_text()}, and task=instance_segmentation needs YOLO's "
-            "two outputs: rows that end in mask coefficients, and prototypes. Choose another task."
+            f"The model gives {outputs.shapes_text()}. task=instance_segmentation needs YOLO's "
+            "prototypes beside rows that end in mask coefficients, or a mask of the whole input "
+            "for each box. Set task=detection to score the boxes."
         )
-    stack = outputs.by_name[name]
-    is_channels_last = stack.shape[3] < min(stack.shape[1:3])
-    return stack.transpose(0, 3, 1, 2) if is_channels_last else stack
-
-
-def _within(start: float, length: float, side: int) -> np.ndarray:
-    """The pixels whose centres lie in a box, along one axis."""
-    centres = (np.arange(side) + 0.5) / side
-    return np.flatnonzero((centres >= start) & (centres < start + length))
+    return planes
 
 
 def _mask(outputs: BatchOutputs, row: int, logits: np.ndarray, box: np.ndarray) -> bytes:
     """The logits, enlarged to the image, above zero and within the box."""
     width, height = size = outputs.image_size(row)
-    rows, columns = _within(box[1], box[3], height), _within(box[0], box[2], width)
+    rows, columns = pixels_within(box[1], box[3], height), pixels_within(box[0], box[2], width)
     mask = np.zeros((height, width), np.uint8, order="F")
     if rows.size and columns.size:
         frame = outputs.frame(row)
@@ -63,8 +83,7 @@ def _mask(outputs: BatchOutputs, row: int, logits: np.ndarray, box: np.ndarray) 
 
 
 def _run_lengths(predictions: Predictions) -> list[dict[str, Any]]:
-    images = predictions.decoded["detections"][:, ROW].astype(int)
-    sizes = predictions.decoded["images"][images, ::-1].tolist()
+    sizes = image_sizes(predictions)[:, ::-1].tolist()
     masks = predictions.unpacked("masks")
     return [{"size": size, "counts": mask} for size, mask in zip(sizes, masks, strict=True)]
 
@@ -76,7 +95,9 @@ def _labelled_mask(
     width, height = size
     if (counts := outline.get("mask")) is None:
         mask = np.zeros((height, width), bool)
-        mask[np.ix_(_within(box[2], box[4], height), _within(box[1], box[3], width))] = True
+        mask[
+            np.ix_(pixels_within(box[2], box[4], height), pixels_within(box[1], box[3], width))
+        ] = True
         counts = encoded_mask(mask)
     return {"segmentation": {"size": [height, width], "counts": counts}}
 
@@ -90,13 +111,13 @@ def _covered(
         masks = predictions.unpacked("masks")
         for index in rows:
             kinds |= decoded_mask({"size": [height, width], "counts": masks[index]}) << bit
-    return [("masks: grey where both agree", _COLOURS[kinds])]
+    return [("masks", _COLOURS[kinds])]
 
 
 @dataclass(frozen=True)
 class InstanceSegmentation(BoxDetection):
     outline_metrics = (MASK_MAP, MASK_MAP50)
-    metrics = (*outline_metrics, *BoxDetection.metrics)
+    metrics = (*outline_metrics, *BESIDE_OUTLINES)
     class_metric = MASK_MAP
     scores_outlines = True
     likeness_name = "a mask IoU"
@@ -106,13 +127,25 @@ class InstanceSegmentation(BoxDetection):
         return "instance_segmentation"
 
     def extra_columns(self, outputs: BatchOutputs) -> int:
-        return int(_prototypes(outputs).shape[1])
+        return _planes(outputs).prototypes
+
+    def unread_outputs(self, outputs: BatchOutputs) -> list[str]:
+        return outputs.names_besides(*self.layout(outputs).outputs, _planes(outputs).name)
+
+    def reading(self, outputs: BatchOutputs) -> MaskReading:
+        planes = _planes(outputs)
+        kind = MaskReading if planes.prototypes else QueryMaskReading
+        boxes = vars(super().reading(outputs))
+        return kind(**boxes, planes=planes.name, is_channels_last=planes.is_channels_last)
 
     def decode_extras(self, outputs: BatchOutputs, found: Sequence[Objects]) -> Arrays:
-        masks: list[bytes] = []
-        for row, prototypes, objects in zip(outputs.rows, _prototypes(outputs), found, strict=True):
-            logits = np.tensordot(objects.extras[:, : len(prototypes)], prototypes, 1)
-            masks += map(partial(_mask, outputs, row), logits, objects.boxes)
+        reading = self.reading(outputs)
+        masks = []
+        for index, objects in enumerate(found):
+            sample = sample_of(outputs.by_name, index)
+            for row, box in zip(objects.rows, objects.boxes, strict=True):
+                logits = reading.logits(sample, row)
+                masks.append(_mask(outputs, outputs.rows[index], logits, reading.bounds(box)))
         return packed("masks", masks)
 
     def outlined(self, found: Predictions, truth: Truth) -> "Outlined | None":
@@ -148,3 +181,9 @@ class InstanceSegmentation(BoxDetection):
     ) -> None:
         super().illustrate(sample, shown)
         sample.details = partial(_covered, sample.row, shown)
+        *_, before, after = sample.answers
+        sample.key = [
+            (f"only {before}", _ONLY_BEFORE),
+            (f"only {after}", _ONLY_AFTER),
+            ("both", _BOTH),
+        ]

@@ -11,18 +11,19 @@ from narrowgauge.common.graph_facts import literal
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, BoxRole, ChangedSample, Truth
+from narrowgauge.runner.readings.boxes import Objects
+from narrowgauge.runner.readings.detections import sample_of
+from narrowgauge.runner.readings.object_distance import AREA_SHARE, Likeness, keypoint_similarities
+from narrowgauge.runner.readings.outlines import PoseReading
 from narrowgauge.tasks.box_layouts import BoxReader
-from narrowgauge.tasks.boxes import Objects
-from narrowgauge.tasks.detection import BoxDetection
-from narrowgauge.tasks.object_distance import BOX, ROW, Likeness
+from narrowgauge.tasks.detected import BOX, image_sizes
+from narrowgauge.tasks.detection import BESIDE_OUTLINES, BoxDetection
 
 if TYPE_CHECKING:
     from narrowgauge.tasks.average_precision import Outlined
 
 KEYPOINT_MAP = Metric("keypoint_map", "keypoint mAP", pairing="resampled")
 KEYPOINT_MAP50 = Metric("keypoint_map50", "keypoint mAP50", pairing="resampled", drop_name="drop50")
-# The share of its box that a person covers, which Ultralytics takes where no area is labelled.
-_AREA_SHARE = 0.53
 _VISIBLE = 0.5
 
 
@@ -54,7 +55,7 @@ def _labelled(
             f"The labels have {len(points)} keypoints for an object, and the model gives {count}. "
             "Use this model's labels, or set detection.keypoint_shape."
         )
-    area = outline.get("area") or _AREA_SHARE * box[3] * box[4]
+    area = outline.get("area") or AREA_SHARE * box[3] * box[4]
     return {
         "keypoints": points.ravel().tolist(),
         "num_keypoints": int((points[:, 2] > 0).sum()),
@@ -63,22 +64,16 @@ def _labelled(
     }
 
 
-def _sizes(predictions: Predictions) -> np.ndarray:
-    """The width and height of each detection's image."""
-    images = predictions.decoded["detections"][:, ROW].astype(int)
-    return np.asarray(predictions.decoded["images"][images])
-
-
 def _in_pixels(predictions: Predictions) -> np.ndarray:
     points = predictions.decoded["keypoints"].astype(float)
-    points[..., :2] *= _sizes(predictions)[:, None]
+    points[..., :2] *= image_sizes(predictions)[:, None]
     return points
 
 
 @dataclass(frozen=True)
 class Pose(BoxDetection):
     outline_metrics = (KEYPOINT_MAP, KEYPOINT_MAP50)
-    metrics = (*outline_metrics, *BoxDetection.metrics)
+    metrics = (*outline_metrics, *BESIDE_OUTLINES)
     class_metric = KEYPOINT_MAP
     scores_outlines = True
     likeness_name = "a keypoint similarity"
@@ -87,7 +82,7 @@ class Pose(BoxDetection):
     def name(self) -> str:
         return "pose"
 
-    def _keypoint_shape(self, outputs: BatchOutputs) -> tuple[int, int]:
+    def keypoint_shape(self, outputs: BatchOutputs) -> tuple[int, int]:
         match self.detection.keypoint_shape or literal(outputs.metadata, "kpt_shape"):
             case [int(count), 2 | 3 as width] if count > 0:
                 return count, width
@@ -99,17 +94,21 @@ class Pose(BoxDetection):
         )
 
     def extra_columns(self, outputs: BatchOutputs) -> int:
-        count, width = self._keypoint_shape(outputs)
+        count, width = self.keypoint_shape(outputs)
         return count * width
+
+    def reading(self, outputs: BatchOutputs) -> PoseReading:
+        count, width = self.keypoint_shape(outputs)
+        boxes = vars(super().reading(outputs))
+        return PoseReading(**boxes, sigmas=_sigmas(count).tolist(), keypoint_width=width)
 
     def decode_extras(self, outputs: BatchOutputs, found: Sequence[Objects]) -> Arrays:
         """Each keypoint's x and y in fractions of the image, and its visibility."""
-        count, width = self._keypoint_shape(outputs)
+        reading = self.reading(outputs)
         keypoints = []
-        for row, objects in zip(outputs.rows, found, strict=True):
-            frame = outputs.frame(row)
-            points = np.ones((len(objects.scores), count, 3), np.float32)
-            points[..., :width] = objects.extras[:, : count * width].reshape(-1, count, width)
+        for index, objects in enumerate(found):
+            frame = outputs.frame(outputs.rows[index])
+            points = reading.keypoints(sample_of(outputs.by_name, index), objects.rows)
             points[..., :2] = (points[..., :2] - frame[:2]) / frame[2:]
             keypoints.append(points)
         return {"keypoints": np.concatenate(keypoints)}
@@ -135,19 +134,12 @@ class Pose(BoxDetection):
         return Outlined("keypoints", labelled, detected, _sigmas(count))
 
     def likeness(self, reference: Predictions, found: Predictions) -> Likeness:
-        """COCO's keypoint similarity, with each keypoint weighed by FP32's visibility."""
         before, after = _in_pixels(reference), _in_pixels(found)
-        sides = reference.decoded["detections"][:, BOX][:, 2:] * _sizes(reference)
-        areas = np.maximum(_AREA_SHARE * sides.prod(axis=1), 1)
-        variances = np.square(2 * _sigmas(before.shape[1]))
-
-        def similarities(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-            squares = np.square(before[ours, None, :, :2] - after[None, theirs, :, :2]).sum(axis=3)
-            near = np.exp(-squares / (2 * variances * areas[ours, None, None]))
-            weights = before[ours, None, :, 2].clip(1e-3, 1)
-            return np.asarray((near * weights).sum(axis=2) / weights.sum(axis=2))
-
-        return similarities
+        boxes = reference.decoded["detections"][:, BOX] * np.tile(image_sizes(reference), 2)
+        sigmas = _sigmas(before.shape[1]).tolist()
+        return lambda ours, theirs: keypoint_similarities(
+            before[ours], after[theirs], boxes[ours], sigmas
+        )
 
     def illustrate(
         self, sample: ChangedSample, shown: dict[BoxRole, tuple[Predictions, np.ndarray]]

@@ -21,8 +21,6 @@ BoxLayout = Literal[
     "labels_boxes_scores",
     "boxes_scores",
 ]
-# From this score on, a person would count a box as found. mAP does not use it.
-CONFIDENT_SCORE = 0.25
 
 
 @dataclass(frozen=True)
@@ -30,10 +28,10 @@ class DetectionSettings:
     layout: BoxLayout = "auto"
     least_score: Fraction = 0.005
     nms_iou: Fraction = 0.45
-    most_per_class: Count = 100
+    most_per_class: Count | None = None
     most_per_image: Count | None = None
-    clip: bool | None = None  # by default, in all layouts but yolov5 and yolov8
-    class_numbers: Literal["auto", "labels", "category_ids"] = "auto"
+    clip: bool = True
+    class_numbers: Literal["auto", "labels", "names", "category_ids"] = "auto"
     keypoint_shape: tuple[Count, Literal[2, 3]] | None = None
 
     def for_measuring(self) -> "DetectionSettings":
@@ -41,7 +39,7 @@ class DetectionSettings:
 
         Lower scores weigh next to nothing in that measure, and would only take time.
         """
-        fixed = DetectionSettings(least_score=0.02, nms_iou=0.7, most_per_image=100)
+        fixed = DetectionSettings(least_score=0.02, nms_iou=0.7)
         return replace(fixed, layout=self.layout, keypoint_shape=self.keypoint_shape)
 
 
