@@ -1,4 +1,5 @@
-# `use` picks files in conf/, and any other key overrides what they say. Paths start from here.
+# `use` picks files in conf/, yours or the package's, and any other key overrides what they say.
+# Paths start from here.
 use:
   dataset: fashion_mnist
   model: example
@@ -8,8 +9,6 @@ use:
   task: auto
 precisions: [fp32, fp16, int8]
 tuned_for: tensorrt
-model:
-  export_defaults: true
 calibration:
   samples: 512
 compare:

@@ -9,4 +9,4 @@ defaults:
   - task: auto
 
 # The version of this project's layout: dvc.yaml, conf/ and stages/.
-format_version: 2
+format_version: 3

@@ -1,12 +1,22 @@
 import gzip
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from helpers import RESIDUAL, batch_bytes, idx_bytes, onnx_proto, pixels, residual_weights, run
+from helpers import (
+    RESIDUAL,
+    batch_bytes,
+    idx_bytes,
+    onnx_proto,
+    pixels,
+    residual_weights,
+    run,
+    sha256,
+)
 from PIL import Image
-from projects import narrowgauge
+from projects import commit, narrowgauge, repro
 
 from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.configuration.params import read_params
@@ -53,6 +63,66 @@ def test_init_keeps_what_a_folder_holds(tmp_path):
     assert "commit its new files" in narrowgauge("init", tmp_path)
     assert (tmp_path / ".gitignore").read_text().startswith("mine\n/")
     assert "params.yaml" in narrowgauge("init", tmp_path, status=1)
+
+
+def test_init_commits_nothing_that_a_folder_held(tmp_path):
+    held = {".gitignore": b"caf\xe9\n", ".github/workflows/mine.yml": b"", "notes.txt": b""}
+    (tmp_path / ".github/workflows").mkdir(parents=True)
+    for name, content in held.items():
+        (tmp_path / name).write_bytes(content)
+    narrowgauge("init", tmp_path)
+    assert set(run("git", "ls-files", "--others", cwd=tmp_path).split()) == held.keys()
+    assert (tmp_path / ".gitignore").read_bytes().startswith(held[".gitignore"])
+
+
+def test_an_init_that_fails_leaves_a_folder_as_it_was(tmp_path, monkeypatch):
+    (tmp_path / ".gitignore").write_text("mine")
+    monkeypatch.setenv("GIT_AUTHOR_DATE", "no date")
+    assert "git commit failed" in narrowgauge("init", tmp_path, status=1)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {".gitignore": "mine"}
+
+
+def test_init_does_not_write_through_a_link(tmp_path):
+    (tmp_path / "params.yaml").symlink_to("elsewhere.yaml")
+    assert "params.yaml already" in narrowgauge("init", tmp_path, status=1)
+
+
+TOKEN = "MadeUpToken654321"
+
+
+def init_with_a_url(folder, url, content=b""):
+    settings = [f"model.path={url}", f"model.checksum={sha256(content)}", "preprocess=mnist"]
+    return narrowgauge("init", folder, "model=onnx", *settings)
+
+
+def files_with_the_token():
+    assert TOKEN not in run("git", "log", "--all", "--patch")
+    return [p.name for p in Path().rglob("*") if p.is_file() and TOKEN.encode() in p.read_bytes()]
+
+
+def test_a_typed_credential_works_and_stays_out_of_git(tmp_path, server, monkeypatch):
+    model = onnx_proto(RESIDUAL, **residual_weights()).SerializeToString()
+    server.files[f"/m.onnx?token={TOKEN}"] = model
+    said = init_with_a_url(tmp_path / "p", f"{server.url}/m.onnx?token={TOKEN}", model)
+    assert TOKEN not in said
+    monkeypatch.chdir(tmp_path / "p")
+    assert read_params(Path("params.yaml"))["model"]["path"] == f"{server.url}/m.onnx"
+    assert repro(Path(), "fetch_model") == {"fetch_model"}
+    assert f"/m.onnx?token={TOKEN}" in server.requests
+    commit(Path())
+    assert files_with_the_token() == ["credentials.local.yaml"]
+    assert Path("credentials.local.yaml").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.slow
+def test_an_experiment_does_not_commit_the_variables_that_dvc_fills_in(tmp_path, monkeypatch):
+    monkeypatch.setenv("T", TOKEN)
+    init_with_a_url(tmp_path, "http://127.0.0.1/m.onnx?token=${oc.env:T}")
+    monkeypatch.chdir(tmp_path)
+    assert files_with_the_token() == []
+    said = run("dvc", "exp", "run", "-S", "calibration.samples=8", "configure", status=255)
+    assert "would commit a credential" in said
+    assert files_with_the_token() == ["params.yaml"]
 
 
 @pytest.mark.parametrize("kind", ["png", "bmp", "tga"])

@@ -1,28 +1,28 @@
-"""`narrowgauge upgrade`, and what reaches a project of an older release without it."""
+"""`narrowgauge upgrade`, on the projects that older releases made."""
 
+import hashlib
 import json
-import re
 import shutil
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT, refused, run, shell
+from helpers import ROOT, run, shell
 from manual import documented
-from projects import change, commit, narrowgauge, repro, summary
+from projects import commit, dvc_in_this_process, failed_repro, narrowgauge, repro, summary
 
-from narrowgauge.commands import upgrade
+from narrowgauge.commands import file_changes
 from narrowgauge.commands.current import configuration
-from narrowgauge.common import precisions
+from narrowgauge.commands.upgrade.command import planned_upgrade
+from narrowgauge.commands.workflow import Workflow
+from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.paths import WORKFLOW
-from narrowgauge.configuration.template import template_files
-from narrowgauge.configuration.yaml_editing import Merge
+from narrowgauge.configuration.template import PROJECT_FORMAT
 
 OWN_STAGE = """\
-  # Mine.
   notes:
-    cmd: cp metrics/summary.json notes.json
+    cmd: cp metrics/summary.json notes.json  # mine
     deps: [metrics/summary.json]
     outs: [notes.json]
 
@@ -30,13 +30,17 @@ OWN_STAGE = """\
 
 
 @pytest.fixture
-def old(tmp_path, monkeypatch):
-    """The project that release 0.1.0 made, committed."""
-    shutil.unpack_archive(ROOT / "tests/stored/0.1.0.zip", tmp_path)
+def old(request, tmp_path, monkeypatch):
+    """The project that a release made, committed. By default that is 0.1.0."""
+    release = getattr(request, "param", "0.1.0")
+    shutil.unpack_archive(ROOT / f"tests/stored/{release}.zip", tmp_path)
     monkeypatch.chdir(project := tmp_path / "project")
     run("git", "init")
     commit(project)
     return project
+
+
+of_each_release = pytest.mark.parametrize("old", ["0.1.0", "0.2.0"], indirect=True)
 
 
 def files():
@@ -50,129 +54,216 @@ def edit(path, old, new):
     Path(path).write_text(text.replace(old, new))
 
 
-def drops_since(revision):
-    # The stored model's weights are random, so it gets no verdict.
-    found = json.loads(narrowgauge("compare", revision, "--format=json", status=2))
-    assert ["chance is" in problem for problem in found["problems"]] == [True]
-    checks = found["checks"]
-    return [each["value"] for each in checks if each["against"] == revision]
+def saved():
+    return {str(path) for path in Path().rglob("*.before-upgrade*")}
 
 
-def test_it_runs_compares_upgrades_and_runs_again(old):
-    change(old, compare={"allow_other_runtime": True})
-    repro(old)
-    assert drops_since("HEAD") == [0, 0, 0]
-    before = summary(old)
-
+@of_each_release
+def test_an_untouched_project_becomes_what_init_makes(old):
     untouched = files()
     shown = narrowgauge("upgrade", "--dry-run")
     assert files() == untouched
-    assert "+      - uses: actions/upload-artifact@v6" in shown
-    assert "new file: conf/task/auto.yaml" in shown
+    assert "removed: conf/preprocess/caffe.yaml" in shown
+    assert "note:" not in shown
     assert narrowgauge("upgrade").splitlines()[:-1] == shown.splitlines()[:-1]
-    for name in template_files():
-        assert name.read_text() == (ROOT / name).read_text()
-    assert Path("params.yaml").read_bytes() == untouched[Path("params.yaml")]
+
+    narrowgauge("init", new := old.parent / "new")
+    made = run("git", "ls-files", cwd=new).split()
+    for name in set(made) - {"params.yaml", ".gitignore"}:
+        assert Path(name).read_text() == (new / name).read_text(), name
+    assert set(Path(".gitignore").read_text().split()) == set(
+        (new / ".gitignore").read_text().split()
+    )
+    assert list(Path("conf").rglob("*.yaml")) == [Path("conf/config.yaml")]
+    params = untouched[Path("params.yaml")].replace(b"  export_defaults: true\n", b"")
+    assert Path("params.yaml").read_bytes() == params
 
     upgraded = files()
     assert narrowgauge("upgrade") == "The project is up to date.\n"
     assert files() == upgraded
-    assert len(repro(old)) == 16  # since each stage now has its stamp among its outputs
-    assert summary(old) == before
-    assert drops_since("HEAD") == [0, 0, 0]
+
+
+@of_each_release
+def test_an_old_project_says_to_upgrade(old):
+    line = "This project is from an older release. Run `narrowgauge upgrade`.\n"
+    for command in (["export", "../out"], ["score", "x"], ["sweep", "calibration=max,mse"]):
+        assert narrowgauge(*command, status=1) == f"error: {line}"
+    assert line in narrowgauge("compare", status=2)
+    assert f"error: {line}" in failed_repro(old)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_a_users_edits_are_kept(old, newline):
-    edit("dvc.yaml", "  report:\n", f"{OWN_STAGE}  report:\n")
-    edit("dvc.yaml", "      - artifacts/scheme.npz\n", "      - artifacts/scheme.npz # why\n")
-    edit("dvc.yaml", "python stages/rank_layers.py", "python -u stages/rank_layers.py")
-    edit(WORKFLOW, "ubuntu-latest", "our-gpu # the baseline's")
-    edit(WORKFLOW, "      - name: Reproduce", "      - run: nvidia-smi\n\n      - name: Reproduce")
+def test_what_is_the_users_own_is_kept(old, newline):
+    edit("dvc.yaml", "\nplots:\n", f"\n{OWN_STAGE}plots:\n  - mine.csv\n")
+    edit("dvc.yaml", "stages:\n", "metrics: [notes.json]\nstages:\n")
     edit("conf/config.yaml", "calibration: auto", "calibration: entropy")
     edit("conf/preprocess/inception.yaml", "mean: 1", "mean: 0.5")
     edit("stages/report.py", "run_stage(", "print('mine')\nrun_stage(")
     edit("conf/dataset/mnist.yaml", "root: null", "root: digits")
-    Path("conf/preprocess/caffe.yaml").unlink()
+    Path("conf/preprocess/mine.yaml").write_text("defaults: [inception, _self_]\npad: 3\n")
+    Path("stages/mine.py").write_bytes(b"# caf\xe9\n")
     Path("stages/convert.py").unlink()
     pins = "# Ours.\nnarrowgauge[rtx]==0.1.0\nnumpy==2.0.0  # old\nmine==1\ndvc[s3]==3.60\n"
     Path("ci-requirements.txt").write_text(pins)
-    for name in ("dvc.yaml", WORKFLOW, "conf/config.yaml", "ci-requirements.txt"):
+    for name in ("dvc.yaml", WORKFLOW, "ci-requirements.txt", "conf/preprocess/ssd.yaml"):
         Path(name).write_text(Path(name).read_text(), encoding="utf-8-sig", newline=newline)
     before = files()
 
-    narrowgauge("upgrade")
-    for name in ("conf/preprocess/inception.yaml", "stages/report.py", "params.yaml"):
+    assert "conf/dataset/mnist.yaml is yours" in narrowgauge("upgrade")
+    kept = ("preprocess/inception.yaml", "preprocess/mine.yaml", "dataset/mnist.yaml")
+    assert set(Path("conf").glob("*/*.yaml")) == {Path("conf", name) for name in kept}
+    for name in (*Path("conf").glob("*/*.yaml"), "stages/report.py", "stages/mine.py"):
         assert Path(name).read_bytes() == before[Path(name)]
-    assert not Path("conf/preprocess/caffe.yaml").exists()
-    text = Path("dvc.yaml").read_text()
-    assert OWN_STAGE in text
-    assert "scheme.npz # why" in text
-    ranking = yaml.safe_load(text)["stages"]["rank_layers"]
-    assert ranking["cmd"] == "python -u stages/rank_layers.py"
-    assert "artifacts/imported" in ranking["deps"]
+    assert Path("stages/convert.py").is_file()
+    own, ours = (yaml.safe_load((folder / "dvc.yaml").read_text()) for folder in (old, ROOT))
+    assert own == {
+        "stages": ours["stages"] | yaml.safe_load(OWN_STAGE),
+        "plots": [*ours["plots"], "mine.csv"],
+        "metrics": ["notes.json"],
+    }
     assert (b"\r\n" in Path("dvc.yaml").read_bytes()) == (newline == "\r\n")
-    assert "our-gpu # the baseline's" in WORKFLOW.read_text()
-    steps, ours = (
-        yaml.safe_load(path.read_text())["jobs"]["compare"]["steps"]
-        for path in (WORKFLOW, ROOT / WORKFLOW)
-    )
-    assert steps == [*ours[:4], {"run": "nvidia-smi"}, *ours[4:]]
-    mnist = yaml.safe_load(Path("conf/dataset/mnist.yaml").read_text())
-    assert (mnist["root"], "lecun" in mnist["mirrors"][-1]) == ("digits", True)
-    config = yaml.safe_load(Path("conf/config.yaml").read_text())
-    assert config["format_version"] == 2
-    assert config["defaults"][-3:] == [
-        {"calibration": "entropy"},
-        {"backend": "auto"},
-        {"task": "auto"},
-    ]
+    assert saved() == set()
     lines = Path("ci-requirements.txt").read_text().splitlines()
     assert lines[2:] == [
         f"numpy=={metadata.version('numpy')}  # old",
         "mine==1",
         f"dvc[s3]=={metadata.version('dvc')}",
     ]
+    Path("params.yaml").write_text("precisions: [fp32]\nuse: {preprocess: mine}\n")
+    sections = configuration().sections
+    assert type(sections["calibration"].target).__name__ == "Entropy"
+    assert (sections["preprocess"].target.mean, sections["preprocess"].target.pad) == (0.5, 3)
 
-    upgraded = files()
-    assert "up to date" in narrowgauge("upgrade")
-    assert files() == upgraded
+
+@pytest.mark.slow
+def test_a_users_own_stage_runs_afterwards(old):
+    edit("dvc.yaml", "  report:\n", f"{OWN_STAGE}  report:\n")
+    narrowgauge("upgrade")
     assert "notes" in repro(old)
     assert json.loads(Path("notes.json").read_text()) == summary(old)
 
 
-def test_a_pipeline_that_dvc_rewrote_keeps_its_style(old):
-    run("dvc", "stage", "add", "--name", "mine", "--outs", "mine.txt", "echo a > mine.txt")
-    before = Path("dvc.yaml").read_text().splitlines()
-    narrowgauge("upgrade")
-    after = Path("dvc.yaml").read_text().splitlines()
-    added = set(after) - set(before)
-    assert all(re.fullmatch(r" +- artifacts/(stamps.*|dla|onnx/fp8.onnx)", line) for line in added)
-    assert set(before) - set(after) == {"    - artifacts/batches/calibration/manifest.json"}
-    assert {line.index("-") for line in added} == {4, 6}
-
-
-def test_where_both_changed_a_thing_the_users_wins_and_is_named(old):
-    edit(WORKFLOW, "upload-artifact@v4", "upload-artifact@v7")
-    assert "both changed jobs.compare.steps[actions/upload-artifact].uses" in narrowgauge("upgrade")
-    assert "upload-artifact@v7" in WORKFLOW.read_text()
-
-
 @pytest.mark.parametrize(
-    ("old", "new", "own", "expected", "conflicts"),
+    ("name", "before", "after", "named"),
     [
-        ("abc", "abxc", "yabc", "yabxc", []),
-        ("abc", "ac", "abcy", "acy", []),
-        ("abc", "abcx", "ac", "acx", []),
-        ("abc", "bca", "abc", "bca", []),
-        ("abc", "bca", "yab", "yab", []),
-        ([{"k": 1}], [{"k": 2}], [], [], ["[k]"]),
+        ("dvc.yaml", "python stages/convert", "python -u stages/convert", "stages.convert"),
+        ("dvc.yaml", "- artifacts/scheme.npz\n", "- artifacts/scheme.npz # why\n", "comments"),
+        ("dvc.yaml", "  rank_layers:", "  ranking:", "stages.rank_layers"),
+        (WORKFLOW, "ubuntu-latest", "our-gpu", "your edits"),
+        ("params.yaml", "model:\n", "model:\n  export_defaults: false\n", "export_defaults"),
     ],
 )
-def test_merging_lists_worked_out_by_hand(old, new, own, expected, conflicts):
-    merge = Merge()
-    assert merge.merged(list(old), list(new), list(own)) == list(expected)
-    assert merge.conflicts == conflicts
+def test_an_edit_that_cannot_be_carried_over_is_saved_and_named(old, name, before, after, named):
+    edit(name, before, after)
+    edited = Path(name).read_bytes()
+    Path(f"{name}.before-upgrade").write_text("an earlier one")
+    (note,) = (line for line in narrowgauge("upgrade").splitlines() if "saved as" in line)
+    assert named in note
+    assert note.endswith(f"{name}.before-upgrade1.")
+    assert Path(f"{name}.before-upgrade1").read_bytes() == edited != Path(name).read_bytes()
+    assert Path(f"{name}.before-upgrade").read_text() == "an earlier one"
+
+
+def test_an_edit_stays_where_the_release_changed_nothing(old):
+    edit("dvc.yaml", "KL divergence from FP32", "Mine")
+    narrowgauge("upgrade")
+    assert "title: Mine" in Path("dvc.yaml").read_text()
+    assert saved() == set()
+
+
+def test_a_pipeline_that_dvc_rewrote_is_not_taken_for_edited(old):
+    run("dvc", "stage", "add", "--name", "mine", "--outs", "mine.txt", "echo a > mine.txt")
+    narrowgauge("upgrade")
+    assert "mine" in yaml.safe_load(Path("dvc.yaml").read_text())["stages"]
+    assert saved() == set()
+
+
+def test_the_workflow_of_a_project_in_a_subfolder(old):
+    (old / ".git").rename(old.parent / ".git")
+    text = WORKFLOW.read_text()
+    WORKFLOW.unlink()
+    workflow = Workflow.of(Path())
+    workflow.path.parent.mkdir(parents=True)
+    workflow.path.write_text(workflow.text(text, like='python-version: "3.99"'))
+    assert "note:" not in narrowgauge("upgrade")
+    for part in ('python-version: "3.99"', 'working-directory: "project"', "id: data"):
+        assert part in workflow.path.read_text()
+
+
+def test_a_folder_of_recipes_that_projects_share_is_left_whole(old):
+    shutil.move("conf/preprocess", shared := old.parent / "recipes")
+    Path("conf/preprocess").symlink_to(shared)
+    before = sorted(shared.iterdir())
+    narrowgauge("upgrade")
+    assert sorted(shared.iterdir()) == before
+
+
+def add(project, name):
+    with dvc_in_this_process(project) as repository:
+        repository.add(name)
+
+
+def write_through(path, content):
+    """As root does: into the file itself, whatever its mode and links."""
+    mode = path.stat().st_mode
+    path.chmod(0o644)
+    path.write_bytes(content)
+    path.chmod(mode)
+
+
+def in_cache(content, cache=".dvc/cache"):
+    name = hashlib.md5(content).hexdigest()
+    return Path(cache, "files/md5", name[:2], name[2:])
+
+
+@pytest.mark.parametrize("is_another_clone", [False, True])
+def test_links_into_the_cache_become_copies(old, is_another_clone):
+    Path("photos").mkdir()
+    linked = {Path("own.onnx"): b"first", Path("photos/a.png"): b"a", Path("photos/b.png"): b"b"}
+    for path, content in linked.items():
+        path.write_bytes(content)
+    add(old, ["own.onnx", "photos"])
+    assert all(path.stat().st_nlink > 1 for path in linked)
+    Path("mine").write_text("linked by the user")
+    Path("also mine").hardlink_to("mine")
+    if is_another_clone:  # which got the upgraded files from git
+        with planned_upgrade().made():
+            pass
+    assert "3 files" in narrowgauge("upgrade", "--dry-run")
+    assert "3 files" in narrowgauge("upgrade")
+    assert {path: path.read_bytes() for path in linked} == linked
+    assert Path("mine").samefile("also mine")
+    for path in linked:
+        path.write_bytes(b"second")
+    add(old, "own.onnx")
+    assert Path("own.onnx").stat().st_nlink == 1
+    assert [in_cache(each).read_bytes() for each in (b"first", b"a")] == [b"first", b"a"]
+
+
+def test_what_was_written_into_the_cache_is_named_and_never_pushed(old):
+    (own := Path("own.onnx")).write_bytes(b"first")
+    add(old, "own.onnx")
+    write_through(own, b"second")
+    assert f"{in_cache(b'first')} was written over" in narrowgauge("upgrade")
+    Path(".dvc/config.local").write_text("['remote \"store\"']\nurl = ../../store\n")
+    with dvc_in_this_process(old) as repository:
+        repository.push(["own.onnx.dvc"], remote="store")
+    assert not in_cache(b"first", "../store").exists()
+    assert own.read_bytes() == b"second"
+
+
+def test_the_users_own_dvc_settings_stay(old):
+    edit(".dvc/config", '"hardlink,copy"', '"hardlink,copy"\n    dir = ../../elsewhere')
+    Path(".dvc/config.local").write_text("[cache]\ntype = hardlink\n")
+    assert "your own DVC settings ask for links" in narrowgauge("upgrade")
+    assert Path(".dvc/config").read_text().endswith("[cache]\n    dir = ../../elsewhere\n")
+
+
+def test_a_committed_credential_is_named_and_not_shown(old):
+    edit("params.yaml", "../model.onnx", "https://a.example/m.onnx?token=MadeUpToken123456")
+    said = narrowgauge("upgrade")
+    assert "the credential of https://a.example/m.onnx" in said
+    assert "MadeUpToken" not in said
 
 
 def test_the_manuals_commands(old):
@@ -187,56 +278,40 @@ def test_a_deleted_workflow_stays_deleted(old):
 
 
 def test_a_failure_at_any_file_leaves_all_as_it_was(old, monkeypatch):
-    before, write = files(), upgrade._write
-    for failing in [each.path for each in upgrade.planned_upgrade().changes]:
+    edit(WORKFLOW, "ubuntu-latest", "our-gpu")
+    before, put, changes = files(), file_changes._put, planned_upgrade()
+    for failing in changes.contents:
 
-        def write_or_fail(path, content, failing=failing):
+        def put_or_fail(path, content, failing=failing):
             if path == failing:
                 raise OSError("No space left on device")
-            write(path, content)
+            put(path, content)
 
-        monkeypatch.setattr(upgrade, "_write", write_or_fail)
-        assert "No space left" in narrowgauge("upgrade", status=1)
-        assert files() == before
-
-
-def test_after_a_kill_the_next_run_finishes(old):
-    edit("dvc.yaml", "  report:\n", f"{OWN_STAGE}  report:\n")
-    config = Path("conf/config.yaml").read_bytes()
-    narrowgauge("upgrade")
-    whole = files()
-    Path("conf/config.yaml").write_bytes(config)  # the last file to be written
-    narrowgauge("upgrade")
-    assert files() == whole
-
-
-def test_broken_yaml_is_named_and_nothing_is_written(old):
-    edit("dvc.yaml", "stages:", "stages: [")
-    before = files()
-    assert "dvc.yaml is not valid YAML" in narrowgauge("upgrade", status=1)
+        monkeypatch.setattr(file_changes, "_put", put_or_fail)
+        with pytest.raises(OSError, match="No space"), changes.made():
+            pass
     assert files() == before
 
 
-def test_new_files_and_mirrors_arrive_without_an_upgrade(old):
-    edit("conf/config.yaml", "calibration: auto", "calibration: max")
-    Path("conf/preprocess/ssd.yaml").unlink()
-    params = "precisions: [fp32]\nuse: {dataset: mnist, task: outputs, preprocess: ssd}\n"
-    Path("params.yaml").write_text(params)
-    sections = configuration().sections
-    assert type(sections["task"].target).__name__ == "Outputs"
-    assert type(sections["calibration"].target).__name__ == "Max"
-    assert sections["preprocess"].target.size == 300
-    assert "lecun" in sections["dataset"].target.mirrors[-1]
-    edit("conf/dataset/mnist.yaml", "yann.lecun.com", "mirror.example")
-    assert "mirror.example" in configuration().sections["dataset"].target.mirrors[0]
-
-
-def test_a_setting_that_needs_a_newer_project_says_to_upgrade(old, monkeypatch):
-    monkeypatch.setitem(precisions.PRECISIONS, "fp16", precisions.Precision(16, 2))
-    with refused("fp16 needs", "Run `narrowgauge upgrade`"):
-        configuration()
+@of_each_release
+def test_after_a_kill_the_next_run_finishes(old):
+    edit("dvc.yaml", "  report:\n", f"{OWN_STAGE}  report:\n")
+    config = Path("conf/config.yaml").read_bytes()
+    assert list(planned_upgrade().contents)[-1] == Path("conf/config.yaml")
     narrowgauge("upgrade")
-    assert "fp16" in configuration().precisions
+    whole = files()
+    Path("conf/config.yaml").write_bytes(config)
+    narrowgauge("upgrade")
+    assert files() == whole
+    assert read_params(Path("conf/config.yaml")) == {"format_version": PROJECT_FORMAT}
+
+
+@pytest.mark.parametrize("broken", ["stages: [", "stages: 1\nrest:"])
+def test_broken_yaml_is_named_and_nothing_is_written(old, broken):
+    edit("dvc.yaml", "stages:", broken)
+    before = files()
+    assert "dvc.yaml is not a valid pipeline" in narrowgauge("upgrade", status=1)
+    assert files() == before
 
 
 def test_a_newer_project_is_refused(old):

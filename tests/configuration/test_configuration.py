@@ -7,6 +7,7 @@ from helpers import refused
 from narrowgauge.configuration.compose import compose
 from narrowgauge.configuration.overrides import apply_overrides
 from narrowgauge.configuration.params import read_params
+from narrowgauge.configuration.template import PRIMARY_TEXT
 
 ROOT = Path(__file__).parents[2]
 PRECISIONS = "precisions: [fp32, int8]\n"
@@ -97,8 +98,8 @@ def test_precisions_are_checked(tmp_path, value, part):
 def test_a_project_of_a_later_format_is_refused(tmp_path):
     conf = shutil.copytree(ROOT / "conf", tmp_path / "conf")
     text = (conf / "config.yaml").read_text()
-    (conf / "config.yaml").write_text(text.replace("format_version: 2", "format_version: 3"))
-    with refused("format version 3", "Upgrade"):
+    (conf / "config.yaml").write_text(text.replace("format_version: ", "format_version: 9"))
+    with refused("format version 9", "Upgrade"):
         configured(tmp_path, PRECISIONS, conf)
 
 
@@ -109,3 +110,24 @@ def test_a_typed_path_stays_text(path):
     sections = compose(ROOT / "conf", params, Path()).sections
     assert sections["model"].target.path == path
     assert sections["preprocess"].target.mean == (1e-5, 2, 3)
+
+
+def test_a_projects_own_files_win_and_the_packages_fill_the_rest(tmp_path):
+    (conf := tmp_path / "it's a café, (1)/conf").joinpath("preprocess").mkdir(parents=True)
+    (conf / "config.yaml").write_text(PRIMARY_TEXT)
+    (conf / "preprocess/mine.yaml").write_text("defaults: [imagenet, _self_]\nsize: 64\n")
+    sections = configured(tmp_path, PRECISIONS + "use: {preprocess: mine}", conf).sections
+    recipe = sections["preprocess"].target
+    assert (recipe.size, recipe.crop_fraction) == (64, 0.875)
+    assert type(sections["dataset"].target) is type(
+        configured(tmp_path, PRECISIONS).sections["dataset"].target
+    )
+    (conf / "preprocess/imagenet.yaml").write_text("_target_: narrowgauge.targets.Recipe\n")
+    sections = configured(tmp_path, PRECISIONS + "use: {preprocess: mine}", conf).sections
+    assert sections["preprocess"].target.crop_fraction == 1
+
+
+def test_an_exports_defaults_cannot_be_turned_off(tmp_path):
+    configured(tmp_path, PRECISIONS + "model: {export_defaults: true}")
+    with refused("model.export_defaults", "model.keep_batch"):
+        configured(tmp_path, PRECISIONS + "model: {export_defaults: false}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from helpers import pixels, run, save_image
+from helpers import ROOT, pixels, run, save_image
 from projects import (
     change,
     dvc_in_this_process,
@@ -194,6 +194,7 @@ def test_labels_that_appear_beside_a_lists_images(project):
 
 def test_yaml_in_a_linked_folder(project):
     shutil.move("conf/preprocess", "../recipes")
+    shutil.copy(ROOT / "conf/preprocess/inception.yaml", "../recipes")
     Path("conf/preprocess").symlink_to(project.parent / "recipes")
     path = project.parent / "recipes/inception.yaml"
     edited = path.read_text().replace("mean: 1", "mean: 0.5")

@@ -13,8 +13,6 @@ from projects import change, commit, narrowgauge, repro, summary
 from narrowgauge import BatchStream
 from narrowgauge.common.array_files import save_arrays
 from narrowgauge.common.stored_format import StoredFormat
-from narrowgauge.configuration.conf_folder import project_format
-from narrowgauge.configuration.template import released_text, template_files
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.pipeline.record import Record
@@ -50,13 +48,9 @@ def test_a_stored_project(archive, tmp_path, monkeypatch):
     scores = predictions.decoded["scores"]
     assert 100 * np.mean(scores.argmax(axis=1) == labels) == stored["int8"]["top1"]
 
-    # `upgrade` tells a user's edits from ours by what it knows of this release's files.
-    for name in template_files():
-        given = name.read_text() if name.exists() else None
-        assert released_text(name, project_format(Path("conf"))) == given, name
-
     run("git", "init")
     commit(project)
+    assert "note:" not in narrowgauge("upgrade")
     change(project, compare={"allow_other_runtime": True})
     repro(project)
     assert summary(project)["int8"].keys() >= stored["int8"].keys()

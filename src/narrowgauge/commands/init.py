@@ -10,87 +10,93 @@ from pathlib import Path
 from omegaconf import OmegaConf
 
 from narrowgauge.commands import git
+from narrowgauge.commands.file_changes import FileChanges
 from narrowgauge.commands.workflow import Workflow, requirements_text
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import read_text, write_text
-from narrowgauge.common.secrets import without_secrets
+from narrowgauge.common.files import read_text, typed_path
+from narrowgauge.common.secrets import refuse_secrets
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import compose
 from narrowgauge.configuration.conf_folder import group_options, packaged_conf
-from narrowgauge.configuration.overrides import apply_overrides, split_override, typed_paths
+from narrowgauge.configuration.credentials import CREDENTIALS, split_credentials
+from narrowgauge.configuration.overrides import apply_overrides, typed_paths
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.schema import Settings
-from narrowgauge.configuration.template import template_folder
+from narrowgauge.configuration.template import (
+    PRIMARY,
+    PRIMARY_TEXT,
+    generated_files,
+    template_folder,
+)
 from narrowgauge.data.selection import Draw
 from narrowgauge.pipeline.sources import dataset_files
 
 log = logging.getLogger(__name__)
-_COPIED = ("dvc.yaml", "conf", "stages", ".dvc/config", ".dvc/.gitignore")
-_OWNED = (
-    "dvc.yaml",
-    "params.yaml",
-    "conf",
-    "stages",
-    ".dvc",
-    str(paths.WORKFLOW),
-    str(paths.REQUIREMENTS),
+_COPIED = (paths.PIPELINE, Path(".dvc/config"), Path(".dvc/.gitignore"))
+_IGNORE_FILE = Path(".gitignore")
+# What `init` or the pipeline writes, so that a folder which has any of it is refused.
+_OURS = (
+    *(paths.PIPELINE, paths.PARAMS, paths.CONF, paths.STAGES, paths.REQUIREMENTS, CREDENTIALS),
+    *(paths.ARTIFACTS, paths.METRICS, paths.REPORT, paths.LOCK, Path(".dvc")),
 )
-_GENERATED = ("artifacts", "metrics", "report", "dvc.lock")
-_IGNORED = "/.narrowgauge/\n/artifacts/\n/report/\n/sweeps/\n/dvc_plots/\n__pycache__/\n"
+_IGNORED_FOLDERS = (paths.SCRATCH, paths.ARTIFACTS, paths.REPORT, paths.SWEEPS, "dvc_plots")
 
 
 def _checked_params(folder: Path, overrides: Sequence[str]) -> tuple[Settings, list[str]]:
     """The settings, with paths typed here made to start from there, and the keys of those paths."""
-    template = template_folder()
-    params = apply_overrides(template / paths.CONF, read_params(template / paths.PARAMS), overrides)
-    configuration = compose(template / paths.CONF, params, Path())
+    defaults = read_params(template_folder() / paths.PARAMS)
+    params = apply_overrides(packaged_conf(), defaults, overrides)
+    configuration = compose(packaged_conf(), params, Path())
     sections = configuration.sections
-    for override in overrides:
-        key, value = split_override(override)
-        if "${" not in value and without_secrets(value, key) != value:
-            log.warning(
-                "%s may hold a credential, and %s is kept in git. Put that part in an environment "
-                "variable, and write ${oc.env:NAME} in its place.",
-                key,
-                paths.PARAMS,
-            )
     list(sections["model"].target.local_files())
     list(sections["calibration"].target.local_files())
     for split in sections["dataset"].target.splits():
         list(dataset_files(sections["dataset"].target, split, Draw(samples=1, seed=0)))
     local = []
     for name, key in typed_paths(params, configuration):
+        if (typed := params[name][key]).startswith("${"):
+            continue
         local.append(f"{name}.{key}")
-        typed = params[name][key]
-        if not (typed.startswith("${") or Path(typed).expanduser().is_absolute()):
+        if not typed_path(typed).is_absolute():
             here = Path(typed).parent.resolve() / Path(typed).name
             params[name][key] = Path(os.path.relpath(here, folder.resolve())).as_posix()
     return params, local
 
 
-def _write_files(folder: Path, params: Settings, requirements: str, workflow: Workflow) -> None:
+def plan_own_folders(project: Path, changes: FileChanges) -> None:
+    """A folder for the user's files of each group, and what git is to ignore."""
+    for group in sorted({path.parent.name for path in packaged_conf().glob("*/*.yaml")}):
+        if not (project / paths.CONF / group).is_symlink():
+            changes.write(project / paths.CONF / group / ".gitkeep", "")
+    ignored = [*(f"/{name}/" for name in _IGNORED_FOLDERS), f"/{CREDENTIALS}", "__pycache__/"]
+    changes.add_lines(project / _IGNORE_FILE, ignored)
+
+
+def _planned_files(folder: Path, params: Settings, workflow: Workflow) -> FileChanges:
     template = template_folder()
-    (folder / ".dvc").mkdir(parents=True)
-    for name in _COPIED:
-        if (template / name).is_dir():
-            ignore = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(template / name, folder / name, ignore=ignore)
-        else:
-            shutil.copyfile(template / name, folder / name)
+    changes = FileChanges()
+    for name in (*_COPIED, *generated_files(template)):
+        changes.write(folder / name, read_text(template / name))
+    changes.write(folder / PRIMARY, PRIMARY_TEXT)
+    plan_own_folders(folder, changes)
     lines = read_text(template / paths.PARAMS).splitlines(keepends=True)
     comment = "".join(takewhile(lambda line: line.startswith("#"), lines))
-    (folder / paths.PARAMS).write_text(comment + OmegaConf.to_yaml(params), encoding="utf-8")
-    write_text(workflow.path, workflow.text(read_text(template / paths.WORKFLOW)))
-    write_text(folder / paths.REQUIREMENTS, requirements)
-    with (folder / ".gitignore").open("a", encoding="utf-8") as file:
-        file.write(("\n" if file.tell() else "") + _IGNORED)
+    changes.write(folder / paths.PARAMS, comment + OmegaConf.to_yaml(params))
+    changes.write(workflow.path, workflow.text(read_text(template / paths.WORKFLOW)))
+    changes.write(folder / paths.REQUIREMENTS, requirements_text())
+    return changes
 
 
-def _first_commit(folder: Path) -> None:
+def _first_commit(folder: Path, files: Sequence[Path]) -> None:
     """DVC's experiments need a commit to start from."""
-    git.git("init", "--initial-branch=main", folder=folder)
-    git.git("add", "--force", "--", ".gitignore", *_OWNED, folder=folder)
-    git.git("commit", "-m", "Start a narrowgauge project", folder=folder, env=git.identity(folder))
+    try:
+        git.git("init", "--initial-branch=main", folder=folder)
+        git.git("add", "--force", "--", *(os.path.relpath(f, folder) for f in files), folder=folder)
+        message = "Start a narrowgauge project"
+        git.git("commit", "--message", message, folder=folder, env=git.identity(folder))
+    except BaseException:
+        shutil.rmtree(folder / ".git", ignore_errors=True)
+        raise
 
 
 def _say_tuned_for(chosen: str) -> None:
@@ -108,29 +114,34 @@ def _say_tuned_for(chosen: str) -> None:
 
 def init_project(folder: Path, overrides: Sequence[str]) -> bool:
     """Make the project, and say whether it was committed: a user's own repository never is."""
-    if taken := [name for name in (*_OWNED, *_GENERATED) if (folder / name).exists()]:
+    if taken := [str(name) for name in _OURS if os.path.lexists(folder / name)]:
         raise NarrowgaugeError(f"{folder} has {', '.join(taken)} already. Choose a new folder.")
     workflow = Workflow.of(folder)
-    if workflow.path.exists():
+    if os.path.lexists(workflow.path):
         raise NarrowgaugeError(
             f"{workflow.path} exists already. Remove it, or choose a new folder."
         )
-    params, local = _checked_params(folder, overrides)
-    requirements = requirements_text()
-    before = set(folder.iterdir()) if folder.exists() else None
-    is_new_repository = not (workflow.prefix or (folder / ".git").exists())
-    try:
-        _write_files(folder, params, requirements, workflow)
+    typed, local = _checked_params(folder, overrides)
+    params, credentials = split_credentials(typed)
+    refuse_secrets(params, paths.PARAMS)
+    changes = _planned_files(folder, params, workflow)
+    # A .gitignore that was there is the user's to commit.
+    to_commit = [path for path in changes.contents if not path.exists()]
+    if credentials:
+        changes.write(folder / CREDENTIALS, OmegaConf.to_yaml(credentials))
+    is_new_repository = not (workflow.prefix or os.path.lexists(folder / ".git"))
+    with changes.made():
+        if credentials:
+            (folder / CREDENTIALS).chmod(0o600)
         if is_new_repository:
-            _first_commit(folder)
-    except BaseException:
-        made = {folder} if before is None else set(folder.iterdir()) - before
-        for path in {*made, workflow.path}:
-            if path.is_dir():
-                shutil.rmtree(path, ignore_errors=True)
-            elif path.exists():
-                path.unlink()
-        raise
+            _first_commit(folder, to_commit)
+    if credentials:
+        log.info(
+            "The credentials of %s are kept in %s, which git ignores. Another clone, and CI, needs "
+            "a copy of that file.",
+            ", ".join(credentials),
+            CREDENTIALS,
+        )
     _say_tuned_for(params["tuned_for"])
     if workflow.prefix:
         log.info(
@@ -138,7 +149,7 @@ def init_project(folder: Path, overrides: Sequence[str]) -> bool:
         )
     if local:
         log.info("For CI, %s must be a URL, or in the project under `dvc add`.", ", ".join(local))
-    if "file://" in requirements:
+    if "file://" in read_text(folder / paths.REQUIREMENTS):
         log.info(
             "For CI, %s must name a narrowgauge that is not on this machine.", paths.REQUIREMENTS
         )

@@ -16,6 +16,7 @@ from narrowgauge.configuration import paths
 from narrowgauge.pipeline.code_fingerprint import LIBRARIES
 
 _EXTRAS = {"rtx": "tensorrt-rtx", "tensorrt": "tensorrt", "timm": "timm"}
+_PYTHON = re.compile(r'(?<=python-version: ")[\d.]+')
 _OUR_LINE = re.compile(r"^(narrowgauge(?:\[[^]]*\])?)\s*(==\s*[^\s;]+|@\s*\S+)", re.MULTILINE)
 _PIN = re.compile(r"^([\w.-]+)((?:\[[^]]*\])?\s*==\s*)([^\s;]+)", re.MULTILINE)
 
@@ -38,16 +39,14 @@ class Workflow:
         path = root / paths.WORKFLOW.with_stem(f"{paths.WORKFLOW.stem}-{name}")
         return cls(Path(os.path.relpath(path)), prefix)
 
-    def text(self, ours: str) -> str:
-        """The template's text, for this Python and this folder."""
-        version = f"{sys.version_info.major}.{sys.version_info.minor}"
-        text = re.sub(r'(?<=python-version: ")[\d.]+', version, ours)
+    def _edits(self) -> dict[str, str]:
+        """What a project in a subfolder has in place of the template's text."""
         if not self.prefix:
-            return text
+            return {}
         name = json.dumps(f"narrowgauge {self.prefix}", ensure_ascii=False)
         folder = json.dumps(self.prefix, ensure_ascii=False)
         verdict = f"{self.prefix}/verdict.md".replace("'", "''")
-        edits = {
+        return {
             "name: narrowgauge\n": f"name: {name}\n",
             "shell: bash\n": f"shell: bash\n        working-directory: {folder}\n",
             # Only `run` steps start from the working directory.
@@ -55,9 +54,20 @@ class Workflow:
             " report/index.html\n": f" {self.prefix}/report/index.html\n",
             " metrics/\n": f" {self.prefix}/metrics/\n",
         }
-        for old, new in edits.items():
+
+    def text(self, ours: str, like: str = "") -> str:
+        """The template's text for this folder, with the Python of `like` or else with this one."""
+        running = f"{sys.version_info.major}.{sys.version_info.minor}"
+        text = _PYTHON.sub([*_PYTHON.findall(like), running][0], ours)
+        for old, new in self._edits().items():
             text = text.replace(old, new)
         return text
+
+    def bare_text(self, written: str) -> str:
+        """The reverse of `text`: what is the same for every folder and every Python."""
+        for old, new in self._edits().items():
+            written = written.replace(new, old)
+        return _PYTHON.sub("3", written)
 
 
 def _published_checkout(url: str) -> str | None:

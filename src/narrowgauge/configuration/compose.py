@@ -18,10 +18,9 @@ from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR
 from narrowgauge.configuration.conf_folder import (
     composed_by_hydra,
     group_options,
-    option_settings,
-    project_format,
     require_option,
 )
+from narrowgauge.configuration.credentials import with_credentials
 from narrowgauge.configuration.params import as_mapping
 from narrowgauge.configuration.schema import (
     TARGET,
@@ -103,6 +102,11 @@ def _picks_and_overrides(params: Mapping[str, Any]) -> tuple[Settings, Settings]
             picks[key] = value  # as `dvc exp run -S calibration=max` writes it
         elif key in SHARED_KEYS:
             overrides[key] = as_mapping(value, key)
+    if overrides.get("model", {}).pop("export_defaults", True) is not True:
+        raise NarrowgaugeError(
+            "model.export_defaults cannot be turned off. Remove it, and to differ from an export's "
+            "defaults, set model.keep_batch and the keys of `detection`."
+        )
     for group in picks:
         if group not in GROUPS:
             raise NarrowgaugeError(unknown("a group", group, GROUPS, "use."))
@@ -140,7 +144,7 @@ def _merged(composed: Settings, overrides: Settings) -> Settings:
     except (OmegaConfBaseException, TypeError) as error:
         reason = str(error).splitlines()[0]
         raise NarrowgaugeError(f"{getattr(error, 'full_key', '')}: {reason}") from error
-    hide_variables(_VARIABLE.findall(repr([composed, overrides])), repr(resolved))
+    hide_variables(_VARIABLE.findall(repr([composed, overrides])), resolved)
     return as_mapping(resolved, "conf")
 
 
@@ -174,17 +178,12 @@ def _section(name: str, settings: Settings, root: Path) -> Section:
     return Section(shared, instantiate(name, own, root) if name in GROUPS else None, own)
 
 
-def _precisions(value: object, version: int) -> list[str]:
+def _precisions(value: object) -> list[str]:
     if not isinstance(value, list):
         raise NarrowgaugeError(f"precisions is {value!r}, and must be a list such as [fp32, int8].")
     for precision in value:
         if not isinstance(precision, str) or precision not in PRECISIONS:
             raise NarrowgaugeError(f"precisions: {unknown('a precision', precision, PRECISIONS)}")
-        if PRECISIONS[precision].first_project_format > version:
-            raise NarrowgaugeError(
-                f"precisions: {precision} needs stages that this project's dvc.yaml does not have "
-                "yet. Run `narrowgauge upgrade`."
-            )
     if REFERENCE not in value or len(set(value)) < len(value):
         raise NarrowgaugeError(
             f"precisions is {value}. Name each once, and include fp32, which is the reference."
@@ -192,13 +191,13 @@ def _precisions(value: object, version: int) -> list[str]:
     return [precision for precision in PRECISIONS if precision in value]
 
 
-def _placement(conf: Path, name: Any, root: Path) -> Section:
+def _placement(conf: Path, choices: Settings, name: Any, root: Path) -> Section:
     """The placement that `tuned_for` names.
 
     `tuned_for` names a file as `use` does, but is a key of its own and may be interpolated.
     """
     require_option(conf, "tuned_for", name, "a runtime to tune for")
-    settings = _merged(option_settings(conf, "tuned_for", name), {})
+    settings = _merged(composed_by_hydra(conf, {**choices, "tuned_for": name})["tuned_for"], {})
     known = [TARGET, *field_names(_derived_class("tuned_for", settings, "Placement"))]
     for key in settings.keys() - known:
         raise NarrowgaugeError(unknown("a setting here", key, known, "tuned_for."))
@@ -222,8 +221,7 @@ def _check_dla_settings(sections: Mapping[str, Section]) -> None:
 def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
     """The checked configuration. Relative paths in the settings start from `root`."""
     choices, composed = choose_files(conf, params)
-    overrides = _picks_and_overrides(params)[1]
-    # The default is here and not in conf/, since a project's conf/ may be older than the setting.
+    overrides = with_credentials(_picks_and_overrides(params)[1], root)
     overrides["tuned_for"] = params.get("tuned_for", DEFAULT_TUNED_FOR)
     for name in composed:
         if name not in SHARED_KEYS:
@@ -237,11 +235,10 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
         return {name: _section(name, merged.get(name, {}), root) for name in names}
 
     sections = checked([name for name in SHARED_KEYS if name != "preprocess"])
-    if sections["model"].shared.export_defaults:
-        defaults = sections["model"].target.defaults()
-        for name, own in defaults.items():
-            composed[name] = own | as_mapping(composed.get(name), name)
-        sections |= checked(list(defaults))
+    defaults = sections["model"].target.defaults()
+    for name, own in defaults.items():
+        composed[name] = own | as_mapping(composed.get(name), name)
+    sections |= checked(list(defaults))
     if "preprocess" not in composed:
         choices["preprocess"], own = _default_recipe(conf, sections["model"], sections["dataset"])
         composed["preprocess"] = composed_by_hydra(conf, choices)["preprocess"] | own
@@ -252,8 +249,8 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
         raise NarrowgaugeError(
             "dataset.calibration is not set. Only calibration=cache, with no budget, needs none."
         )
-    precisions = _precisions(params.get("precisions"), project_format(conf))
+    precisions = _precisions(params.get("precisions"))
     tuned_for = _merged(composed, overrides)["tuned_for"]
-    sections["tuned_for"] = _placement(conf, tuned_for, root)
+    sections["tuned_for"] = _placement(conf, choices, tuned_for, root)
     _check_dla_settings(sections)
     return Configuration(choices, precisions, tuned_for, sections, params)

@@ -1,6 +1,7 @@
 """Settings typed on the command line, in Hydra's override syntax."""
 
 import copy
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,9 +26,11 @@ def _parsed(text: str) -> Any:
 
 
 def _path(text: str) -> Any:
-    """A path as it was typed, even if it looks like a number, a list or an interpolation."""
+    """A path as typed, even if it looks like a number or a list. Only variables are filled in."""
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-    return _parsed(text) if is_quoted or text == "null" else text.replace("${", "\\${")
+    if is_quoted or text == "null":
+        return _parsed(text)
+    return re.sub(r"\$\{(?!oc\.env:)", r"\\${", text)
 
 
 def _assign(params: Settings, key: str, value: object) -> None:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import pydantic
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import typed_path
 from narrowgauge.common.setting_types import Location, is_url
 from narrowgauge.configuration.paths import user_root
 
@@ -87,5 +88,5 @@ def instantiate(section: str, settings: Mapping[str, Any], root: Path | None = N
         if isinstance(values.get(key), str) and not is_url(values[key]):
             if not values[key].strip():
                 raise NarrowgaugeError(f"{section}.{key} is empty. Give it a path.")
-            values[key] = str((root or user_root()) / Path(values[key]).expanduser())
+            values[key] = str((root or user_root()) / typed_path(values[key]))
     return validate(schema, section, values)

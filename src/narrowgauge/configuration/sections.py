@@ -24,7 +24,6 @@ class ModelKeys:
     min_size: Count | tuple[Count, Count] | None = None
     max_size: Count | tuple[Count, Count] | None = None
     keep_batch: bool = False
-    export_defaults: bool = False  # `init` turns it on, so that older projects keep their figures
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class CalibrationKeys(Int8Options):
 class DecodeKeys:
     samples_per_file: Count | None = None
     workers: Count | None = None
-    evaluation_as_bytes: bool = False
+    evaluation_as_bytes: bool | None = None
 
 
 @dataclass(frozen=True)

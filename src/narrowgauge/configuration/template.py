@@ -1,32 +1,25 @@
-"""The files that `init` copies into a project, as they are now and as older releases had them.
+"""A project's layout: its version, and the files that the package writes into it.
 
-A release that changes any of them raises `PROJECT_FORMAT`. It keeps the old text of each file that
-it changes in `released/<old format>/`, and lists what it adds in `_ADDED_IN`. That is how a user's
-edits are told from ours.
+A release that changes any of those files raises `PROJECT_FORMAT`.
 """
 
 from pathlib import Path
 
-from narrowgauge.common.files import read_text
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.stored_format import checked_version
 from narrowgauge.configuration import paths
+from narrowgauge.configuration.params import read_params
 
-PROJECT_FORMAT = 2
-_ADDED_IN = {
-    2: [
-        paths.CONF / name
-        for name in (
-            "task",
-            "tuned_for",
-            "dataset/ultralytics.yaml",
-            "preprocess/detr.yaml",
-            "preprocess/paddleocr.yaml",
-            "preprocess/ultralytics.yaml",
-            "preprocess/ultralytics_classify.yaml",
-        )
-    ]
-}
-# Its files end in .txt, so that DVC does not take an old dvc.yaml for a pipeline.
-_RELEASED = Path(__file__).parent / "released"
+PROJECT_FORMAT = 3
+PRIMARY = paths.CONF / "config.yaml"
+PRIMARY_TEXT = f"""\
+# The folders here are for files of your own, which params.yaml picks by name under `use`.
+# Any other name is a file of the package's. A file of yours can start from one of those:
+#   defaults: [imagenet, _self_]
+
+# The version of this project's layout, which `narrowgauge upgrade` raises.
+format_version: {PROJECT_FORMAT}
+"""
 
 
 def template_folder() -> Path:
@@ -35,24 +28,18 @@ def template_folder() -> Path:
     return package / "template" if (package / "template").is_dir() else package.parents[1]
 
 
-def template_files() -> list[Path]:
-    """The files that a project keeps in step with the package, by their paths in the project."""
-    root = template_folder()
-    found = [*root.glob(f"{paths.CONF}/**/*.*"), *root.glob(f"{paths.STAGES}/*.py")]
-    return [paths.PIPELINE, paths.WORKFLOW, *sorted(path.relative_to(root) for path in found)]
+def generated_files(root: Path) -> list[Path]:
+    """The scripts and plot templates in `root` that dvc.yaml names, by their paths in it."""
+    found = [*root.glob(f"{paths.STAGES}/*.py"), *root.glob(f"{paths.CONF}/plots/*.json")]
+    return sorted(path.relative_to(root) for path in found)
 
 
-def is_added_after(path: Path, project_format: int) -> bool:
-    later = range(project_format + 1, PROJECT_FORMAT + 1)
-    return any(path.is_relative_to(added) for each in later for added in _ADDED_IN.get(each, ()))
+def project_format(conf: Path = paths.CONF) -> int:
+    """The version of a project's layout. One that is newer than this release is refused."""
+    found = read_params(conf / PRIMARY.name).get("format_version")
+    return checked_version(conf / PRIMARY.name, found, PROJECT_FORMAT)
 
 
-def released_text(path: Path, project_format: int) -> str | None:
-    """A template file as projects of that format got it, or `None` if they did not."""
-    if is_added_after(path, project_format):
-        return None
-    for each in range(project_format, PROJECT_FORMAT):
-        kept = _RELEASED / str(each) / f"{path}.txt"
-        if kept.is_file():
-            return read_text(kept)
-    return read_text(template_folder() / path)
+def require_upgraded(conf: Path = paths.CONF) -> None:
+    if project_format(conf) < PROJECT_FORMAT:
+        raise NarrowgaugeError("This project is from an older release. Run `narrowgauge upgrade`.")

@@ -17,7 +17,7 @@ from narrowgauge.configuration import paths
 from narrowgauge.data.folders import walk
 from narrowgauge.pipeline.fingerprints import content_hash
 from narrowgauge.pipeline.memo import Memo
-from narrowgauge.pipeline.table import ITEM, Stage
+from narrowgauge.pipeline.table import Stage
 
 _FORMAT = StoredFormat()
 # By path. What is missing has none.
@@ -82,16 +82,13 @@ def _break(stamp: Stamp | None, memo: Memo) -> str | None:
 
 def trace(steps: Iterable[tuple[Stage, str | None]]) -> Lineage:
     """Check the stamps of these stages against the project as it is now."""
-    text = read_text(paths.PIPELINE)
-    declared = yaml.load(text, yaml.BaseLoader)["stages"]
+    declared = yaml.load(read_text(paths.PIPELINE), yaml.BaseLoader)["stages"]
     memo = Memo(paths.ARTIFACT_HASHES)
     lineage = Lineage()
     for stage, item in (step for step in steps if step[0].has_stamp):
         lineage.hashes |= hashes_of([*stage.inputs(item), *stage.outputs(item)], memo)
         entry = declared.get(stage.name, {})
         is_frozen = entry.get("do", entry).get("frozen", "").lower() == "true"
-        # Until a project is upgraded, DVC restores a stage's outputs without its stamp.
-        keeps_stamp = stage.stamp_path(item and ITEM).as_posix() in text
         stamp = _load(stage.stamp_path(item))
         reason = _break(stamp, memo)
         name = stage.address(item)
@@ -102,7 +99,7 @@ def trace(steps: Iterable[tuple[Stage, str | None]]) -> Lineage:
                 f"The stage {name} is frozen, and {reason}. Run `dvc unfreeze {stage.name}`, and "
                 "then `dvc repro`."
             )
-        elif keeps_stamp and not lineage.breaks:  # later breaks mostly follow from the first
+        elif not lineage.breaks:  # later breaks mostly follow from the first
             lineage.breaks.append(
                 f"The stage {name} is stale: {reason}. Run `dvc repro`, and if this stays, "
                 f"`dvc repro --force {name}`."

@@ -1,0 +1,5 @@
+"""`narrowgauge upgrade`: a project brought up to this release, with no edit lost."""
+
+from narrowgauge.commands.upgrade.command import upgrade_project
+
+__all__ = ["upgrade_project"]
