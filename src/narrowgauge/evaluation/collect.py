@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from narrowgauge.evaluation.previews import preview
 from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feed, sample_count
@@ -14,7 +15,7 @@ from narrowgauge.common.progress import progress
 from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.kept_outputs import Folding, folding_for, infinities, kept
-from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.predictions import PREVIEWS, Predictions, packed
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, Task
 from narrowgauge.runner.readings.raw import in_order
 
@@ -64,6 +65,8 @@ class _RawOutputs:
         self.rows: dict[str, list[np.ndarray]] = defaultdict(list)
         self.infinities: dict[str, np.ndarray] = {}
         self.unread: list[str] = []
+        self.shapes: dict[str, list[int]] = {}
+        self.previews: list[bytes] = []
 
     def add(self, outputs: BatchOutputs, task: Task, *, are_whole: bool) -> None:
         samples = len(outputs.manifest.names)
@@ -78,8 +81,13 @@ class _RawOutputs:
                 values = output if task.integers_are_ids else output.astype(np.float32, copy=False)
                 if not task.keeps_outputs and name in outputs.facts.selected:
                     values = in_order(values)
+                self.shapes[name] = list(values.shape[1:])
                 folding = folding_for(values, samples, varies=name in outputs.facts.varying)
                 self.rows[name].append(kept(values, self.foldings.setdefault(name, folding)))
+        # Only the page that a task gets by default shows them.
+        if are_whole and type(task).changes is Task.changes:
+            indices = range(len(outputs.rows))
+            self.previews += [preview(outputs.by_name, i, outputs.input_size) for i in indices]
 
 
 def _require_usable(outputs: BatchOutputs, title: str) -> None:
@@ -158,5 +166,7 @@ def collect(
         outputs={name: np.concatenate(raw.rows[name]) for name in sorted(raw.rows)},
         foldings={name: folding for name, folding in raw.foldings.items() if folding},
         infinities=raw.infinities,
+        shapes=raw.shapes,
+        previews=packed(PREVIEWS, raw.previews) if any(raw.previews) else {},
         unread=tuple(raw.unread),
     )

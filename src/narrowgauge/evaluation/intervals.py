@@ -107,19 +107,26 @@ class Resampled(Estimate):
 
     below: float
     above: float
-    reference: float
+    largest_change: float  # the drop if every sample changed as much as one can
 
     @classmethod
-    def between(cls, before: np.ndarray, after: np.ndarray, samples: int) -> "Resampled":
+    def between(
+        cls, before: np.ndarray, after: np.ndarray, samples: int, *, is_gradual: bool = False
+    ) -> "Resampled":
         """Each array has the figure for the set itself, and then for the same resamples of it."""
         drops = before.astype(float) - after
         low, high = np.nanpercentile(drops[1:], [2.5, 97.5])
         drop = float(drops[0])
-        return cls(round(drop, 4) + 0.0, samples, drop - low, high - drop, abs(float(before[0])))
+        largest = abs(float(before[0]))
+        if is_gradual:
+            # A sample need not lose all that it has, so those that were seen give the scale. The
+            # spread is the root of the sum of their squares, and a few of them make most of it.
+            largest = min(largest, float(np.nanstd(drops[1:])) * (samples + _Z**2) / samples**0.25)
+        return cls(round(drop, 4) + 0.0, samples, drop - low, high - drop, largest)
 
     def interval_at(self, samples: int) -> tuple[float, float]:
         # A bootstrap cannot see a change that no sample shows. This share of them could have one.
-        unseen = self.reference * _Z**2 / (samples + _Z**2)
+        unseen = self.largest_change * _Z**2 / (samples + _Z**2)
         below, above = (
             math.hypot(max(reach, 0) * math.sqrt(self.samples / samples), unseen)
             for reach in (self.below, self.above)

@@ -18,6 +18,8 @@ class Metric:
     pairing: Literal["flips", "mean", "resampled"] | None = None
     drop_name: str = "drop"  # the key of its drop from FP32, if it has one
     stands_for_accuracy: bool = False  # whether it has a drop, though it needs no labels
+    # Whether a sample's part in it moves by degrees, as with pixels, and is not won or lost whole.
+    is_gradual: bool = False
 
     @property
     def heading(self) -> str:

@@ -34,7 +34,7 @@ def paired_drop(metric: Metric, before: np.ndarray, after: np.ndarray, samples: 
         return Flips.between(before, after)
     if metric.pairing == "mean":
         return MeanDrop.between(before, after)
-    return Resampled.between(before, after, samples)
+    return Resampled.between(before, after, samples, is_gradual=metric.is_gradual)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from narrowgauge.runner.readings.folding import finite, squares
+from narrowgauge.runner.readings.units import Channels
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.evaluation.kept_outputs import SUMS, Folded, Folding, finite, kept
+from narrowgauge.evaluation.kept_outputs import SUMS, Folded, Folding, kept
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.predictions import Predictions
 
@@ -42,25 +44,31 @@ class _Difference:
     largest: float
     are_ids: bool
     is_estimate: bool = False
+    channels: Channels | None = None
 
-    def relative(self, wrong: np.ndarray, whole: np.ndarray) -> np.ndarray:
-        share = np.asarray(wrong / np.where(whole, whole, 1))
+    def relative(self, *, by_sample: bool = False) -> np.ndarray:
+        """The error of the whole output, or of its worst unit."""
+        sums = np.array([(self.wrong, self.whole), *(self.channels.by_unit() if self.channels else ())])
+        wrong, whole = (sums if by_sample else sums.sum(axis=2)).swapaxes(0, 1)
+        share = (wrong / np.where(whole, whole, 1)).max(axis=0)
         return np.asarray(np.minimum(share, 1) if self.are_ids else np.sqrt(share))
 
 
-def _squares(rows: np.ndarray) -> np.ndarray:
-    return np.asarray(np.einsum("ij,ij->i", rows, rows, dtype=float))
+def _id_counts(widths: np.ndarray, wrong: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """An output of zeros has lost all that it had, however much of FP32's is background."""
+    return widths if found.any() else wrong
 
 
-def _of_whole(expected: np.ndarray, found: np.ndarray) -> _Difference:
+def _of_whole(expected: np.ndarray, found: np.ndarray, shape: Sequence[int]) -> _Difference:
     if expected.dtype.kind != "f":
-        differs = expected != found
-        widths = np.full(len(expected), expected.shape[1])
-        return _Difference(differs.sum(axis=1), widths, float(differs.any()), are_ids=True)
-    signal = finite(expected)
-    errors = finite(found) - signal
+        wrong = (expected != found).sum(axis=1)
+        counts = _id_counts(np.full(len(expected), expected.shape[1]), wrong, found)
+        return _Difference(wrong, counts, float(wrong.any()), are_ids=True)
+    signal, values = finite(expected), finite(found)
+    errors = values - signal
     largest = float(np.abs(errors).max(initial=0))
-    return _Difference(_squares(errors), _squares(signal), largest, are_ids=False)
+    channels = Channels.of_outputs(*(each.reshape(shape) for each in (signal, values)))
+    return _Difference(squares(errors), squares(signal), largest, False, channels=channels)
 
 
 def _of_folded(expected: Folded, found: Folded, folding: Folding) -> _Difference:
@@ -68,15 +76,20 @@ def _of_folded(expected: Folded, found: Folded, folding: Folding) -> _Difference
     widths = np.maximum(expected.widths, found.widths)
     if folding == "ids":
         # An id that differs has the other sign half of the time, which adds 4.
-        wrong = _squares(errors) / 2
-        return _Difference(wrong, widths, float(wrong.any()), are_ids=True, is_estimate=True)
+        wrong = squares(errors) / 2
+        counts = _id_counts(widths, wrong, found.extremes)
+        return _Difference(wrong, counts, float(wrong.any()), are_ids=True, is_estimate=True)
     terms = math.ceil(widths.max() / SUMS) or 1  # in each sum
-    is_estimate = terms > 1
     # The largest error is at least each of these. With one term in a sum, it is the first.
     largest = float(
         max(np.abs(errors).max() / terms, np.abs(found.extremes - expected.extremes).max())
     )
-    return _Difference(_squares(errors), _squares(expected.sums), largest, False, is_estimate)
+    channels = None
+    if expected.sketches is not None and found.sketches is not None:
+        channels = Channels.of_sketches(expected.sketches, found.sketches)
+    is_estimate = terms > 1 or bool(channels and list(channels.by_unit()))
+    whole = squares(expected.sums)
+    return _Difference(squares(errors), whole, largest, False, is_estimate, channels)
 
 
 def _differences(reference: Predictions, found: Predictions) -> Iterator[tuple[str, _Difference]]:
@@ -86,12 +99,13 @@ def _differences(reference: Predictions, found: Predictions) -> Iterator[tuple[s
         expected = reference.outputs[name]
         values = found.outputs[other][: len(expected)]
         ours, theirs = reference.foldings.get(name), found.foldings.get(other)
+        shape = (len(expected), *reference.shapes.get(name, [-1]))
         if (folding := ours or theirs) is None:
-            yield name, _of_whole(expected, values)
+            yield name, _of_whole(expected, values, shape)
         else:
             # A few samples may be kept whole where the whole set is not.
-            expected = expected if ours else kept(expected, folding)
-            values = values if theirs else kept(values, folding)
+            expected = expected if ours else kept(expected.reshape(shape), folding)
+            values = values if theirs else kept(values.reshape(shape), folding)
             yield name, _of_folded(Folded.of(expected), Folded.of(values), folding)
 
 
@@ -110,7 +124,7 @@ def output_errors(reference: Predictions, found: Predictions) -> dict[str, Any]:
     errors: dict[str, dict[str, Any]] = {}
     for name, each in _differences(reference, found):
         errors[name] = {
-            "relative_error": float(f"{each.relative(each.wrong.sum(), each.whole.sum()):.4g}"),
+            "relative_error": float(f"{each.relative():.4g}"),
             "largest_error": float(f"{each.largest:.4g}"),
             "infinite": infinite.get(name, 0),
             **({"estimated": True} if each.is_estimate else {}),
@@ -139,5 +153,5 @@ def is_estimated(figures: Mapping[str, Any]) -> bool:
 
 def sample_errors(reference: Predictions, found: Predictions) -> np.ndarray:
     """Each sample's largest relative error in any output."""
-    errors = [each.relative(each.wrong, each.whole) for _, each in _differences(reference, found)]
+    errors = [each.relative(by_sample=True) for _, each in _differences(reference, found)]
     return np.asarray(np.max(errors, axis=0))

@@ -22,11 +22,12 @@ def _name_the_task(content: Content) -> None:
 
 
 def _describe_the_outputs(content: Content) -> None:
-    """Version 2 knew nothing of unread outputs, or of an output's channels."""
-    content |= {"unread": [], "channels": {}}
+    """Version 2 knew nothing of unread outputs, or of the outputs' shapes."""
+    content |= {"unread": [], "previews": [], "shapes": {}}
 
 
 FORMAT = StoredFormat([_name_the_task, _describe_the_outputs])
+PREVIEWS = "output_previews"
 
 
 def packed(name: str, items: Sequence[bytes]) -> dict[str, np.ndarray]:
@@ -47,7 +48,8 @@ class Predictions:
     # These are by output, of those that were too large to keep whole or that have any infinity.
     foldings: Mapping[str, Folding] = field(default_factory=dict)
     infinities: Mapping[str, np.ndarray] = field(default_factory=dict)
-    channels: Mapping[str, int] = field(default_factory=dict)  # which a row has one after another
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by output, of one sample
+    previews: Mapping[str, np.ndarray] = field(default_factory=dict)  # `packed`, for the page
     unread: tuple[str, ...] = ()  # the outputs that the task's own figures may not cover
 
     def widths(self) -> list[int | None]:
@@ -58,8 +60,9 @@ class Predictions:
 
     def unpacked(self, name: str) -> list[bytes]:
         """The byte strings that were `packed` under this name."""
-        content = self.decoded[f"{name}_bytes"].tobytes()
-        ends = [0, *np.cumsum(self.decoded[f"{name}_lengths"]).tolist()]
+        arrays = {**self.decoded, **self.previews}
+        content = arrays[f"{name}_bytes"].tobytes()
+        ends = [0, *np.cumsum(arrays[f"{name}_lengths"]).tolist()]
         return [content[start:end] for start, end in pairwise(ends)]
 
     def content_hash(self) -> str:
@@ -77,13 +80,14 @@ class Predictions:
             "outputs": list(self.outputs),
             "foldings": self.foldings,
             "infinities": list(self.infinities),
-            "channels": self.channels,
+            "shapes": self.shapes,
             "unread": self.unread,
+            "previews": list(self.previews),
         }
         # By number, since an output's own name may be any text.
         outputs = {f"output{index}": each for index, each in enumerate(self.outputs.values())}
         outputs |= {f"infinities{i}": each for i, each in enumerate(self.infinities.values())}
-        save_arrays(path, FORMAT, header, {**self.decoded, **outputs})
+        save_arrays(path, FORMAT, header, {**self.decoded, **outputs, **self.previews})
 
     @classmethod
     def load(cls, path: Path) -> "Predictions":
@@ -96,6 +100,7 @@ class Predictions:
             measured=header["measured"],
             foldings=header["foldings"],
             infinities={n: arrays[f"infinities{i}"] for i, n in enumerate(header["infinities"])},
-            channels=header["channels"],
+            shapes=header["shapes"],
+            previews={name: arrays[name] for name in header["previews"]},
             unread=tuple(header["unread"]),
         )

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from narrowgauge.evaluation.previews import side_by_side
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.model_input import guess_layout, shape_text
@@ -21,7 +22,7 @@ from narrowgauge.evaluation.output_errors import (
     output_errors,
     sample_errors,
 )
-from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.predictions import PREVIEWS, Predictions
 from narrowgauge.runner.readings.raw import RawReading
 from narrowgauge.runner.readings.reading import Reading
 
@@ -75,7 +76,12 @@ class BatchOutputs:
 
     def main(self) -> np.ndarray:
         """The output that model.output names, or the only one."""
-        name = self.main_name
+        return self.by_name[self.name_of_main()]
+
+    def name_of_main(self, fits: Callable[[np.ndarray], bool] | None = None) -> str:
+        """The output that model.output names, or else the only one, or the only one that fits."""
+        fitting = [name for name, output in self.by_name.items() if fits and fits(output)]
+        name = self.main_name or (fitting[0] if len(fitting) == 1 else None)
         if name is None and len(self.by_name) == 1:
             (name,) = self.by_name
         if name is None or name not in self.by_name:
@@ -83,7 +89,7 @@ class BatchOutputs:
                 f"model.output is {name or 'not set'}. Set it to the output that holds the "
                 f"scores, one of: {', '.join(self.by_name)}."
             )
-        return self.by_name[name]
+        return name
 
 
 @dataclass(frozen=True)
@@ -175,16 +181,28 @@ def furthest_samples(distances: np.ndarray, caption: Callable[[int], str]) -> li
     return [ChangedSample(row, [("changed", caption(row))]) for row in rows]
 
 
-def _known_answers(
-    before: Scored, after: Scored, truth: Truth, row: int, subject: str
-) -> dict[str, str]:
-    """A sample's text label, and the first text that the task decoded, as far as there are any."""
-    answers = {"truth": truth.texts[row]} if truth.texts else {}
-    for who, run in (("FP32", before), (subject, after)):
-        texts = [each for each in run.predictions.decoded.values() if each.dtype.kind == "U"]
-        if texts and len(texts[0]) == len(truth.manifest.names):
-            answers[who] = str(texts[0][row])
-    return answers
+def kind_of_change(right: int, was: int, now: int) -> ChangeKind:
+    return "lost" if was == right else "gained" if now == right else "changed"
+
+
+def _plain_answers(run: Scored, truth: Truth) -> list[str] | None:
+    """The task's decoded answers, if it has a word or a number for each sample."""
+    count = len(truth.manifest.names)
+    columns = [each for each in run.predictions.decoded.values() if each.shape == (count,)]
+    if not columns:
+        return None
+    # Words before whole numbers, and those before what may only be a confidence.
+    answers = min(columns, key=lambda c: (c.dtype.kind != "U", c.dtype.kind == "f")).tolist()
+    return [f"{each:.4g}" if isinstance(each, float) else str(each) for each in answers]
+
+
+def _gains(metrics: Sequence[Metric], before: Scored, after: Scored) -> np.ndarray | None:
+    """How much better each sample has become, if the labels judge each on its own."""
+    metric = judged_metric(metrics, before.marks.paired)
+    if not metric or not metric.needs_labels or metric.pairing == "resampled":
+        return None
+    was, now = (np.ma.filled(run.marks.paired[metric.name], 0) for run in (before, after))
+    return np.asarray((now.astype(float) - was) * (1 if metric.higher_is_better else -1))
 
 
 class Task:
@@ -232,7 +250,7 @@ class Task:
 
     def reading(self, outputs: BatchOutputs) -> Reading:
         """What a device does with such outputs. It is asked of a task that `suited_to` gave."""
-        return RawReading(unordered=sorted(outputs.facts.selected))
+        return RawReading(sorted(outputs.facts.selected), integers_are_ids=self.integers_are_ids)
 
     def unread_outputs(self, outputs: BatchOutputs) -> list[str]:
         """The outputs that the task's own figures may not cover. Their raw error is judged."""
@@ -267,13 +285,31 @@ class Task:
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes | None:
         """What the page shows of the samples that `subject`, such as INT8, changed."""
-        if not before.predictions.outputs:
+        errors = np.zeros(len(truth.manifest.names))
+        if before.predictions.outputs and after.predictions.outputs:
+            errors = sample_errors(before.predictions, after.predictions)
+        gains = _gains(self.metrics, before, after)
+        was, now = (_plain_answers(run, truth) for run in (before, after))
+        is_changed = errors > 0 if gains is None else gains != 0
+        if was and now:
+            is_changed = np.not_equal(was, now) | (False if gains is None else is_changed)
+        elif gains is None and not after.predictions.outputs:
             return None
-        errors = sample_errors(before.predictions, after.predictions)
-        samples = furthest_samples(errors, lambda row: f"an error of {errors[row]:.2g}")
-        for sample in samples:
-            sample.answers = _known_answers(before, after, truth, sample.row, subject)
-        note = f"The samples whose outputs {subject} moved furthest from FP32's come first."
+        labels = truth.texts or list(map(truth.class_name, truth.manifest.labels or ()))
+        columns = {"truth": labels, "FP32": was, subject: now}
+        runs = (before.predictions, after.predictions)
+        previews = [run.unpacked(PREVIEWS) for run in runs if run.previews]
+        samples = []
+        for row in np.argsort(-errors, kind="stable").tolist():
+            if is_changed[row]:
+                gain = 0 if gains is None else gains[row]
+                kind: ChangeKind = "lost" if gain < 0 else "gained" if gain > 0 else "changed"
+                caption = f"an error of {errors[row]:.2g}" if errors[row] else ""
+                answers = {who: column[row] for who, column in columns.items() if column}
+                samples.append(ChangedSample(row, [(kind, caption)], answers))
+                if len(pair := [each[row] for each in previews if each[row]]) == 2:
+                    samples[-1].details = partial(side_by_side, subject, *pair)
+        note = f"{subject} changed {len(samples):,} samples. Those that moved furthest come first."
         return Changes(note, samples)
 
     def label_count(self, shape: Sequence[int]) -> int | None:

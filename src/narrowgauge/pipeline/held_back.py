@@ -1,5 +1,6 @@
 """The error of a quantised graph on the samples that `narrowgauge quantize` held back."""
 
+from narrowgauge.evaluation.output_errors import UNREAD_ERRORS
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
@@ -17,12 +18,13 @@ from narrowgauge.pipeline.stages.report import ReportSettings, better_recipe
 from narrowgauge.report.answers import meanings
 
 
-def held_back_text(settings: ReportSettings, reading: DecodingSettings, precision: str) -> str:
+def held_back_text(settings: ReportSettings, reading: DecodingSettings, *precisions: str, origin: str = "that were held back") -> str:
+    """The last of the precisions is the quantised one."""
     folder = paths.BATCHES / "evaluation"
     held = Manifest.load(folder)
     calibration = Manifest.load(paths.BATCHES / "calibration")
     decoding = reading.decoding()
-    graphs = {name: load_graph(paths.graph(name)) for name in (REFERENCE, precision)}
+    graphs = {name: load_graph(paths.graph(name)) for name in (REFERENCE, *precisions)}
     found = {
         name: run_graph(graph, folder, decoding, f"evaluating {name}")
         for name, graph in graphs.items()
@@ -41,7 +43,7 @@ def held_back_text(settings: ReportSettings, reading: DecodingSettings, precisio
         outcomes={name: scorer.outcomes(run) for name, run in runs.items()},
     )
     estimate = CostEstimate()
-    estimate.add(precision, graphs[precision], settings.linted_as, settings.batch)
+    estimate.add(precisions[-1], graphs[precisions[-1]], settings.linted_as, settings.batch)
     advice = better_recipe(settings, results)
     warnings = [
         *overlap_warnings(shared_samples(calibration, held)),
@@ -49,14 +51,20 @@ def held_back_text(settings: ReportSettings, reading: DecodingSettings, precisio
         *scorer.warnings(),
         *scorer.faults(),
         *estimate.warnings,
+        *(f"No figure covers the output {name!r}." for name in scorer.unmeasured()),
         *([advice.sentence()] if advice else []),
     ]
     table = shown_table(results)
     terms = meanings(results, [str(heading) for heading in table.columns[1:]])
     parts = [
         *map(as_terminal, estimate.verdicts.values()),
-        f"On {results.samples:,} images that were held back, run by {found[REFERENCE].runtime}:",
+        f"On {results.samples:,} images {origin}, run by {found[REFERENCE].runtime}:",
         table.to_string(index=False),
+        "\n".join(
+            f"{name.upper()}'s relative error in the output {output!r} is {error:.2g}."
+            for name in precisions
+            for output, error in runs[name].summary.get(UNREAD_ERRORS, {}).items()
+        ),
         "\n".join(f"{term}: {meaning}." for term, meaning in terms.items()),
         "\n".join(f"warning: {warning}" for warning in warnings),
     ]

@@ -6,6 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from narrowgauge.runner.readings.classes import ScoresReading
+from narrowgauge.runner.readings.reading import Reading
+from narrowgauge.runner.readings.vectors import cosines
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.intervals import percent
 from narrowgauge.evaluation.metric import AGREEMENT, DISTANCE_IS_ESTIMATE, Metric
@@ -21,8 +24,9 @@ from narrowgauge.evaluation.task import (
     Scored,
     Task,
     Truth,
+    kind_of_change,
 )
-from narrowgauge.tasks.embedding import COSINE, cosines
+from narrowgauge.tasks.embedding import COSINE
 from narrowgauge.tasks.kept_scores import KeptScores, to_keep
 from narrowgauge.tasks.label_checks import chance_fault, label_warnings, require_a_folder_per_class
 from narrowgauge.tasks.scores import is_score_row
@@ -58,9 +62,7 @@ def _changed_samples(
         kind: ChangeKind = "changed"
         answers = {"FP32": was[row], subject: now[row]}
         if labels:
-            kind = (
-                "lost" if was[row] == labels[row] else "gained" if now[row] == labels[row] else kind
-            )
+            kind = kind_of_change(labels[row], was[row], now[row])
             answers = {"truth": labels[row], **answers}
         caption = "from one wrong answer to another" if labels and kind == "changed" else ""
         named = {who: truth.class_name(label) for who, label in answers.items()}
@@ -89,7 +91,6 @@ def _added_confusion(
 class Classification(Task):
     metrics: ClassVar[tuple[Metric, ...]] = (TOP1, TOP5, SAME_ANSWER, KL)
     reads_any_layout = False
-    reads_one_output = True
 
     @property
     def keeps_outputs(self) -> bool:
@@ -102,6 +103,10 @@ class Classification(Task):
     def require_labels_to_fit(self, outputs: BatchOutputs, label_offset: int) -> None:
         if folders := outputs.labelling.class_folders:
             require_a_folder_per_class(folders, outputs.main()[0].size, label_offset)
+
+    def reading(self, outputs: BatchOutputs) -> Reading:
+        unordered, unread = sorted(outputs.facts.selected), self.unread_outputs(outputs)
+        return ScoresReading(unordered, unread, output=outputs.name_of_main())
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
         scores = outputs.main()

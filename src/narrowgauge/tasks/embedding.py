@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from narrowgauge.runner.readings.reading import Reading
+from narrowgauge.runner.readings.vectors import VectorReading, cosines, directions, distance_at
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.intervals import percent
 from narrowgauge.evaluation.metric import Metric
@@ -22,6 +24,7 @@ from narrowgauge.evaluation.task import (
     Task,
     Truth,
     furthest_samples,
+    kind_of_change,
 )
 from narrowgauge.tasks.label_checks import near_chance_bound
 from narrowgauge.tasks.scores import is_score_row
@@ -33,23 +36,12 @@ COSINE = Metric(
 _ROWS_AT_ONCE = 1024
 
 
-def _directions(vectors: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(vectors.astype(float), axis=1, keepdims=True)
-    return np.asarray(vectors / np.where(lengths, lengths, 1))
-
-
-def cosines(expected: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """Of each pair of rows. Two equal rows have 1, even if they are all zeros."""
-    products = (_directions(expected) * _directions(found)).sum(axis=1)
-    return np.where((expected == found).all(axis=1), 1.0, products.clip(-1, 1))
-
-
 def _nearest_others(vectors: np.ndarray) -> np.ndarray:
     """For each sample, the row of the most similar other one."""
-    directions = _directions(vectors).astype(np.float32)
+    units = directions(vectors).astype(np.float32)
     nearest = []
     for start in range(0, len(vectors), _ROWS_AT_ONCE):
-        similarities = directions[start : start + _ROWS_AT_ONCE] @ directions.T
+        similarities = units[start : start + _ROWS_AT_ONCE] @ units.T
         np.fill_diagonal(similarities[:, start:], -np.inf)
         nearest.append(similarities.argmax(axis=1))
     return np.concatenate(nearest)
@@ -63,9 +55,7 @@ def _cosines_of(reference: Predictions, found: Predictions) -> np.ndarray:
 
 
 def _vectors(outputs: BatchOutputs) -> np.ndarray:
-    """The output that model.output names, or else the only one that is a row."""
-    rows = list(filter(is_score_row, outputs.by_name.values()))
-    output = rows[0] if len(rows) == 1 and not outputs.main_name else outputs.main()
+    output = outputs.by_name[outputs.name_of_main(is_score_row)]
     if not is_score_row(output):
         raise NarrowgaugeError(
             f"The model gives {outputs.shapes_text()}, and an embedding is one vector for each "
@@ -78,7 +68,6 @@ def _vectors(outputs: BatchOutputs) -> np.ndarray:
 class Embedding(Task):
     metrics = (RANK1, COSINE, OUTPUT_ERROR)
     reads_any_layout = False
-    reads_one_output = True
 
     @property
     def keeps_outputs(self) -> bool:
@@ -87,6 +76,13 @@ class Embedding(Task):
     def suited_to(self, outputs: BatchOutputs) -> Task:
         _vectors(outputs)
         return self
+
+    def unread_outputs(self, outputs: BatchOutputs) -> list[str]:
+        return outputs.names_besides(outputs.name_of_main(is_score_row))
+
+    def reading(self, outputs: BatchOutputs) -> Reading:
+        unordered, unread = sorted(outputs.facts.selected), self.unread_outputs(outputs)
+        return VectorReading(unordered, unread, output=outputs.name_of_main(is_score_row))
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
         return {"vectors": _vectors(outputs)}
@@ -111,8 +107,7 @@ class Embedding(Task):
 
     def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
         cosine = float(_cosines_of(reference, found).mean())
-        # The root mean square distance between the unit vectors: their relative error.
-        error = (2 * (1 - cosine)) ** 0.5
+        error = distance_at(cosine)
         return {COSINE.name: round(cosine, 6), OUTPUT_ERROR.name: float(f"{error:.4g}")}
 
     def check(self, reference: Scored, truth: Truth) -> list[str]:
@@ -135,26 +130,23 @@ class Embedding(Task):
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         similar = after.marks.paired[COSINE.name]
-        samples = furthest_samples(1 - similar, lambda row: f"a cosine of {similar[row]:.4f}")
-        note = f"The samples whose vectors {subject} turned furthest come first."
         if (labels := truth.labels) is None or not before.marks.figures:
-            return Changes(note, samples)
+            turned = 1 - similar.round(4)
+            samples = furthest_samples(turned, lambda row: f"a cosine of {similar[row]:.4f}")
+            return Changes(f"The vectors that {subject} turned furthest come first.", samples)
         was, now = (
             labels[_nearest_others(each.predictions.decoded["vectors"])] for each in (before, after)
         )
-        flipped = {}
-        for row in np.flatnonzero((was == labels) != (now == labels)).tolist():
-            kind: ChangeKind = "lost" if was[row] == labels[row] else "gained"
-            flipped[row] = ChangedSample(row, [(kind, f"a cosine of {similar[row]:.4f}")])
-        samples = [*flipped.values(), *(each for each in samples if each.row not in flipped)]
-        for sample in samples:
+        samples = []
+        for row in sorted(np.flatnonzero(was != now).tolist(), key=lambda row: similar[row]):
+            kind = kind_of_change(labels[row], was[row], now[row])
             identities = {"truth": labels, "FP32": was, subject: now}.items()
-            sample.answers = {who: truth.class_name(each[sample.row]) for who, each in identities}
+            answers = {who: truth.class_name(each[row]) for who, each in identities}
+            samples.append(ChangedSample(row, [(kind, f"a cosine of {similar[row]:.4f}")], answers))
         figures = after.summary
         return Changes(
             f"{subject} lost {figures['lost']} right matches and gained {figures['gained']}. An "
-            "answer is the identity of the nearest other sample. Of the rest, those that turned "
-            "furthest come first.",
+            "answer is the identity of the nearest other sample.",
             samples,
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from narrowgauge.runner.readings.classes import as_planes as as_planes
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import Layout
 from narrowgauge.evaluation.task import BatchOutputs
@@ -13,10 +14,13 @@ def _is_picture(output: np.ndarray) -> bool:
     return output.ndim in (3, 4) and sum(size > 1 for size in output.shape[1:]) >= 2
 
 
-def picture_output(outputs: BatchOutputs, task: str) -> np.ndarray:
+def picture_name(outputs: BatchOutputs) -> str:
     """The output that model.output names, or else the only one with rows and columns."""
-    pictures = [each for each in outputs.by_name.values() if _is_picture(each)]
-    output = pictures[0] if len(pictures) == 1 and not outputs.main_name else outputs.main()
+    return outputs.name_of_main(_is_picture)
+
+
+def picture_output(outputs: BatchOutputs, task: str) -> np.ndarray:
+    output = outputs.by_name[picture_name(outputs)]
     if not _is_picture(output):
         raise NarrowgaugeError(
             f"The model gives {outputs.shapes_text()}, and task={task} needs an output with a "
@@ -36,10 +40,3 @@ def plane_layout(shape: Sequence[int], input_size: Sequence[int]) -> Layout:
         return round(abs(down - across), 6), abs(down + across)
 
     return "hwc" if mismatch(*shape[1:3]) < mismatch(*shape[2:]) else "chw"
-
-
-def as_planes(output: np.ndarray, layout: str) -> np.ndarray:
-    """As (sample, plane, row, column)."""
-    if output.ndim == 3:
-        return output[:, None]
-    return output.transpose(0, 3, 1, 2) if layout == "hwc" else output

@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
+from narrowgauge.runner.readings.classes import as_planes
+from narrowgauge.evaluation.previews import with_difference
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.data.preview import stored_recipe
 from narrowgauge.data.recipe import Recipe
@@ -24,8 +26,8 @@ from narrowgauge.evaluation.task import (
     Truth,
     furthest_samples,
 )
-from narrowgauge.tasks.planes import as_planes, picture_output, plane_layout
-from narrowgauge.tasks.settings import RestorationSettings
+from narrowgauge.tasks.planes import picture_name, picture_output, plane_layout
+from narrowgauge.tasks.picture_settings import RestorationSettings
 
 PSNR = Metric("psnr", "PSNR", "dB", pairing="mean")
 # Identical pictures have an infinite PSNR, which no mean survives.
@@ -33,8 +35,7 @@ MOST_PSNR = 100.0
 _LEAST_LIKELY_PSNR = 10
 # ITU-R BT.601's luma from 16 to 235, on which super-resolution's figures are published.
 _LUMA = np.array([65.481, 128.553, 24.966]) / 255
-_CROP_SIDE = 64
-_DIFFERENCE_GAIN = 8
+_CROP_SIDE = 96
 
 
 def _planes(outputs: BatchOutputs) -> np.ndarray:
@@ -82,23 +83,19 @@ def _shared_part(outputs: BatchOutputs, row: int, picture: np.ndarray) -> list[n
 
 
 def _middle(picture: np.ndarray) -> np.ndarray:
-    """A small RGB crop, for the page."""
-    rows, columns = (
-        np.clip(np.arange(_CROP_SIDE) + (side - _CROP_SIDE) // 2, 0, side - 1)
-        for side in picture.shape[:2]
-    )
-    return np.broadcast_to(picture[np.ix_(rows, columns)], (_CROP_SIDE, _CROP_SIDE, 3))
+    """A square RGB crop for the page, enlarged if the picture is smaller."""
+    side = min(_CROP_SIDE, *picture.shape[:2])
+    places = np.arange(_CROP_SIDE) * side // _CROP_SIDE
+    rows, columns = (places + (length - side) // 2 for length in picture.shape[:2])
+    crop = picture[np.ix_(rows, columns)]
+    return np.broadcast_to(crop, (_CROP_SIDE, _CROP_SIDE, 3))
 
 
 def _side_by_side(
-    subject: str, truth: Truth, row: int, before: np.ndarray, after: np.ndarray
+    subject: str, before: Arrays, after: Arrays, row: int
 ) -> list[tuple[str, np.ndarray]]:
-    difference = np.clip(_DIFFERENCE_GAIN * np.abs(before.astype(int) - after), 0, 255)
-    title = f"{_DIFFERENCE_GAIN} times the difference"
-    shown = [("FP32", before), (subject, after), (title, difference.astype(np.uint8))]
-    if truth.manifest.targets:
-        shown.insert(0, ("truth", _middle(np.atleast_3d(truth.manifest.target(row)))))
-    return shown
+    shown = with_difference(subject, before["crops"][row], after["crops"][row])
+    return [("truth", before["true_crops"][row]), *shown] if "true_crops" in before else shown
 
 
 @dataclass(frozen=True)
@@ -113,15 +110,16 @@ class Restoration(Task):
         _planes(outputs)
         return self
 
-    def _psnr(self, outputs: BatchOutputs, row: int, picture: np.ndarray) -> float:
-        pair = _shared_part(outputs, row, picture)
+    def unread_outputs(self, outputs: BatchOutputs) -> list[str]:
+        return outputs.names_besides(picture_name(outputs))
+
+    def _psnr(self, picture: np.ndarray, target: np.ndarray, factor: int) -> float:
         is_grey = picture.shape[2] == 1
         if is_grey:
-            pair[1] = np.atleast_3d(np.asarray(Image.fromarray(pair[1].squeeze()).convert("L")))
-        difference = pair[0].astype(float) - pair[1]
+            target = np.atleast_3d(np.asarray(Image.fromarray(target.squeeze()).convert("L")))
+        difference = picture.astype(float) - target
         if self.restoration.channels == "luma" and not is_grey:
             difference = difference @ _LUMA
-        factor = round(picture.shape[1] / outputs.input_size[0])
         border = self.restoration.border
         border = (factor if factor > 1 else 0) if border is None else border
         if 0 < 2 * border < min(difference.shape[:2]):
@@ -131,11 +129,15 @@ class Restoration(Task):
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
         pictures = [_as_bytes(outputs, planes) for planes in _planes(outputs)]
-        decoded = {"crops": np.stack(list(map(_middle, pictures)))}
-        if outputs.manifest.targets:
-            figures = map(partial(self._psnr, outputs), outputs.rows, pictures)
-            decoded[PSNR.name] = np.array(list(figures))
-        return decoded
+        if not outputs.manifest.targets:
+            return {"crops": np.stack(list(map(_middle, pictures)))}
+        factor = round(pictures[0].shape[1] / outputs.input_size[0])
+        pairs = list(map(partial(_shared_part, outputs), outputs.rows, pictures))
+        return {
+            "crops": np.stack([_middle(picture) for picture, _ in pairs]),
+            "true_crops": np.stack([_middle(target) for _, target in pairs]),
+            PSNR.name: np.array([self._psnr(picture, target, factor) for picture, target in pairs]),
+        }
 
     def mark(self, found: Predictions, reference: Predictions, truth: Truth) -> Marks:
         if (figures := found.decoded.get(PSNR.name)) is None:
@@ -153,7 +155,7 @@ class Restoration(Task):
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         if before.marks.paired:
             was, now = (each.marks.paired[PSNR.name] for each in (before, after))
-            samples = furthest_samples(np.abs(was - now), lambda row: "")
+            samples = furthest_samples(np.abs(was - now).round(2), lambda row: "")
             for sample in samples:
                 row = sample.row
                 kind: ChangeKind = "lost" if was[row] > now[row] else "gained"
@@ -162,9 +164,9 @@ class Restoration(Task):
         else:
             errors = sample_errors(before.predictions, after.predictions)
             samples = furthest_samples(errors, lambda row: f"an error of {errors[row]:.2g}")
+        decoded = (before.predictions.decoded, after.predictions.decoded)
         for sample in samples:
-            crops = (each.predictions.decoded["crops"][sample.row] for each in (before, after))
-            sample.details = partial(_side_by_side, subject, truth, sample.row, *crops)
+            sample.details = partial(_side_by_side, subject, *decoded, sample.row)
         note = f"The pictures that {subject} changed most come first, with each output's middle."
         return Changes(note, samples)
 

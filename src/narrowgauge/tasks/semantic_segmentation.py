@@ -9,6 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from narrowgauge.runner.readings.classes import MOST_CLASSES, MaskReading, as_planes, foreground_threshold, is_index_mask, mask_of
+from narrowgauge.runner.readings.reading import Reading
+from narrowgauge.evaluation.previews import opened
+from narrowgauge.tasks.mask_pictures import LEFT_OUT, key_of, side_by_side
+from narrowgauge.tasks.mask_numbers import Pixels, numbering_fault
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.data.targets import as_png
 from narrowgauge.evaluation.intervals import percent
@@ -26,19 +31,13 @@ from narrowgauge.evaluation.task import (
     furthest_samples,
 )
 from narrowgauge.tasks import sampling
-from narrowgauge.tasks.box_layouts import are_scores
-from narrowgauge.tasks.planes import as_planes, picture_output, plane_layout
-from narrowgauge.tasks.settings import SegmentationSettings
+from narrowgauge.tasks.planes import picture_name, picture_output, plane_layout
+from narrowgauge.tasks.picture_settings import SegmentationSettings
 
-MIOU = Metric("miou", "mIoU", pairing="resampled")
+MIOU = Metric("miou", "mIoU", pairing="resampled", is_gradual=True)
 PIXEL_ACCURACY = Metric("pixel_accuracy", "pixel accuracy")
-_MOST_CLASSES = 2**16
-_WHITE = 255
-_ABOVE_CHANCE = 0.02
-
-
-def _is_index_mask(planes: np.ndarray) -> bool:
-    return len(planes) == 1 and bool((planes == np.rint(planes)).all())
+# In the error, a class counts in full from this share of all the pixels on.
+_RARE_CLASS = 0.001
 
 
 def _at_target(
@@ -49,10 +48,10 @@ def _at_target(
     places = sampling.grid(
         *pixels, shape[::-1], outputs.frame(row), outputs.input_size, planes.shape
     )
-    if _is_index_mask(planes):
-        return sampling.nearest(planes[0], *places).clip(0, _MOST_CLASSES - 1)
+    if is_index_mask(planes):
+        return sampling.nearest(planes[0], *places).astype(int).clip(0, MOST_CLASSES - 1)
     if len(planes) == 1:
-        return sampling.bilinear(planes[0], *places) > _threshold(planes)
+        return sampling.bilinear(planes[0], *places) > foreground_threshold(planes)
     # A plane at a time, since all of them at the mask's size may take gigabytes.
     best = np.full(shape, -np.inf, np.float32)
     classes = np.zeros(shape, np.uint16)
@@ -63,20 +62,6 @@ def _at_target(
     return classes
 
 
-def _threshold(plane: np.ndarray) -> float:
-    """Where a single plane turns to foreground, by whether it holds probabilities or logits."""
-    return 0.5 if are_scores(plane) else 0.0
-
-
-def _own_mask(planes: np.ndarray) -> np.ndarray:
-    """The classes at the output's own size."""
-    if _is_index_mask(planes):
-        return np.asarray(planes[0].clip(0, _MOST_CLASSES - 1), np.uint16)
-    if len(planes) == 1:
-        return np.asarray(planes[0] > _threshold(planes), np.uint16)
-    return np.asarray(planes.argmax(axis=0), np.uint16)
-
-
 def _confusion(outputs: BatchOutputs, row: int, planes: np.ndarray) -> np.ndarray:
     """Rows of the sample, a labelled class, the model's class, and how many pixels have both."""
     target = outputs.manifest.target(row)
@@ -85,41 +70,59 @@ def _confusion(outputs: BatchOutputs, row: int, planes: np.ndarray) -> np.ndarra
             f"The target of {outputs.manifest.names[row]} is a colour picture, and an index mask "
             "has each pixel's class as its value. Save it with one channel, or with a palette."
         )
-    answers = _at_target(outputs, row, planes, target.shape).astype(np.int64)
-    pairs, counts = np.unique(target.astype(np.int64) * _MOST_CLASSES + answers, return_counts=True)
-    return np.column_stack([np.full(len(pairs), row), *np.divmod(pairs, _MOST_CLASSES), counts])
+    pairs = _pairs(target, _at_target(outputs, row, planes, target.shape).astype(np.int64))
+    return np.column_stack([np.full(len(pairs), row), pairs])
 
 
-def _opened(png: bytes) -> np.ndarray:
-    return np.asarray(Image.open(io.BytesIO(png)))
+def _place(outputs: BatchOutputs, row: int) -> list[float]:
+    """An image's left, top, right and bottom in fractions of the model's input, and its size."""
+    left, top, width, height = outputs.frame(row)
+    corners = np.divide([left, top, left + width, top + height], np.tile(outputs.input_size, 2))
+    return [*corners, *outputs.image_size(row)]
 
 
-def _changed_shares(reference: Predictions, found: Predictions) -> np.ndarray:
-    """The share of each of the reference's samples' pixels that have another class."""
-    shares = []
+def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Rows of a class in the first mask, one in the second, and how many pixels have both."""
+    pairs, counts = np.unique(first.astype(np.int64) * MOST_CLASSES + second, return_counts=True)
+    return np.column_stack([*np.divmod(pairs, MOST_CLASSES), counts])
+
+
+def _moves(reference: Predictions, found: Predictions) -> list[np.ndarray]:
+    """For each of the reference's samples, the `_pairs` of both masks."""
+    moves = []
     for ours, theirs in zip(reference.unpacked("masks"), found.unpacked("masks"), strict=False):
-        before, after = _opened(ours), _opened(theirs)
+        before, after = opened(ours), opened(theirs)
         if before.shape != after.shape:
             raise NarrowgaugeError(
                 f"{found.runtime} gives masks of {after.shape}, and the project's model of "
                 f"{before.shape}. Score an engine in its own model's project."
             )
-        shares.append(np.mean(before != after))
-    return np.array(shares)
+        moves.append(_pairs(before, after))
+    return moves
 
 
-def _coloured(mask: np.ndarray) -> np.ndarray:
-    """A colour for each class, with neighbouring numbers far apart, and black for class 0."""
-    return np.asarray(mask[..., None].astype(int) * [97, 173, 59] % 256, np.uint8)
+def _changed_shares(moves: Sequence[np.ndarray]) -> np.ndarray:
+    """The share of each sample's pixels that have another class."""
+    return np.array([np.average(each[:, 0] != each[:, 1], weights=each[:, 2]) for each in moves])
 
 
-def _side_by_side(
-    subject: str, ours: bytes, theirs: bytes, labelled: Callable[[], np.ndarray] | None
-) -> list[tuple[str, np.ndarray]]:
-    before, after = _opened(ours), _opened(theirs)
-    changed = np.asarray(_WHITE * (before != after), np.uint8)
-    shown = [("FP32", _coloured(before)), (subject, _coloured(after)), ("changed", changed)]
-    return [("truth", labelled()), *shown] if labelled else shown
+def _class_loss(moves: Sequence[np.ndarray]) -> float:
+    """The mean share of its pixels that a class loses, which no background can swamp."""
+    was, now, counts = np.concatenate(moves).T
+    pixels, lost = np.bincount(was, counts), np.bincount(was, counts * (was != now))
+    weights = np.minimum(pixels / (_RARE_CLASS * pixels.sum()), 1)
+    return float(np.average(lost / np.maximum(pixels, 1), weights=weights))
+
+
+def _caption(share: float, moves: np.ndarray, name: Callable[[int], str]) -> str:
+    was, now, _ = max(moves.tolist(), key=lambda move: move[2] * (move[0] != move[1]))
+    return f"{100 * share:.3g}% of its pixels, most often from {name(was)} to {name(now)}"
+
+
+def _class_count(found: Predictions) -> int:
+    """A single plane is a foreground, unless it is an index mask, which may have any class."""
+    planes = int(found.decoded["planes"][0])
+    return planes if planes > 1 else 2 if found.decoded["confusion"][:, 2].max() <= 1 else MOST_CLASSES
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,6 @@ class SemanticSegmentation(Task):
     metrics = (MIOU, PIXEL_ACCURACY, AGREEMENT, OUTPUT_ERROR)
     class_metric = Metric("iou", "IoU")
     reads_any_layout = False
-    reads_one_output = True
 
     @property
     def name(self) -> str:
@@ -155,9 +157,18 @@ class SemanticSegmentation(Task):
             )
         return self
 
+    def unread_outputs(self, outputs: BatchOutputs) -> list[str]:
+        return outputs.names_besides(picture_name(outputs))
+
+    def reading(self, outputs: BatchOutputs) -> Reading:
+        unordered, unread = sorted(outputs.facts.selected), self.unread_outputs(outputs)
+        layout = self.segmentation.layout
+        return MaskReading(unordered, unread, output=picture_name(outputs), layout=layout)
+
     def decode(self, outputs: BatchOutputs) -> Arrays:
         stacks = as_planes(picture_output(outputs, self.name), self.segmentation.layout)
-        decoded = packed("masks", [as_png(_own_mask(planes)) for planes in stacks])
+        decoded = packed("masks", [as_png(mask_of(planes)) for planes in stacks])
+        decoded["places"] = np.array([_place(outputs, row) for row in outputs.rows])
         if outputs.manifest.targets:
             tables = map(partial(_confusion, outputs), outputs.rows, stacks)
             decoded["confusion"] = np.concatenate(list(tables))
@@ -165,21 +176,20 @@ class SemanticSegmentation(Task):
         return decoded
 
     def _counted(self, found: Predictions, truth: Truth) -> tuple[np.ndarray, ...]:
-        """The confusion's four columns, without the pixels that are ignored."""
-        rows, labels, answers, counts = found.decoded["confusion"].T
+        """The sample, the label, the answer, the pixels and the mask's value, where it counts."""
+        rows, values, answers, counts = found.decoded["confusion"].T
         # A model with only a foreground usually has black and white masks.
         is_binary = found.decoded["planes"][0] <= 2 and answers.max() <= 1
-        if is_binary and set(labels.tolist()) <= {0, _WHITE}:
-            labels = labels // _WHITE
-        is_counted = labels != self.segmentation.ignore_label
-        return tuple(
-            each[is_counted] for each in (rows, labels, answers - truth.label_offset, counts)
-        )
+        if is_binary and set(values.tolist()) <= {0, 255}:
+            values = values // 255
+        labels = self.segmentation.labels(values)
+        columns = (rows, labels, answers - truth.label_offset, counts, values)
+        return tuple(each[labels != LEFT_OUT] for each in columns)
 
     def mark(self, found: Predictions, reference: Predictions, truth: Truth) -> Marks:
         if "confusion" not in found.decoded:
             return Marks()
-        rows, labels, answers, counts = self._counted(found, truth)
+        rows, labels, answers, counts, _ = self._counted(found, truth)
         if not len(rows):
             return Marks()
         present = np.unique(labels)
@@ -211,55 +221,56 @@ class SemanticSegmentation(Task):
         )
 
     def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
-        changed = float(_changed_shares(reference, found).mean())
-        return {AGREEMENT.name: percent(1 - changed), OUTPUT_ERROR.name: float(f"{changed:.4g}")}
+        moves = _moves(reference, found)
+        changed = float(_changed_shares(moves).mean())
+        error = max(changed, _class_loss(moves))
+        return {AGREEMENT.name: percent(1 - changed), OUTPUT_ERROR.name: float(f"{error:.4g}")}
+
+    def error(self, reference: Predictions, found: Predictions) -> float:
+        """On the few samples that quantising compares, one object may be a whole class."""
+        return float(_changed_shares(_moves(reference, found)).mean())
 
     def check(self, reference: Scored, truth: Truth) -> list[str]:
-        if not truth.manifest.targets:
-            return []
-        if not reference.marks.figures:
+        if truth.manifest.targets and not reference.marks.figures:
             return ["Every pixel of the masks is segmentation.ignore_label, so there is no mIoU."]
-        planes = reference.predictions.decoded["planes"][0]
-        largest = reference.marks.classes["class"].max()
-        if planes > 1 and largest + truth.label_offset >= planes:
-            return [
-                f"The masks have the class {largest}, and the model has {planes} classes. If it "
-                f"marks pixels to leave out, set segmentation.ignore_label={largest}."
-            ]
         return []
 
     def near_chance(self, reference: Scored, truth: Truth) -> str | None:
         if not reference.marks.figures:
             return None
-        _, labels, _, counts = self._counted(reference.predictions, truth)
-        classes = len(np.unique(labels))
-        # What calling every pixel the commonest class scores, or guessing among even classes.
-        commonest = np.bincount(labels, counts).max() / counts.sum()
-        chance = max(commonest / classes, 1 / (2 * classes - 1)) if classes > 1 else 0
-        miou = reference.marks.figures[MIOU.name] / 100
-        if miou > chance + _ABOVE_CHANCE:
-            return None
-        return (
-            f"FP32 mIoU is {miou:.1%}, and guessing gives {chance:.1%}. Likely causes: the recipe, "
-            "segmentation.layout, or masks whose classes are not numbered as the model's are."
+        _, labels, answers, counts, values = self._counted(reference.predictions, truth)
+        return numbering_fault(
+            Pixels(values, labels, answers, counts),
+            miou=reference.marks.figures[MIOU.name] / 100,
+            classes=_class_count(reference.predictions) - truth.label_offset,
         )
 
-    def _true_mask(self, truth: Truth, row: int) -> np.ndarray:
-        """In the colours of the model's classes, and white where pixels do not count."""
-        mask = truth.manifest.target(row).astype(int)
-        is_ignored = mask == self.segmentation.ignore_label
-        return np.where(
-            is_ignored[..., None], np.uint8(_WHITE), _coloured(mask + truth.label_offset)
-        )
+    def _true_mask(self, truth: Truth, values: np.ndarray) -> np.ndarray:
+        """In the numbers of the model's outputs."""
+        labels = self.segmentation.labels(values)
+        return np.where(labels == LEFT_OUT, LEFT_OUT, labels + truth.label_offset)
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
-        shares = _changed_shares(before.predictions, after.predictions)
-        samples = furthest_samples(shares, lambda row: f"{shares[row]:.2%} of its pixels")
+        def name(number: int) -> str:
+            return truth.class_name(number - truth.label_offset)
+
+        def labelled(row: int) -> np.ndarray:
+            return self._true_mask(truth, truth.manifest.target(row))
+
+        moves = _moves(before.predictions, after.predictions)
+        shares = _changed_shares(moves)
+        samples = furthest_samples(shares, lambda row: _caption(shares[row], moves[row], name))
         ours, theirs = (each.predictions.unpacked("masks") for each in (before, after))
+        decoded = before.predictions.decoded
+        places = decoded.get("places", np.tile([0, 0, 1, 1, 1, 1], (len(ours), 1)))
+        table = decoded.get("confusion", np.empty((0, 4), int))
         for sample in samples:
             row = sample.row
-            labelled = partial(self._true_mask, truth, row) if truth.manifest.targets else None
-            sample.details = partial(_side_by_side, subject, ours[row], theirs[row], labelled)
+            in_truth = self._true_mask(truth, table[table[:, 0] == row, 1])
+            sample.key = key_of({*moves[row][:, :2].ravel().tolist(), *in_truth.tolist()}, name)
+            true_mask = partial(labelled, row) if len(table) else None
+            masks = (ours[row], theirs[row])
+            sample.details = partial(side_by_side, subject, masks, places[row], true_mask)
         note = f"{subject} gave {shares.mean():.2%} of the pixels another class."
         note += " The images with the most come first."
         return Changes(note, samples, classes_note="A class's samples are its labelled pixels.")

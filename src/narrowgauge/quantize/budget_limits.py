@@ -1,0 +1,76 @@
+"""The limits of an accuracy budget: what each needs of the samples, and how it is told."""
+
+import math
+from dataclasses import dataclass
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.evaluation.metric import AGREEMENT, Metric
+from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
+from narrowgauge.evaluation.task import Scored, Task
+from narrowgauge.quantize.options import Int8Options
+
+DROP = "drop"
+# The figure that each setting limits.
+_FIGURES = {
+    "least_agreement": AGREEMENT.name,
+    "largest_drop": DROP,
+    "largest_output_error": OUTPUT_ERROR.name,
+}
+
+
+@dataclass(frozen=True)
+class Limit:
+    setting: str
+    value: float
+    figure: str  # its key in a summary
+    metric: Metric  # the figure's own, or the one that it is the drop of
+
+    def excess(self, figure: float) -> float:
+        """How far beyond the limit a figure is. Within it, that is 0 or less."""
+        return self.value - figure if self.figure == AGREEMENT.name else figure - self.value
+
+    def least_samples(self) -> int:
+        """With fewer, one sample is more than the limit allows, and so chance would decide."""
+        is_counted = self.metric.pairing == "flips" or (
+            self.figure == DROP and self.metric.unit == "%" and not self.metric.is_gradual
+        )
+        allowed = 100 - self.value if self.figure == AGREEMENT.name else self.value
+        # A limit that allows nothing means the same on any number of samples.
+        return math.ceil(round(100 / allowed, 6)) if is_counted and allowed else 1
+
+    def phrase(self, figure: float, interval: tuple[float, float] | None = None) -> str:
+        title, style, unit = {
+            AGREEMENT.name: ("agreement", ".2f", "%"),
+            DROP: ("the drop", self.metric.style, ""),
+            OUTPUT_ERROR.name: ("the output error", ".3g", ""),
+        }[self.figure]
+        ends = " to ".join(f"{end:{style}}" for end in interval or ())
+        return f"{title} is {figure:{style}}{unit}" + (f" (95% interval {ends})" if ends else "")
+
+
+def limits_of(options: Int8Options, task: Task, reference: Scored) -> list[Limit]:
+    """The limits that are set, unless the task has no figure for one."""
+    figures = reference.summary
+    usable = " or ".join(f"calibration.{key}" for key in _FIGURES if _FIGURES[key] in figures)
+    metrics = {each.name: each for each in task.metrics}
+    for each in reversed(task.metrics):
+        if each.has_drop and each.name in reference.marks.paired:
+            metrics[each.drop_name] = each
+    limits = []
+    for key, figure in _FIGURES.items():
+        if (value := getattr(options, key)) is None:
+            continue
+        if figure in figures:
+            metric = metrics.get(figure, OUTPUT_ERROR)
+            limits.append(Limit(f"calibration.{key}", value, figure, metric))
+        elif figure == DROP and any(metric.has_drop for metric in task.metrics):
+            raise NarrowgaugeError(
+                "calibration.largest_drop needs labelled calibration samples. Label them, or "
+                f"set {usable} instead."
+            )
+        else:
+            raise NarrowgaugeError(
+                f"The model's task is {task.name}, which has no {figure} for calibration.{key}. "
+                f"Set {usable} instead, or set model.output and the task."
+            )
+    return limits
