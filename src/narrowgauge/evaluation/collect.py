@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from narrowgauge.evaluation.previews import preview
 from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feed, sample_count
@@ -16,6 +15,7 @@ from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.kept_outputs import Folding, folding_for, infinities, kept
 from narrowgauge.evaluation.predictions import PREVIEWS, Predictions, packed
+from narrowgauge.evaluation.previews import preview
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, Task
 from narrowgauge.runner.readings.raw import in_order
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from narrowgauge.runner.readings.folding import finite, squares
-from narrowgauge.runner.readings.units import Channels
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.kept_outputs import SUMS, Folded, Folding, kept
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.runner.readings.folding import finite, squares
+from narrowgauge.runner.readings.units import Channels
 
 OUTPUT_ERROR = Metric(
     "output_error", "output error", "", ".2g", higher_is_better=False, needs_labels=False
@@ -48,7 +48,9 @@ class _Difference:
 
     def relative(self, *, by_sample: bool = False) -> np.ndarray:
         """The error of the whole output, or of its worst unit."""
-        sums = np.array([(self.wrong, self.whole), *(self.channels.by_unit() if self.channels else ())])
+        sums = np.array(
+            [(self.wrong, self.whole), *(self.channels.by_unit() if self.channels else ())]
+        )
         wrong, whole = (sums if by_sample else sums.sum(axis=2)).swapaxes(0, 1)
         share = (wrong / np.where(whole, whole, 1)).max(axis=0)
         return np.asarray(np.minimum(share, 1) if self.are_ids else np.sqrt(share))

@@ -63,7 +63,9 @@ def with_difference(
 
 def side_by_side(subject: str, ours: bytes, theirs: bytes) -> list[tuple[str, np.ndarray]]:
     """Two previews, both on FP32's scale."""
-    (low, high), (start, end) = (np.frombuffer(each[:_RANGE_BYTES], "<f8") for each in (ours, theirs))
+    (low, high), (start, end) = (
+        np.frombuffer(each[:_RANGE_BYTES], "<f8") for each in (ours, theirs)
+    )
     before, after = (opened(each[_RANGE_BYTES:]) for each in (ours, theirs))
     if before.shape != after.shape:
         return []

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from narrowgauge.evaluation.previews import side_by_side
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.model_input import guess_layout, shape_text
@@ -23,6 +22,7 @@ from narrowgauge.evaluation.output_errors import (
     sample_errors,
 )
 from narrowgauge.evaluation.predictions import PREVIEWS, Predictions
+from narrowgauge.evaluation.previews import side_by_side
 from narrowgauge.runner.readings.raw import RawReading
 from narrowgauge.runner.readings.reading import Reading
 

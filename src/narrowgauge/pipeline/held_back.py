@@ -1,10 +1,10 @@
 """The error of a quantised graph on the samples that `narrowgauge quantize` held back."""
 
-from narrowgauge.evaluation.output_errors import UNREAD_ERRORS
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.data.manifest import Manifest
+from narrowgauge.evaluation.output_errors import UNREAD_ERRORS
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.runs import run_graph
 from narrowgauge.evaluation.scoring import Scorer
@@ -18,7 +18,12 @@ from narrowgauge.pipeline.stages.report import ReportSettings, better_recipe
 from narrowgauge.report.answers import meanings
 
 
-def held_back_text(settings: ReportSettings, reading: DecodingSettings, *precisions: str, origin: str = "that were held back") -> str:
+def held_back_text(
+    settings: ReportSettings,
+    reading: DecodingSettings,
+    *precisions: str,
+    origin: str = "that were held back",
+) -> str:
     """The last of the precisions is the quantised one."""
     folder = paths.BATCHES / "evaluation"
     held = Manifest.load(folder)

@@ -10,7 +10,6 @@ from statistics import stdev
 
 import onnx_ir as ir
 
-from narrowgauge.quantize.budget_limits import DROP, Limit, limits_of
 from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.comparison import Comparison
@@ -18,6 +17,7 @@ from narrowgauge.evaluation.intervals import MeanDrop, Share
 from narrowgauge.evaluation.output_errors import INFINITE
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.models.cost import multiply_accumulates
+from narrowgauge.quantize.budget_limits import DROP, Limit, limits_of
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.sensitivity import sensitivities

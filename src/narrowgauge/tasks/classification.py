@@ -6,9 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from narrowgauge.runner.readings.classes import ScoresReading
-from narrowgauge.runner.readings.reading import Reading
-from narrowgauge.runner.readings.vectors import cosines
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.intervals import percent
 from narrowgauge.evaluation.metric import AGREEMENT, DISTANCE_IS_ESTIMATE, Metric
@@ -26,6 +23,9 @@ from narrowgauge.evaluation.task import (
     Truth,
     kind_of_change,
 )
+from narrowgauge.runner.readings.classes import ScoresReading
+from narrowgauge.runner.readings.reading import Reading
+from narrowgauge.runner.readings.vectors import cosines
 from narrowgauge.tasks.embedding import COSINE
 from narrowgauge.tasks.kept_scores import KeptScores, to_keep
 from narrowgauge.tasks.label_checks import chance_fault, label_warnings, require_a_folder_per_class

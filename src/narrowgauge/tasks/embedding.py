@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from narrowgauge.runner.readings.reading import Reading
-from narrowgauge.runner.readings.vectors import VectorReading, cosines, directions, distance_at
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.intervals import percent
 from narrowgauge.evaluation.metric import Metric
@@ -17,7 +15,6 @@ from narrowgauge.evaluation.task import (
     Arrays,
     BatchOutputs,
     ChangedSample,
-    ChangeKind,
     Changes,
     Marks,
     Scored,
@@ -26,6 +23,8 @@ from narrowgauge.evaluation.task import (
     furthest_samples,
     kind_of_change,
 )
+from narrowgauge.runner.readings.reading import Reading
+from narrowgauge.runner.readings.vectors import VectorReading, cosines, directions, distance_at
 from narrowgauge.tasks.label_checks import near_chance_bound
 from narrowgauge.tasks.scores import is_score_row
 

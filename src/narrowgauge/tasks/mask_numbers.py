@@ -1,11 +1,23 @@
-"""Signs that masks are not numbered as the model's classes are, and what to do about it."""
+"""The classes that a mask's values stand for, and signs that the model numbers them otherwise."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from narrowgauge.tasks.settings import SegmentationSettings
+
+LEFT_OUT = -1
 _ABOVE_CHANCE = 0.02
 _MOST_SUGGESTED = 40
+
+
+def labels_of(values: np.ndarray, settings: SegmentationSettings) -> np.ndarray:
+    labels = values.astype(np.int64)
+    if (other := getattr(settings, "other_label", None)) is not None:
+        labels[values != settings.ignore_label] = other
+    for value, label in getattr(settings, "label_map", {}).items():
+        labels[values == value] = label
+    return np.where(labels == settings.ignore_label, LEFT_OUT, labels)
 
 
 @dataclass(frozen=True)
@@ -47,15 +59,16 @@ def numbering_fault(pixels: Pixels, miou: float, classes: int) -> str | None:
             f"{present[-1]}, and the model has {classes} classes. {advice} Only a value that marks "
             "unlabelled pixels is for segmentation.ignore_label."
         )
-    # A model that is merely poor sends many classes to one, and not each to another.
-    if len(set(moved.values()) - {0}) >= len(present) / 2:
-        return f"The masks seem not to be numbered as the model's classes are. {advice}"
     # What calling every pixel the commonest class scores, or guessing among even classes.
     commonest = np.bincount(pixels.labels, pixels.counts).max() / pixels.counts.sum()
     chance = max(commonest / len(present), 1 / (2 * len(present) - 1))
-    if len(present) == 1 or miou > chance + _ABOVE_CHANCE:
-        return None
-    return (
-        f"FP32 mIoU is {miou:.1%}, and guessing gives {chance:.1%}. Likely causes: the recipe, "
-        f"segmentation.layout, or masks whose classes are not numbered as the model's are. {advice}"
-    )
+    if len(present) > 1 and miou <= chance + _ABOVE_CHANCE:
+        return (
+            f"FP32 mIoU is {miou:.1%}, and guessing gives {chance:.1%}. Likely causes: the recipe, "
+            "segmentation.layout, or masks whose classes are not numbered as the model's are. "
+            f"{advice}"
+        )
+    # A model that is merely poor takes its classes for the background, and not each for another.
+    if len(set(moved.values()) - {0}) >= len(present) / 2:
+        return f"The masks seem not to be numbered as the model's classes are. {advice}"
+    return None

@@ -7,14 +7,13 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from narrowgauge.runner.readings.classes import as_planes
-from narrowgauge.evaluation.previews import with_difference
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.data.preview import stored_recipe
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR, sample_errors
 from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.previews import with_difference
 from narrowgauge.evaluation.task import (
     Arrays,
     BatchOutputs,
@@ -26,8 +25,9 @@ from narrowgauge.evaluation.task import (
     Truth,
     furthest_samples,
 )
+from narrowgauge.runner.readings.classes import as_planes
 from narrowgauge.tasks.planes import picture_name, picture_output, plane_layout
-from narrowgauge.tasks.picture_settings import RestorationSettings
+from narrowgauge.tasks.settings import RestorationSettings
 
 PSNR = Metric("psnr", "PSNR", "dB", pairing="mean")
 # Identical pictures have an infinite PSNR, which no mean survives.

@@ -1,25 +1,19 @@
 """`task=semantic_segmentation`: a class for each pixel, scored by mIoU."""
 
-import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from narrowgauge.runner.readings.classes import MOST_CLASSES, MaskReading, as_planes, foreground_threshold, is_index_mask, mask_of
-from narrowgauge.runner.readings.reading import Reading
-from narrowgauge.evaluation.previews import opened
-from narrowgauge.tasks.mask_pictures import LEFT_OUT, key_of, side_by_side
-from narrowgauge.tasks.mask_numbers import Pixels, numbering_fault
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.data.targets import as_png
 from narrowgauge.evaluation.intervals import percent
 from narrowgauge.evaluation.metric import AGREEMENT, Metric
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.predictions import Predictions, packed
+from narrowgauge.evaluation.previews import opened
 from narrowgauge.evaluation.task import (
     Arrays,
     BatchOutputs,
@@ -30,9 +24,20 @@ from narrowgauge.evaluation.task import (
     Truth,
     furthest_samples,
 )
+from narrowgauge.runner.readings.classes import (
+    MOST_CLASSES,
+    MaskReading,
+    as_planes,
+    foreground_threshold,
+    is_index_mask,
+    mask_of,
+)
+from narrowgauge.runner.readings.reading import Reading
 from narrowgauge.tasks import sampling
+from narrowgauge.tasks.mask_numbers import LEFT_OUT, Pixels, labels_of, numbering_fault
+from narrowgauge.tasks.mask_pictures import key_of, side_by_side
 from narrowgauge.tasks.planes import picture_name, picture_output, plane_layout
-from narrowgauge.tasks.picture_settings import SegmentationSettings
+from narrowgauge.tasks.settings import SegmentationSettings
 
 MIOU = Metric("miou", "mIoU", pairing="resampled", is_gradual=True)
 PIXEL_ACCURACY = Metric("pixel_accuracy", "pixel accuracy")
@@ -122,7 +127,9 @@ def _caption(share: float, moves: np.ndarray, name: Callable[[int], str]) -> str
 def _class_count(found: Predictions) -> int:
     """A single plane is a foreground, unless it is an index mask, which may have any class."""
     planes = int(found.decoded["planes"][0])
-    return planes if planes > 1 else 2 if found.decoded["confusion"][:, 2].max() <= 1 else MOST_CLASSES
+    if planes > 1:
+        return planes
+    return 2 if found.decoded["confusion"][:, 2].max() <= 1 else MOST_CLASSES
 
 
 @dataclass(frozen=True)
@@ -182,7 +189,7 @@ class SemanticSegmentation(Task):
         is_binary = found.decoded["planes"][0] <= 2 and answers.max() <= 1
         if is_binary and set(values.tolist()) <= {0, 255}:
             values = values // 255
-        labels = self.segmentation.labels(values)
+        labels = labels_of(values, self.segmentation)
         columns = (rows, labels, answers - truth.label_offset, counts, values)
         return tuple(each[labels != LEFT_OUT] for each in columns)
 
@@ -247,7 +254,7 @@ class SemanticSegmentation(Task):
 
     def _true_mask(self, truth: Truth, values: np.ndarray) -> np.ndarray:
         """In the numbers of the model's outputs."""
-        labels = self.segmentation.labels(values)
+        labels = labels_of(values, self.segmentation)
         return np.where(labels == LEFT_OUT, LEFT_OUT, labels + truth.label_offset)
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
