@@ -188,7 +188,7 @@ def test_a_classifier_that_is_hard_to_quantise_passes_on_a_device(classes, are_p
     random = np.random.default_rng(0)
     logits = random.normal(0, 3, (128, classes))
     fp32, graph, engine = (
-        logits + random.normal(0, noise, logits.shape) for noise in (0, 0.4, 0.4)
+        logits + random.normal(0, noise, logits.shape) for noise in (0, 0.6, 0.6)
     )
     assert np.mean(fp32.argmax(axis=1) != graph.argmax(axis=1)) > 0.08
     batch = Decoding(Classification()).batch({"y": fp32}, {}, manifest_for({"y": fp32}), range(128))
