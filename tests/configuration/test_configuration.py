@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from helpers import refused
+from manual import documented
 
 from narrowgauge.configuration.compose import compose
 from narrowgauge.configuration.overrides import apply_overrides
@@ -115,16 +116,19 @@ def test_a_typed_path_stays_text(path):
 def test_a_projects_own_files_win_and_the_packages_fill_the_rest(tmp_path):
     (conf := tmp_path / "it's a café, (1)/conf").joinpath("preprocess").mkdir(parents=True)
     (conf / "config.yaml").write_text(PRIMARY_TEXT)
-    (conf / "preprocess/mine.yaml").write_text("defaults: [imagenet, _self_]\nsize: 64\n")
-    sections = configured(tmp_path, PRECISIONS + "use: {preprocess: mine}", conf).sections
-    recipe = sections["preprocess"].target
-    assert (recipe.size, recipe.crop_fraction) == (64, 0.875)
-    assert type(sections["dataset"].target) is type(
-        configured(tmp_path, PRECISIONS).sections["dataset"].target
-    )
+    large = documented("docs/configuration.md", "# conf/preprocess/large.yaml")
+    (conf / "preprocess/large.yaml").write_text(large)
+
+    def recipe():
+        params = PRECISIONS + "use: {preprocess: large}"
+        return configured(tmp_path, params, conf).sections["preprocess"].target
+
+    assert (recipe().size, recipe().crop_fraction) == (384, 0.875)
     (conf / "preprocess/imagenet.yaml").write_text("_target_: narrowgauge.targets.Recipe\n")
-    sections = configured(tmp_path, PRECISIONS + "use: {preprocess: mine}", conf).sections
-    assert sections["preprocess"].target.crop_fraction == 1
+    assert recipe().crop_fraction == 1
+    (conf / "preprocess/imagenet.yaml").write_text("defaults: [imagenet, _self_]\n")
+    with refused("starts from itself"):
+        recipe()
 
 
 def test_an_exports_defaults_cannot_be_turned_off(tmp_path):

@@ -99,7 +99,7 @@ def test_writing_over_checked_out_files_harms_neither_cache_nor_remote(project, 
 
 def test_a_frozen_stage_is_named(project):
     run("dvc", "freeze", "quantize")
-    assert "counts as a pass" in narrowgauge("compare")  # nothing has changed yet
+    assert "Pass, though not proven" in narrowgauge("compare")  # nothing has changed yet
     change(project, use={"calibration": "max"})
     for said in (failed_repro(project), refusal("compare"), refusal("export", "../out")):
         assert "quantize is frozen" in said

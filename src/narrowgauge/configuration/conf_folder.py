@@ -69,6 +69,11 @@ def composed_by_hydra(conf: Path, picks: Mapping[str, Any]) -> Settings:
     try:
         with hydra.initialize_config_dir(str(conf.absolute()), version_base="1.3"):
             composed = hydra.compose(PRIMARY.stem, _overrides(conf, picks))
+    except RecursionError as error:
+        raise NarrowgaugeError(
+            f"A file in {conf} starts from itself, through its `defaults`. Give it a name that "
+            "none of the package's files has."
+        ) from error
     except (HydraException, yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
         raise NarrowgaugeError(f"{conf} cannot be composed: {error}") from error
     settings = as_mapping(OmegaConf.to_container(composed), str(conf))

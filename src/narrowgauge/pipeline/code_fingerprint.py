@@ -132,7 +132,7 @@ def code_fingerprint(
 
     def read(name: str, path: Path, package: str) -> list[str]:
         key = f"{parser} {package} {memo.digest(path)}"
-        hashes[name], imports = memo.fact(key, partial(_parsed_file, path, package))
+        hashes[name], imports = memo.cached(key, partial(_parsed_file, path, package))
         if _top(name) == _OURS:  # whose other libraries change no result
             return [each for each in imports if _top(each) in (_OURS, *LIBRARIES)]
         return list(imports)

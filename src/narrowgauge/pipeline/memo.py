@@ -85,7 +85,7 @@ class Memo:
         for path in paths:
             self.digest(path)
 
-    def fact(self, key: str, work_out: Callable[[], Any]) -> Any:
+    def cached(self, key: str, work_out: Callable[[], Any]) -> Any:
         """A JSON value that follows from its key alone, and so is worked out only once."""
         if key not in self._facts:
             self._facts[key] = self._known_facts[key] if key in self._known_facts else work_out()
