@@ -1,7 +1,7 @@
 """`narrowgauge export`: a folder with all that a target needs to build and run the model."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +13,11 @@ from narrowgauge.backends.session import Session
 from narrowgauge.commands.current import (
     bring_up_to_date,
     configuration,
-    unmeasured,
-    workspace_record,
 )
+from narrowgauge.commands.standing import standing_of
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feed, input_specs
-from narrowgauge.common.files import replacing_folder
+from narrowgauge.common.files import filling_folder
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.precisions import PRECISIONS, REFERENCE
@@ -37,26 +36,8 @@ from narrowgauge.deployment.version import TensorRTVersion
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.first_look import outputs_on_noise
 from narrowgauge.quantize.cache import read_cache
-from narrowgauge.quantize.int8 import with_float_scales
-from narrowgauge.quantize.scheme import Scheme
-from narrowgauge.quantize.statistics import Statistics
 
 log = logging.getLogger(__name__)
-
-
-def _measured(precisions: Collection[str]) -> str:
-    """Whether the project's metrics are those of the graphs that it has now."""
-    graphs = {paths.graph(precision).as_posix() for precision in precisions}
-    try:
-        record = workspace_record()
-    except NarrowgaugeError:
-        record = None
-    if record and graphs <= record.made_from.keys() - unmeasured(record):
-        names = ", ".join(record.results.summary)
-        return f"The project's metrics for {names} were measured on these very graphs."
-    warning = "The accuracy of these graphs has not been measured. Run `dvc repro` in the project."
-    log.warning("%s", warning)
-    return warning
 
 
 def _precisions(
@@ -75,22 +56,6 @@ def _precisions(
     return exported, asked or ("fp8" if has_fp8 and "int8" not in current.precisions else "int8")
 
 
-def _for_weak_types(current: Configuration, graphs: Mapping[str, ir.Model]) -> ir.Model:
-    """The INT8 graph without FP16 scales."""
-    calibration = current.sections["calibration"]
-    placement = current.sections["tuned_for"].target
-    if paths.GIVEN_INT8.exists() or placement.is_implicit:
-        return graphs["int8"]
-    return with_float_scales(
-        graphs[REFERENCE],
-        Statistics.load(paths.STATISTICS),
-        Scheme.load(paths.SCHEME),
-        calibration.target,
-        calibration.shared,
-        placement,
-    )
-
-
 def _builds(
     current: Configuration, version: TensorRTVersion, graphs: dict[str, ir.Model]
 ) -> Builds:
@@ -101,14 +66,8 @@ def _builds(
             **{key: getattr(backend, key) for key in field_names(BuildSettings)}
         )
     is_for_dla = current.sections["tuned_for"].target.is_implicit
-    rewritten = {} if version.has_strong_types else {"int8": _for_weak_types(current, graphs)}
-    return Builds(
-        version=version,
-        settings=settings,
-        graphs=graphs | rewritten,
-        dla=implicit_form(graphs["int8"]) if is_for_dla else None,
-        has_fp16_remainder=current.sections["calibration"].shared.float_type == "fp16",
-    )
+    dla = implicit_form(graphs["int8"]) if is_for_dla else None
+    return Builds(version=version, settings=settings, graphs=graphs, dla=dla)
 
 
 def _nvinfer(
@@ -128,13 +87,24 @@ def _nvinfer(
     return Nvinfer(recipe, inputs, task.suited_to(outputs), outputs)
 
 
-def export(target_folder: Path, tensorrt: str, precision: str | None) -> None:
+def export(
+    target_folder: Path, tensorrt: str, precision: str | None, *, with_evaluation: bool, force: bool
+) -> int:
+    """Write the folder, unless the graph to deploy failed the gate. It gives the exit status."""
     if target_folder.exists() and (target_folder.is_file() or any(target_folder.iterdir())):
         raise NarrowgaugeError(f"{target_folder} exists and is not empty. Choose a new folder.")
     version = TensorRTVersion.parse(tensorrt)
     current = configuration()
     precisions, deployed = _precisions(current, version, precision)
     bring_up_to_date("quantize", "convert", *(f"decode@{split}" for split in SPLITS))
+    standing = standing_of(current.sections["compare"].shared, precisions, deployed)
+    if standing.has_failed and not force:
+        raise NarrowgaugeError(
+            f"{standing.warnings[0]} Nothing was exported. report/index.html says what to change. "
+            "Or deploy another with --precision, or this one anyway with --force."
+        )
+    for warning in standing.warnings:
+        log.warning("%s", warning)
     graphs = {name: load_graph(paths.graph(name)) for name in precisions}
     manifests = [Manifest.load(paths.BATCHES / split) for split in SPLITS]
     # The evaluation set's samples, if the project has one.
@@ -146,14 +116,18 @@ def export(target_folder: Path, tensorrt: str, precision: str | None) -> None:
     offset = current.sections["model"].shared.label_offset
     bundle = Bundle(
         builds=_builds(current, version, graphs),
-        measured_graphs=graphs,
         precision=deployed,
         nvinfer=nvinfer,
         labels=class_labels(nvinfer.task, nvinfer.outputs, classes, offset),
         samples=samples,
+        with_evaluation=with_evaluation,
         plain_scales=read_cache(paths.CALIBRATION_CACHE).scales,
-        measured=_measured(precisions),
+        warnings=standing.warnings,
+        assurance=standing.assurance,
     )
-    with replacing_folder(target_folder.absolute()) as folder:
+    with filling_folder(target_folder) as folder:
         bundle.write(folder)
+    for loss in () if nvinfer.obstacles() else nvinfer.losses():
+        log.warning("%s", loss)
     log.info("exported for TensorRT %s; --tensorrt names another", version)
+    return 0

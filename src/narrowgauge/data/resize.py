@@ -1,16 +1,19 @@
 """The ways in which frameworks resize, each of which gives different pixels.
 
 Every function takes an L or RGB image and a (width, height), and returns an HW or HWC array.
+`export` copies this file to the target, so it keeps to Python 3.8 and Pillow 7.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal, Tuple
 
 import numpy as np
 from PIL import Image
 
-Size = tuple[int, int]
-Crop = tuple[int, int, int, int]
+Size = Tuple[int, int]
+Crop = Tuple[int, int, int, int]
 Interpolation = Literal[
     "pillow_bicubic",
     "pillow_bilinear",
@@ -20,10 +23,9 @@ Interpolation = Literal[
     "nearest",
     "stb",
 ]
-PILLOW_FILTERS = {
-    "pillow_bicubic": Image.Resampling.BICUBIC,
-    "pillow_bilinear": Image.Resampling.BILINEAR,
-}
+# Image.Resampling came with Pillow 9.1.
+_RESAMPLING: Any = getattr(Image, "Resampling", Image)
+PILLOW_FILTERS = {"pillow_bicubic": _RESAMPLING.BICUBIC, "pillow_bilinear": _RESAMPLING.BILINEAR}
 
 
 def _along(axis: int, weights: np.ndarray, rank: int) -> np.ndarray:
@@ -102,7 +104,7 @@ def _stb(pixels: np.ndarray, size: Size) -> np.ndarray:
         weights = _cubic((sources - centres) / width, *filter_shape)
         weights /= weights.sum(axis=0)
         total = np.zeros(())
-        for source, weight in zip(sources, weights, strict=True):
+        for source, weight in zip(sources, weights):
             taken = pixels.take(source, axis, mode="clip")
             total = total + taken * _along(axis, weight, pixels.ndim)
         pixels = total

@@ -1,89 +1,106 @@
 """The engines that a target builds: from which graph, and with which flags."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import onnx_ir as ir
 
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.implicit import ImplicitModel
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.precisions import REFERENCE
-from narrowgauge.deployment.trtexec import EngineBuild, fp32_nodes
+from narrowgauge.common.precisions import QUANTIZED, REFERENCE
+from narrowgauge.deployment.trtexec import EngineBuild, require_settings
 from narrowgauge.deployment.version import TensorRTVersion
+from narrowgauge.devices.graph_variants import CONVERSIONS, computes_in_fp16, kept_in_fp32
+from narrowgauge.devices.older_opset import OPSET
 
+DLA = "dla"
 DLA_CACHE = "dla.cache"
 PLAIN_CACHE = "calibration.cache"
-_LAST_OPSET_OF_8_6 = 17
+Edit = Callable[[ir.Model], ir.Model]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Builds:
     version: TensorRTVersion
     settings: BuildSettings
-    graphs: Mapping[str, ir.Model]  # by precision, as they are exported
+    graphs: Mapping[str, ir.Model]  # by precision, as they were measured
     dla: ImplicitModel | None
-    has_fp16_remainder: bool  # whether what is not INT8 was measured in FP16
 
     def __post_init__(self) -> None:
+        require_settings(self.settings, self.version)
         if self.dla and not self.version.takes_caches_for_dla:
             raise NarrowgaugeError(
                 f"The project is tuned for DLA, and TensorRT {self.version} builds none from a "
-                "cache. Export with --tensorrt 8.6 or 10.0 to 10.7, or set tuned_for=tensorrt."
+                "cache. Export with --tensorrt 8.5 to 10.7, or set tuned_for=tensorrt."
             )
 
-    @cached_property
-    def _kept_in_fp32(self) -> dict[str, str]:
-        return dict.fromkeys(fp32_nodes(self.graphs["fp16"].graph), "fp32")
-
-    def _of_graph(self, name: str, precision: str, *flags: str) -> EngineBuild:
+    def _of_variant(self, name: str, precision: str, made: ir.Model, variant: str) -> EngineBuild:
+        model = CONVERSIONS[variant](made)
+        flags = ["--stronglyTyped"]
+        if variant != "as_made" and self.version.has_weak_types and precision != "fp8":
+            # Here the builder chooses the types, among those that the flags allow.
+            flags = ["--int8"] * (precision == "int8") + ["--fp16"] * computes_in_fp16(made)
+        is_first = variant == self.version.graph_variant
         return EngineBuild(
             name=name,
-            graph=f"{precision}.onnx",
-            model=self.graphs[precision],
+            graph=f"{name}.onnx" if is_first else f"{name}.{variant}.onnx",
+            model=model,
+            variant=variant,
             settings=replace(self.settings, dla_core=None),
             flags=flags,
-            pinned=self._kept_in_fp32 if "--fp16" in flags else {},
+            pinned=dict.fromkeys(kept_in_fp32(made, model) if "--fp16" in flags else (), "fp32"),
         )
 
-    def _on_the_gpu(self, precision: str) -> EngineBuild:
-        if self.version.has_strong_types:
-            return self._of_graph(precision, precision, "--stronglyTyped")
-        # Here the builder chooses the types, among those that the flags allow.
-        if precision == "int8":
-            return self._of_graph("int8", "int8", "--int8", *["--fp16"] * self.has_fp16_remainder)
-        return self._of_graph(precision, REFERENCE, *["--fp16"] * (precision == "fp16"))
+    def _on_the_gpu(self, name: str, precision: str, made: ir.Model) -> EngineBuild:
+        first = self._of_variant(name, precision, made, self.version.graph_variant)
+        if first.variant == "as_made" and precision in QUANTIZED and computes_in_fp16(made):
+            # Some releases fail on FP16 scales, as 10.16 does on an Orin.
+            return replace(first, second_try=self._of_variant(name, precision, made, "fp32_scales"))
+        return first
 
-    def _on_dla(self, dla: ImplicitModel) -> EngineBuild:
-        return EngineBuild(
-            name="dla",
-            graph="dla.onnx",
-            model=dla.model,
+    def _from_cache(self, name: str, made: ir.Model, cache: str) -> EngineBuild:
+        build = self._of_variant(name, REFERENCE, made, self.version.graph_variant)
+        pinned = dict.fromkeys(kept_in_fp32(self.graphs["fp16"], build.model), "fp32")
+        return replace(build, flags=("--int8", "--fp16", f"--calib={cache}"), pinned=pinned)
+
+    def like(self, source: str, name: str, edit: Edit = lambda model: model) -> EngineBuild:
+        """An engine of this name, from the graph of `source`, which is a precision or DLA."""
+        if source != DLA:
+            return self._on_the_gpu(name, source, edit(self.graphs[source]))
+        assert self.dla is not None
+        build = self._from_cache(name, edit(self.dla.model), DLA_CACHE)
+        return replace(
+            build,
             settings=replace(self.settings, dla_core=self.settings.dla_core or 0),
-            flags=("--int8", "--fp16", f"--calib={DLA_CACHE}"),
-            pinned=dict.fromkeys(dla.float_layers, "fp16") | self._kept_in_fp32,
+            pinned={**dict.fromkeys(self.dla.float_layers, "fp16"), **build.pinned},
         )
 
     def by_name(self) -> dict[str, EngineBuild]:
-        found = {precision: self._on_the_gpu(precision) for precision in self.graphs}
-        return found | ({"dla": self._on_dla(self.dla)} if self.dla else {})
+        names = [*self.graphs, DLA] if self.dla else list(self.graphs)
+        return {name: self.like(name, name) for name in names}
 
     def from_plain_cache(self) -> EngineBuild:
-        return self._of_graph("from_cache", REFERENCE, "--int8", "--fp16", f"--calib={PLAIN_CACHE}")
+        build = self._from_cache(REFERENCE, self.graphs[REFERENCE], PLAIN_CACHE)
+        return replace(build, name="from_cache")
 
-    def notes(self) -> list[str]:
+    def notes(self, engines: Mapping[str, EngineBuild]) -> list[str]:
         """What the folder's README must say of these builds."""
         notes = []
+        if any(build.second_try for build in engines.values()):
+            notes.append(
+                "If TensorRT fails on a graph's FP16 scales, the script tries the same integers "
+                "with FP32 scales. Each engine's `.variant` file says which form it was built from."
+            )
         if not self.version.has_strong_types:
             notes.append(
-                f"TensorRT {self.version} reads no FP16 scales. So `int8.onnx` has the measured "
-                "graph's pairs and weights with all else in FP32, and the builder chooses FP16."
+                f"TensorRT {self.version} reads no FP16 scales. So these graphs have the measured "
+                "pairs and weights with all else in FP32, and the builder chooses FP16."
             )
-            if (opset := self.graphs[REFERENCE].opset_imports[""]) > _LAST_OPSET_OF_8_6:
+            if (opset := engines[REFERENCE].model.opset_imports[""]) > OPSET:
                 notes.append(
-                    f"The model has opset {opset}, and TensorRT {self.version} knows those up to "
-                    f"{_LAST_OPSET_OF_8_6}. If it refuses a node, export the model with that opset."
+                    f"A node of the model needs opset {opset}, and TensorRT {self.version} knows "
+                    f"those up to {OPSET}. If it refuses that node, export the model with {OPSET}."
                 )
         if self.dla:
             notes.append(

@@ -1,62 +1,74 @@
 """The exported folder: everything in it, from a model that is ready to deploy."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import onnx_ir as ir
 
 from narrowgauge.common.feeds import Feed, fixed_batch
-from narrowgauge.common.files import write_json, write_text
+from narrowgauge.common.files import write_bytes, write_json, write_text
 from narrowgauge.common.graphs import name_of, save_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.data import resize
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.deployment import deepstream
-from narrowgauge.deployment.builds import DLA_CACHE, PLAIN_CACHE, Builds
+from narrowgauge.deployment import deepstream, parsers
+from narrowgauge.deployment.builds import DLA, DLA_CACHE, PLAIN_CACHE, Builds
 from narrowgauge.deployment.deepstream import Nvinfer
 from narrowgauge.deployment.samples import save_samples
 from narrowgauge.deployment.triton import MODEL_NAME, triton_config
-from narrowgauge.deployment.trtexec import EngineBuild, trtexec_command
+from narrowgauge.deployment.trtexec import EngineBuild, build_script, trtexec_command
+from narrowgauge.deployment.ultralytics_engine import UltralyticsEngine
 from narrowgauge.quantize.cache import CalibrationCache
 
 FORMAT_VERSION = 1
 _HERE = Path(__file__).parent
 _SCRIPTS = (_HERE / "target/infer.py", _HERE / "target/check.py", Path(resize.__file__))
-# JetPack keeps trtexec in a folder that is not on the path.
-_SCRIPT_START = 'set -e\ncd "$(dirname "$0")"\nPATH="$PATH:/usr/src/tensorrt/bin"'
-_DEEPSTREAM = "deepstream"
+_DEEPSTREAM, _ULTRALYTICS = "deepstream", "fixed_shape"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Bundle:
     builds: Builds
-    measured_graphs: Mapping[str, ir.Model]  # by precision
-    precision: str  # the one that DeepStream and Triton get
+    precision: str  # the one that DeepStream, Triton and Ultralytics get
     nvinfer: Nvinfer
     labels: Sequence[str]
+    with_evaluation: bool
     samples: Sequence[Feed]
     plain_scales: dict[str, float]
-    measured: str  # a sentence on whether these graphs were
+    warnings: Sequence[str]  # that a graph failed the gate, or was not measured
+    assurance: str  # what was measured
+
+    @property
+    def _source(self) -> str:
+        """The name of the engine to deploy."""
+        return DLA if self.builds.dla and self.precision == "int8" else self.precision
 
     @cached_property
-    def _deployed(self) -> EngineBuild:
-        is_on_dla = self.builds.dla and self.precision == "int8"
-        return self.builds.by_name()["dla" if is_on_dla else self.precision]
+    def _ultralytics(self) -> UltralyticsEngine:
+        return UltralyticsEngine(self.nvinfer.inputs, self.nvinfer.task, self.nvinfer.outputs)
 
     @cached_property
     def _engines(self) -> dict[str, EngineBuild]:
         engines = self.builds.by_name()
-        if not self.nvinfer.obstacles() and self.nvinfer.needs_own_graph:
-            model = self.nvinfer.graph(self._deployed.model)
-            own = replace(self._deployed, name=_DEEPSTREAM, graph="deepstream.onnx", model=model)
-            engines[_DEEPSTREAM] = own
-        # Last, so that a target without FP8 has the others before it fails.
-        return dict(sorted(engines.items(), key=lambda each: each[0] == "fp8"))
+        # Neither program lets an engine bring code, as one that is compatible across versions does.
+        settings = self.builds.settings
+        plain = replace(self.builds, settings=replace(settings, version_compatible=False))
+        needs_own_engine = not self.nvinfer.obstacles() and (
+            self.nvinfer.needs_own_graph or settings.version_compatible
+        )
+        if needs_own_engine:
+            engines[_DEEPSTREAM] = plain.like(self._source, _DEEPSTREAM, self.nvinfer.graph)
+        if self._ultralytics.is_possible:
+            engines[_ULTRALYTICS] = plain.like(self._source, _ULTRALYTICS, self._ultralytics.graph)
+        return engines
+
+    @property
+    def _deployed(self) -> EngineBuild:
+        return self._engines[self._source]
 
     @property
     def _has_samples(self) -> bool:
@@ -70,24 +82,26 @@ class Bundle:
         )
 
     def _write_graphs(self, folder: Path) -> None:
-        files = {f"{precision}.onnx": model for precision, model in self.builds.graphs.items()}
-        files |= {build.graph: build.model for build in self._engines.values()}
-        for name, model in files.items():
-            save_graph(model, folder / name)
+        for build in self._engines.values():
+            for each in build.tries:
+                save_graph(each.model, folder / each.graph)
         header = self.builds.version.cache_header
-        if self.builds.version.reads_caches:
+        if self.builds.version.has_weak_types:
             CalibrationCache(header, self.plain_scales).save(folder / PLAIN_CACHE)
         if self.builds.dla:
             CalibrationCache(header, self.builds.dla.scales).save(folder / DLA_CACHE)
 
     def _write_script(self, folder: Path) -> None:
-        lines = [_SCRIPT_START]
-        for build in self._engines.values():
-            lines.append(trtexec_command(build, self.builds.version))
-            if build.name == self._deployed.name:
-                place = f"triton/{MODEL_NAME}/1"
-                lines += [f"mkdir -p {place}", f"cp {build.name}.engine {place}/model.plan"]
-        write_text(folder / "trtexec.sh", "\n".join([*lines, ""]))
+        place = f"triton/{MODEL_NAME}/1"
+        plan = f"{place}/model.plan"
+        copies = {self._source: {plan: f"mkdir -p {place} && cp {self._source}.engine {plan}"}}
+        if build := self._engines.get(_ULTRALYTICS):
+            header = self._ultralytics.header(build.model, build.settings.dla_core)
+            write_bytes(folder / "ultralytics.header", header)
+            joined = f"cat ultralytics.header {build.name}.engine > ultralytics.engine"
+            copies[build.name] = {"ultralytics.engine": joined}
+        script = build_script(self._engines.values(), self.builds.version, copies)
+        write_text(folder / "trtexec.sh", script)
 
     def _write_recipe(self, folder: Path) -> None:
         """The first image goes under `input`, and any others under `further_inputs`."""
@@ -112,8 +126,10 @@ class Bundle:
 
     def _write_samples(self, folder: Path) -> None:
         for name in self._engines:
-            precision = {"dla": "int8", _DEEPSTREAM: self.precision}.get(name, name)
-            graph, reference = (self.measured_graphs[each] for each in (precision, REFERENCE))
+            precision = {"dla": "int8"}.get(
+                name, name if name in self.builds.graphs else self.precision
+            )
+            graph, reference = (self.builds.graphs[each] for each in (precision, REFERENCE))
             feeds = self.samples
             if name == _DEEPSTREAM:
                 graph, reference = map(self.nvinfer.graph, (graph, reference))
@@ -132,18 +148,23 @@ class Bundle:
 
     def _write_deepstream(self, folder: Path) -> None:
         build = self._engines.get(_DEEPSTREAM, self._deployed)
-        batch = fixed_batch(build.model.graph) or build.settings.opt_batch
+        # The least that the engine takes, since each frame of a batch comes from its own stream.
+        ranges = build.settings.shape_ranges(build.model).values()
+        batch = fixed_batch(build.model.graph) or next(least[0] or 1 for least, _, _ in ranges)
         dla_core = build.settings.dla_core
         groups = self.nvinfer.settings(
             build.name, self.precision, batch, len(self.labels), dla_core
         )
         write_text(folder / "nvinfer.txt", deepstream.key_file(groups))
         write_text(folder / deepstream.LABELS_NAME, self.nvinfer.labels_text(self.labels))
-        write_text(folder / "deepstream_app.txt", deepstream.key_file(deepstream.app_settings()))
+        app = deepstream.app_settings(batch, draws_masks=self.nvinfer.parser == parsers.MASKS)
+        write_text(folder / "deepstream_app.txt", deepstream.key_file(app))
+        if self.nvinfer.parser:
+            write_text(folder / parsers.SCRIPT_NAME, self.nvinfer.parser.script())
 
     def _readme(self) -> str:
         version = self.builds.version
-        from_cache = self.builds.from_plain_cache() if version.reads_caches else None
+        from_cache = self.builds.from_plain_cache() if version.has_weak_types else None
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(_HERE),
             undefined=jinja2.StrictUndefined,
@@ -152,15 +173,17 @@ class Bundle:
         )
         return environment.get_template("README.md.jinja").render(
             version=version,
-            measured=self.measured,
+            with_evaluation=self.with_evaluation,
+            warnings=self.warnings,
+            assurance=self.assurance,
             engines=[f"`{name}.engine`" for name in self._engines],
             has_samples=self._has_samples,
-            notes=self.builds.notes(),
+            notes=self.builds.notes(self._engines),
             deployed=self._deployed.name,
             version_compatible=self.builds.settings.version_compatible,
             obstacles=self.nvinfer.obstacles(),
             nvinfer=self.nvinfer,
-            parser=deepstream.PARSER,
+            has_ultralytics=_ULTRALYTICS in self._engines,
             cache_command=from_cache and trtexec_command(from_cache, version),
         )
 

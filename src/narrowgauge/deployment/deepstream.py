@@ -1,5 +1,6 @@
 """A model as DeepStream's nvinfer runs it: its settings, and what its graph needs for that."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,21 +10,23 @@ import onnx_ir as ir
 
 from narrowgauge.common.feeds import Feed
 from narrowgauge.common.graphs import Editor, name_of
-from narrowgauge.common.model_input import ModelInput, ModelInputs, OtherInput
+from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.data.recipe import Recipe
+from narrowgauge.deployment import parsers
 from narrowgauge.deployment.box_rows import BoxRows, has_fixed_rows
+from narrowgauge.deployment.nvinfer_edges import SCALED_IMAGE, give_fp32, take_one_image
+from narrowgauge.deployment.outline_rows import MASK_SIDE, MOST_MASKS, OutlineRows
 from narrowgauge.evaluation.task import BatchOutputs, Task
 from narrowgauge.runner.readings.detections import CONFIDENT_SCORE
-from narrowgauge.tasks.box_layouts import DENSE
 from narrowgauge.tasks.classification import Classification
 from narrowgauge.tasks.detection import BoxDetection
+from narrowgauge.tasks.instance_segmentation import InstanceSegmentation, mask_planes
+from narrowgauge.tasks.pose import Pose
 
 LABELS_NAME = "nvinfer_labels.txt"
-PARSER = "DeepStream-Yolo/nvdsinfer_custom_impl_Yolo"
-_IMAGE = "image_from_deepstream"
 # The values of nvinfer's keys. FP8 has no mode, and none matters to an engine that is built.
 _NETWORK_MODES = {"fp32": 0, "int8": 1, "fp16": 2, "fp8": 2}
-_DETECTOR, _CLASSIFIER, _RAW_TENSORS = 0, 1, 100
+_DETECTOR, _CLASSIFIER, _WITH_MASKS, _RAW_TENSORS = 0, 1, 3, 100
 _BY_NMS, _NOT_CLUSTERED = 2, 4
 _NEAREST, _BILINEAR, _CUBIC = 0, 1, 2
 _FILTERS = {"nearest": _NEAREST, "pillow_bicubic": _CUBIC, "stb": _CUBIC}
@@ -45,8 +48,6 @@ def _recipe_obstacles(recipe: Recipe, image: ModelInput) -> Iterator[str]:
         yield "it cannot scale an image to a height and pad its width"
     if image.size_range:
         yield "it feeds one size, and the model's size may vary"
-    if image.dtype != "float32":
-        yield f"it feeds floats, and the model takes {image.dtype}"
     if image.channels not in (1, 3):
         yield f"it feeds 1 or 3 channels, and the model takes {image.channels}"
     if type(recipe) is not Recipe:
@@ -78,6 +79,33 @@ class Nvinfer:
     def is_classifier(self) -> bool:
         return isinstance(self.task, Classification)
 
+    @cached_property
+    def parser(self) -> parsers.Parser | None:
+        if not isinstance(self.task, BoxDetection):
+            return None
+        is_one_table = len(self.task.layout(self.outputs).outputs) == 1
+        if is_one_table and self.task.extra_columns(self.outputs):
+            if isinstance(self.task, InstanceSegmentation):
+                return parsers.MASKS
+            if isinstance(self.task, Pose):
+                return parsers.KEYPOINTS
+        return parsers.BOXES
+
+    def losses(self) -> list[str]:
+        """What the model gives, and a user of these settings would not see."""
+        if self.parser == parsers.BOXES and isinstance(self.task, InstanceSegmentation | Pose):
+            return [
+                "DeepStream gets only this model's boxes: no parser reads its masks or keypoints. "
+                "Triton and Python get every output."
+            ]
+        if self.parser == parsers.KEYPOINTS:
+            return [
+                "deepstream-app draws only the boxes. Each object's `mask_params.data` has the x, "
+                "y and visibility of its keypoints, in pixels of the model's input. Their parser "
+                "gives every object the first class."
+            ]
+        return []
+
     def obstacles(self) -> list[str]:
         """Why nvinfer cannot run the model."""
         if self.recipe is None or self.inputs.image is None:
@@ -104,6 +132,13 @@ class Nvinfer:
             found.append(
                 f"A box keeps only its best class, and needs a score of {CONFIDENT_SCORE}."
             )
+        if self.parser == parsers.MASKS:
+            found.append(
+                f"A frame has at most {MOST_MASKS} objects, each with a mask of {MASK_SIDE} by "
+                f"{MASK_SIDE} that is stretched over its box."
+            )
+        if self.parser == parsers.KEYPOINTS:
+            found.append("The parser does its own NMS, at an IoU of 0.45.")
         if self.is_classifier:
             found.append("Its classifier-threshold takes the model's scores for probabilities.")
         return found
@@ -119,56 +154,42 @@ class Nvinfer:
 
     @property
     def needs_own_graph(self) -> bool:
-        return self.is_detector or self._std is not None or bool(self.inputs.others)
+        arrays = self.outputs.by_name.values()
+        is_fp32 = self._image.dtype == "float32" and all(a.dtype != np.float16 for a in arrays)
+        return self.is_detector or self._std is not None or bool(self.inputs.others) or not is_fp32
 
-    def _filled(self, editor: Editor, image: ir.Value, other: OtherInput) -> ir.Value:
-        """A further input as a constant. The image is taken to be of the input's own size."""
-        size = (self._image.height, self._image.width)
-        values = editor.constant("filled", other.filled(size, size))
-        if not other.is_batched:
-            return values
-        integers = ir.DataType.INT64
-        shape = editor.node("Shape", "image_shape", [image], integers)
-        batch = editor.node(
-            "Gather", "batch", [shape, editor.constant("first", np.array([0]))], integers
-        )
-        rest = editor.constant("filled_shape", np.array(other.shape_beside(size), np.int64))
-        wanted = editor.node("Concat", "batch_shape", [batch, rest], integers, {"axis": 0})
-        filled = editor.node("Expand", "batch_filled", [values, wanted], values.dtype)
-        shape.shape = batch.shape = wanted.shape = filled.shape = None
-        return filled
-
-    def _with_one_input(self, editor: Editor) -> None:
-        graph = editor.graph
-        (image,) = (value for value in graph.inputs if value.name not in self.inputs.others)
-        others = [value for value in graph.inputs if value is not image]
-        fed = image
-        if self._std is not None:
-            fed = ir.val(editor.fresh(_IMAGE), image.dtype, image.shape)
-        graph.inputs.clear()
-        graph.inputs.append(fed)
-        for value in others:
-            other = self.inputs.others[name_of(value)]
-            value.replace_all_uses_with(self._filled(editor, fed, other))
-        if self._std is not None:
-            normalised = editor.with_constants("Mul", "normalised", fed, 1 / self._std)
-            image.replace_all_uses_with(normalised)
-            normalised.name = image.name  # by which a cache knows it
+    def _give_objects(self, editor: Editor, task: BoxDetection) -> None:
+        outputs = self.outputs
+        own = {name_of(value): value for value in editor.graph.outputs}
+        extras = task.extra_columns(outputs)
+        BoxRows(editor, outputs, extras).replace_outputs(task.detection.layout)
+        if self.parser == parsers.BOXES:
+            return
+        layout = task.layout(outputs)
+        table = own[layout.boxes]
+        rows = OutlineRows(editor, table, layout.is_transposed, extras, outputs.input_size)
+        if isinstance(task, Pose):
+            rows.as_keypoints(task.keypoint_shape(outputs)[1])
+        elif planes := mask_planes(outputs):
+            shape = outputs.by_name[planes.name].shape
+            cells = shape[1:3] if planes.is_channels_last else shape[2:]
+            nms_iou = task.detection.nms_iou if layout.is_dense else None
+            rows.as_masks(own[planes.name], planes.is_channels_last, cells, nms_iou)
 
     def graph(self, model: ir.Model) -> ir.Model:
-        """The graph with nvinfer's one input, and for a detector its parser's one output."""
+        """The graph with nvinfer's one input, and for a detector its parser's outputs."""
         editor = Editor(model.clone())
-        self._with_one_input(editor)
+        take_one_image(editor, self.inputs, self._std)
         if isinstance(self.task, BoxDetection):
-            rows = BoxRows(editor, self.outputs, self.task.extra_columns(self.outputs))
-            rows.replace_outputs(self.task.detection.layout)
+            self._give_objects(editor, self.task)
+        give_fp32(editor)
         editor.finish()
         return editor.model
 
     def feed(self, feed: Feed) -> Feed:
         """What nvinfer would give that graph, for a sample that the recipe made."""
         ((name, image),) = (each for each in feed.items() if each[0] not in self.inputs.others)
-        return {name: image} if self._std is None else {_IMAGE: image * self._std}
+        return {name: image} if self._std is None else {SCALED_IMAGE: image * self._std}
 
     def _preprocessing(self) -> dict[str, object]:
         """nvinfer computes `factor * (x - offsets)`."""
@@ -206,16 +227,24 @@ class Nvinfer:
             keys |= {"enable-dla": 1, "use-dla-core": dla_core}
         if self.is_classifier:
             return {"property": keys | {"network-type": _CLASSIFIER}}
-        if not isinstance(self.task, BoxDetection):
+        if not isinstance(self.task, BoxDetection) or not self.parser:
             return {"property": keys | {"network-type": _RAW_TENSORS, "output-tensor-meta": 1}}
         detection = self.task.detection
-        keys |= {
-            "network-type": _DETECTOR,
-            "num-detected-classes": classes,
-            "cluster-mode": _BY_NMS if detection.layout in DENSE else _NOT_CLUSTERED,
-            "parse-bbox-func-name": "NvDsInferParseYolo",
-            "custom-lib-path": f"{PARSER}/libnvdsinfer_custom_impl_Yolo.so",
-        }
+        keys |= {"num-detected-classes": classes, "custom-lib-path": self.parser.library_path}
+        if self.parser == parsers.BOXES:
+            keys |= {
+                "network-type": _DETECTOR,
+                "cluster-mode": _BY_NMS if self.task.layout(self.outputs).is_dense else _NOT_CLUSTERED,
+                "parse-bbox-func-name": self.parser.function,
+            }
+        else:
+            keys |= {
+                "network-type": _WITH_MASKS,
+                "cluster-mode": _NOT_CLUSTERED,
+                "parse-bbox-instance-mask-func-name": self.parser.function,
+                "output-instance-mask": 1,
+                "segmentation-threshold": 0.5,
+            }
         by_class = {
             "pre-cluster-threshold": CONFIDENT_SCORE,
             "nms-iou-threshold": detection.nms_iou,
@@ -229,15 +258,17 @@ class Nvinfer:
         return separator.join(label.replace(";", ",") for label in labels) + "\n"
 
 
-def app_settings() -> Groups:
-    """deepstream-app on DeepStream's own sample video, with the result in a window."""
+def app_settings(batch: int, *, draws_masks: bool) -> Groups:
+    """deepstream-app on a batch of copies of DeepStream's sample video, shown in a window."""
     video = "file:///opt/nvidia/deepstream/deepstream/samples/streams/sample_1080p_h264.mp4"
     frame = {"width": 1920, "height": 1080}
+    side = math.ceil(math.sqrt(batch))
     return {
         "application": {"enable-perf-measurement": 1, "perf-measurement-interval-sec": 5},
-        "source0": {"enable": 1, "type": 3, "uri": video, "num-sources": 1},
-        "streammux": {"batch-size": 1, "batched-push-timeout": 40000, **frame},
+        "source0": {"enable": 1, "type": 3, "uri": video, "num-sources": batch},
+        "streammux": {"batch-size": batch, "batched-push-timeout": 40000, **frame},
         "primary-gie": {"enable": 1, "gie-unique-id": 1, "config-file": "nvinfer.txt"},
-        "osd": {"enable": 1, "border-width": 3, "text-size": 15},
+        "tiled-display": {"enable": 1, "rows": side, "columns": side, **frame},
+        "osd": {"enable": 1, "border-width": 3, "text-size": 15, "display-mask": int(draws_masks)},
         "sink0": {"enable": 1, "type": 2, "sync": 0},
     }

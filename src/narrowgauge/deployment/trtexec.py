@@ -1,18 +1,34 @@
 """The trtexec commands that build our graphs on a target, with the project's build settings."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.graphs import activations, name_of
 from narrowgauge.common.model_input import shape_text
 from narrowgauge.deployment.version import TensorRTVersion
 
 _HARDWARE = {"ampere_plus": "ampere+", "same_compute_capability": "sameComputeCapability"}
+# JetPack keeps trtexec in a folder that is not on the path.
+_SCRIPT_START = """\
+# Builds each engine, and goes on if one fails. NAME.variant says which form of its graph built.
+cd "$(dirname "$0")" || exit
+PATH="$PATH:/usr/src/tensorrt/bin"
+if ! command -v trtexec > /dev/null; then
+    echo "trtexec is not on the PATH. It comes with TensorRT, in the package libnvinfer-bin." >&2
+    exit 1
+fi
+failed=""
+"""
+_SCRIPT_END = """\
+if [ -n "$failed" ]; then
+    echo "These did not build:$failed. trtexec's messages above say why." >&2
+    exit 1
+fi
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,21 +38,15 @@ class EngineBuild:
     name: str
     graph: str  # a file's name
     model: ir.Model  # what that file holds
+    variant: str  # which form of the graph that is
     settings: BuildSettings
     flags: Sequence[str]  # those that decide its precision
     pinned: Mapping[str, str] = field(default_factory=dict)  # a precision for each of some nodes
+    second_try: "EngineBuild | None" = None
 
-
-def fp32_nodes(fp16_graph: ir.Graph) -> list[str]:
-    """The nodes that an FP16 graph keeps in FP32. A builder that chooses types must be told."""
-    singles = {value for value in activations(fp16_graph) if value.dtype == ir.DataType.FLOAT}
-    return [
-        name_of(node)
-        for node in fp16_graph
-        if node.op_type != "Cast"
-        and node.outputs[0] in singles
-        and singles.intersection(node.inputs)
-    ]
+    @property
+    def tries(self) -> list["EngineBuild"]:
+        return [self, self.second_try] if self.second_try else [self]
 
 
 def _named(values: Mapping[str, str]) -> str:
@@ -45,20 +55,33 @@ def _named(values: Mapping[str, str]) -> str:
     return ",".join(f"{quoted[name]}:{value}" for name, value in values.items())
 
 
+def require_settings(settings: BuildSettings, version: TensorRTVersion) -> None:
+    """Refuse a setting that came with a later TensorRT."""
+    first_in = {
+        "optimisation_level": (8, 6),
+        "version_compatible": (8, 6),
+        "hardware_compatibility": (
+            (10, 9) if settings.hardware_compatibility == "same_compute_capability" else (8, 6)
+        ),
+    }
+    for key, (major, minor) in first_in.items():
+        value, default = (getattr(each, key) for each in (settings, BuildSettings()))
+        if value != default and not version.is_at_least(major, minor):
+            raise NarrowgaugeError(
+                f"backend.{key} is {value}, which TensorRT {version} does not have. Set it to "
+                f"{str(default).lower()}, or export with --tensorrt {major}.{minor} or later."
+            )
+
+
 def _setting_flags(settings: BuildSettings, version: TensorRTVersion) -> Iterator[str]:
-    yield f"--builderOptimizationLevel={settings.optimisation_level}"
+    if version.is_at_least(8, 6):
+        yield f"--builderOptimizationLevel={settings.optimisation_level}"
     if settings.workspace_mib:
         yield f"--memPoolSize=workspace:{settings.workspace_mib}"
     if settings.version_compatible:
         yield "--versionCompatible"
-    hardware = settings.hardware_compatibility
-    if hardware == "same_compute_capability" and not version.is_at_least(10, 9):
-        raise NarrowgaugeError(
-            f"backend.hardware_compatibility is {hardware}, which TensorRT {version} does not "
-            "have. Choose another, or export with --tensorrt 10.9 or later."
-        )
-    if hardware != "none":
-        yield f"--hardwareCompatibilityLevel={_HARDWARE[hardware]}"
+    if settings.hardware_compatibility != "none":
+        yield f"--hardwareCompatibilityLevel={_HARDWARE[settings.hardware_compatibility]}"
     if settings.timing_cache:
         yield "--timingCacheFile=timing.cache"
     if settings.dla_core is not None:
@@ -78,3 +101,27 @@ def trtexec_command(build: EngineBuild, version: TensorRTVersion) -> str:
         shapes = {name: shape_text(each[index]) for name, each in ranges.items()}
         words.append(f"--{kind}Shapes={_named(shapes)}")
     return shlex.join(words)
+
+
+def _steps(build: EngineBuild, version: TensorRTVersion, copies: Mapping[str, str]) -> list[str]:
+    engine, variant = f"{build.name}.engine", f"{build.name}.variant"
+    # What an earlier run left must not pass for this one's.
+    lines = [" ".join(["rm -f", engine, variant, *copies])]
+    for each in build.tries:
+        lines.append("if" if each is build else "elif")
+        lines += [f"    {trtexec_command(each, version)}", "then"]
+        lines.append(f"    echo {each.variant} > {variant}")
+    lines += ["else", f"    rm -f {engine}", f'    failed="$failed {engine}"', "fi"]
+    for name, command in copies.items():
+        lines.append(f'[ ! -f {engine} ] || {{ {command}; }} || failed="$failed {name}"')
+    return lines
+
+
+def build_script(
+    builds: Iterable[EngineBuild],
+    version: TensorRTVersion,
+    copies: Mapping[str, Mapping[str, str]],
+) -> str:
+    """trtexec.sh. For some engines, `copies` has the files made of it, and the command for each."""
+    parts = ("\n".join([*_steps(each, version, copies.get(each.name, {})), ""]) for each in builds)
+    return "\n".join([_SCRIPT_START, *parts, _SCRIPT_END])

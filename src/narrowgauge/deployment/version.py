@@ -18,12 +18,12 @@ class TensorRTVersion:
     @classmethod
     def parse(cls, text: str) -> "TensorRTVersion":
         match = re.fullmatch(
-            r"(8(?=\.6(?:\.|$))|10|11)(?:\.([0-9]{1,2}))?(?:\.([0-9]{1,2}))?(\.[0-9]+)?",
+            r"(8(?=\.[56](?:\.|$))|10|11)(?:\.([0-9]{1,2}))?(?:\.([0-9]{1,2}))?(\.[0-9]+)?",
             text.strip(),
         )
         if not match:
             raise NarrowgaugeError(
-                f"--tensorrt is {text!r}. Give the target's version: 8.6, 10 or 11, or more "
+                f"--tensorrt is {text!r}. Give the target's version: 8.5, 8.6, 10 or 11, or more "
                 "exactly, as in 10.3.0. `dpkg -l | grep libnvinfer` shows it there."
             )
         major = int(match[1])
@@ -42,12 +42,20 @@ class TensorRTVersion:
         return self.is_at_least(10)
 
     @property
-    def has_fp8_convolutions(self) -> bool:
-        return self.is_at_least(10, 2)
+    def has_weak_types(self) -> bool:
+        """Whether its builder can choose the types, among those that flags allow."""
+        return not self.is_at_least(11)
 
     @property
-    def reads_caches(self) -> bool:
-        return not self.is_at_least(11)
+    def graph_variant(self) -> str:
+        """The form of a graph that it takes; see devices/graph_variants.py."""
+        if self.has_strong_types:
+            return "as_made"
+        return "fp32_scales" if self.is_at_least(8, 6) else "tensorrt_8_5"
+
+    @property
+    def has_fp8_convolutions(self) -> bool:
+        return self.is_at_least(10, 2)
 
     @property
     def takes_caches_for_dla(self) -> bool:

@@ -1,5 +1,7 @@
 """A finished graph in the forms that older TensorRTs take. Each computes what the graph does."""
 
+from collections.abc import Callable
+
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, graph_bytes, name_of
@@ -63,13 +65,21 @@ def for_tensorrt_8_5(model: ir.Model) -> ir.Model:
     return model
 
 
+# By each form's name, from the newest TensorRT's on.
+CONVERSIONS: dict[str, Callable[[ir.Model], ir.Model]] = {
+    "as_made": lambda model: model,
+    "fp32_scales": with_fp32_scales,
+    "tensorrt_8_5": for_tensorrt_8_5,
+}
+
+
 def variants(model: ir.Model) -> dict[str, ir.Model]:
-    """Every form, from the newest TensorRT's on. One that equals the form before it is left out."""
-    found = {"as_made": model}
-    before = graph_bytes(model.clone())
-    for name, convert in (("fp32_scales", with_fp32_scales), ("tensorrt_8_5", for_tensorrt_8_5)):
+    """Every form, but for one that equals the form before it."""
+    found = {}
+    before = b""
+    for name, convert in CONVERSIONS.items():
         converted = convert(model)
-        content = graph_bytes(converted)
+        content = graph_bytes(converted.clone())  # as the conversions do, which may reorder
         if content != before:
             found[name] = converted
         before = content
