@@ -16,14 +16,15 @@ from google.protobuf import text_format
 
 # Of the flags that samples/common/sampleOptions.cpp reads in each release of NVIDIA/TensorRT,
 # those that bear on a build. 8.6 has no strong types, and 11 no precision flags or calibrator.
-_EVERYWHERE = """onnx saveEngine noTF32 profilingVerbosity builderOptimizationLevel memPoolSize
-    versionCompatible hardwareCompatibilityLevel timingCacheFile minShapes optShapes maxShapes
-    useDLACore allowGPUFallback"""
+_IN_8_5 = """onnx saveEngine noTF32 profilingVerbosity memPoolSize timingCacheFile minShapes
+    optShapes maxShapes useDLACore allowGPUFallback"""
+_LATER = f"{_IN_8_5} builderOptimizationLevel versionCompatible hardwareCompatibilityLevel"
 _WEAK_TYPES = "int8 fp16 calib precisionConstraints layerPrecisions"
 TRTEXEC_FLAGS = {
-    "8.6": f"{_EVERYWHERE} {_WEAK_TYPES}".split(),
-    "10": f"{_EVERYWHERE} {_WEAK_TYPES} stronglyTyped".split(),
-    "11": f"{_EVERYWHERE} stronglyTyped".split(),
+    "8.5": f"{_IN_8_5} {_WEAK_TYPES}".split(),
+    "8.6": f"{_LATER} {_WEAK_TYPES}".split(),
+    "10": f"{_LATER} {_WEAK_TYPES} stronglyTyped".split(),
+    "11": f"{_LATER} stronglyTyped".split(),
 }
 # From gstnvinfer_property_parser.h in NVIDIA/DeepStream (581889d).
 NVINFER_KEYS = {
@@ -31,21 +32,26 @@ NVINFER_KEYS = {
         batch-size network-mode model-engine-file network-type infer-dims model-color-format
         net-scale-factor offsets maintain-aspect-ratio symmetric-padding scaling-filter
         scaling-compute-hw network-input-order custom-lib-path parse-bbox-func-name
-        num-detected-classes cluster-mode""",
+        num-detected-classes cluster-mode parse-bbox-instance-mask-func-name output-instance-mask
+        segmentation-threshold""",
     "class-attrs-all": "pre-cluster-threshold nms-iou-threshold topk",
 }
 
 
+def _commands(folder):
+    lines = (folder / "trtexec.sh").read_text().splitlines()
+    return [shlex.split(line) for line in lines if line.split()[:1] == ["trtexec"]]
+
+
 def trtexec_calls(folder, version="10"):
-    """The flags of each command in trtexec.sh by its engine, if that version knows them all."""
+    """The flags of each command in trtexec.sh by its graph, if that version knows them all."""
     calls = {}
-    for words in map(shlex.split, (folder / "trtexec.sh").read_text().splitlines()):
-        if words[0] == "trtexec":
-            flags = dict(word.removeprefix("--").partition("=")[::2] for word in words[1:])
-            assert set(flags) <= set(TRTEXEC_FLAGS[version])
-            assert "stronglyTyped" not in flags or not set(flags) & set(_WEAK_TYPES.split())
-            assert all((folder / flags[key]).is_file() for key in ("onnx", "calib") if key in flags)
-            calls[Path(flags["saveEngine"]).stem] = flags
+    for words in _commands(folder):
+        flags = dict(word.removeprefix("--").partition("=")[::2] for word in words[1:])
+        assert set(flags) <= set(TRTEXEC_FLAGS[version])
+        assert "stronglyTyped" not in flags or not set(flags) & set(_WEAK_TYPES.split())
+        assert all((folder / flags[key]).is_file() for key in ("onnx", "calib") if key in flags)
+        calls[Path(flags["onnx"]).stem] = flags
     return calls
 
 
@@ -74,9 +80,8 @@ def trtexec(arguments):
 def build_engines(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        for words in map(shlex.split, Path("trtexec.sh").read_text().splitlines()):
-            if words[0] == "trtexec":
-                trtexec(words[1:])
+        for words in reversed(_commands(folder)):  # so that a first try is what stays
+            trtexec(words[1:])
 
 
 def install_programs(folder, monkeypatch, **scripts):

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from helpers import ROOT, noise, onnx_proto, outputs_for, pixels, refused, save_image
+from helpers import ROOT, noise, onnx_proto, outputs_for, pixels, refused, run, save_image
 from projects import change, narrowgauge, project_of, repro
 from target import (
     build_engines,
@@ -45,14 +45,21 @@ def exported(project, *options):
 
 @pytest.mark.parametrize(
     ("typed", "number"),
-    [("8.6", 8600), ("8.6.2", 8602), ("10", 100300), ("10.3.0.30", 100300), (" 10.10", 101000)],
+    [
+        ("8.5.2", 8502),
+        ("8.6", 8600),
+        ("8.6.2", 8602),
+        ("10", 100300),
+        ("10.3.0.30", 100300),
+        (" 10.10", 101000),
+    ],
 )
 def test_the_caches_header(typed, number):
     """Real caches start with TRT-8600, and 10.10's with TRT-101000; see test_cache.py."""
     assert TensorRTVersion.parse(typed).cache_header == f"TRT-{number}-EntropyCalibration2"
 
 
-@pytest.mark.parametrize("typed", ["", "8", "8.5", "8.61", "9.3", "12", "10.", "latest", "100"])
+@pytest.mark.parametrize("typed", ["", "8", "8.4", "8.61", "9.3", "12", "10.", "latest", "100"])
 def test_another_version_is_refused(typed):
     with refused("--tensorrt", "8.6, 10 or 11"):
         TensorRTVersion.parse(typed)
@@ -65,13 +72,18 @@ def test_each_version_gets_its_own_flags_and_every_build_setting(project, versio
     change(project, use={"backend": "auto"}, backend=settings)
     out = exported(project, "--tensorrt", version)
     calls = trtexec_calls(out, version)
-    assert list(calls) == ["fp32", "fp16", "int8"]
+    assert [name for name in calls if "." not in name] == ["fp32", "fp16", "int8", "deepstream"]
     wanted = {"memPoolSize": "workspace:512", "builderOptimizationLevel": "5", "noTF32": ""}
     wanted |= {"versionCompatible": "", "hardwareCompatibilityLevel": "ampere+"}
     wanted |= {"minShapes": "x:2x3x8x8", "optShapes": "x:8x3x8x8", "maxShapes": "x:9x3x8x8"}
-    for flags in calls.values():
-        assert wanted.items() <= flags.items()
-        assert ("stronglyTyped" in flags) == (version != "8.6")
+    for name, flags in calls.items():
+        missing = dict(wanted.items() - flags.items())
+        assert missing == ({"versionCompatible": ""} if name.startswith("deepstream") else {})
+        is_weak = version == "8.6" or (version == "10" and name.endswith(".fp32_scales"))
+        assert ("stronglyTyped" in flags) != is_weak
+    keys = nvinfer_settings((out / "nvinfer.txt").read_text())["property"]
+    assert (keys["model-engine-file"], keys["batch-size"]) == ("deepstream.engine", "2")
+    assert "[streammux]\nbatch-size=2\n" in (out / "deepstream_app.txt").read_text()
     assert (out / "calibration.cache").exists() == (version != "11")
     assert ("--int8 --fp16 --calib" in (out / "README.md").read_text()) == (version != "11")
     config, tensors = triton_config(out / "triton/model/config.pbtxt")
@@ -82,7 +94,7 @@ def test_version_8_6_gets_the_same_integers_in_an_opset_that_it_reads(project):
     """Its parser knows opsets up to 17 (operators/README.md of Deep-Learning-Accelerator-SW)."""
     out = exported(project, "--tensorrt", "8.6.2")
     calls = trtexec_calls(out, "8.6")
-    assert (calls["fp16"]["onnx"], "fp16" in calls["fp16"]) == ("fp32.onnx", True)
+    assert ("fp16" in calls["fp16"], "fp16" in calls["fp32"]) == (True, False)
     assert {"int8", "fp16"} <= set(calls["int8"])
     assert read_cache(out / "calibration.cache").header.startswith("TRT-8602-")
     ours, measured = (load_graph(each / "int8.onnx") for each in (out, project / "artifacts/onnx"))
@@ -104,12 +116,73 @@ def test_version_8_6_gets_the_same_integers_in_an_opset_that_it_reads(project):
         ({}, ["--precision=fp8"], "fp8 among `precisions`"),
         ({"tuned_for": "dla"}, ["--tensorrt=11"], "10.7"),
         ({"backend": {"hardware_compatibility": "same_compute_capability"}}, [], "10.9"),
+        ({"backend": {"version_compatible": True}}, ["--tensorrt=8.5"], "8.6 or later"),
     ],
 )
 def test_what_a_version_lacks_is_refused_and_nothing_is_written(project, settings, options, words):
     change(project, use={"backend": "auto"}, **settings)
     assert words in narrowgauge("export", "../out", *options, status=1)
     assert list(project.parent.glob("*out*")) == []
+
+
+@pytest.mark.parametrize(
+    ("failing", "built", "status"),
+    [
+        ("nothing", {"fp32": "fp32", "fp16": "fp16", "int8": "int8"}, 0),
+        ("int8.onnx", {"fp32": "fp32", "fp16": "fp16", "int8": "int8.fp32_scales"}, 0),
+        ("fp32.onnx", {"fp16": "fp16", "int8": "int8"}, 1),
+        ("int8*", {"fp32": "fp32", "fp16": "fp16"}, 1),
+    ],
+)
+def test_a_failed_build_gets_a_second_try_and_stops_no_other(project, failing, built, status):
+    out = exported(project)
+    # As the real one may, this leaves a file behind even if it fails.
+    (project / "trtexec").write_text(
+        '#!/bin/sh\nfor a; do case $a in --saveEngine=*) echo "${1#*=}" > "${a#*=}";; esac; done\n'
+        f'case "${{1#*=}}" in {failing}) exit 1;; esac\n'
+    )
+    (project / "trtexec").chmod(0o755)
+    plan = out / "triton/model/1/model.plan"
+    plan.write_text("of an earlier run")
+    said = run("sh", "-c", f'PATH="{project}:$PATH" sh {out}/trtexec.sh', status=status)
+    assert ("did not build" in said) == bool(status)
+    engines = {path.stem: path.read_text() for path in out.glob("*.engine")}
+    assert engines == {name: f"{graph}.onnx\n" for name, graph in built.items()}
+    variants = {path.stem: path.read_text().strip() for path in out.glob("*.variant")}
+    assert variants == {name: graph.partition(".")[2] or "as_made" for name, graph in built.items()}
+    assert (plan.read_text() if plan.exists() else None) == engines.get("int8")
+
+
+def test_a_graph_that_failed_the_gate_is_exported_only_by_force(project):
+    assert "lets fp16 and int8 through" in (exported(project) / "README.md").read_text()
+    change(project, use={"calibration": "percentile"}, calibration={"percentile": 1})
+    repro(project)
+    said = narrowgauge("export", "../refused", status=1)
+    assert said.startswith("error: int8.onnx FAILED the project's gate. INT8's")
+    assert not (project.parent / "refused").exists()
+    for option in ("--force", "--precision=fp16"):
+        readme = (exported(project, option) / "README.md").read_text()
+        assert readme.startswith("**int8.onnx FAILED")
+    change(project, compare={"least_share": 98})
+    repro(project, "configure")
+    assert "FAILED" in narrowgauge("export", "../refused", status=1)
+    change(project, calibration={"percentile": 2})
+    repro(project, "quantize")
+    readme = (exported(project) / "README.md").read_text()
+    assert readme.startswith("**The accuracy of these graphs has not been measured")
+
+
+def test_a_link_is_followed_and_a_file_saved_meanwhile_stays(project, monkeypatch):
+    real = project.parent / "real"
+    real.mkdir()
+    (project / "link").symlink_to(real)
+    monkeypatch.setattr(
+        "narrowgauge.commands.export.bring_up_to_date",
+        lambda *stages: (real / "notes.txt").write_text("mine"),
+    )
+    narrowgauge("export", "link")
+    assert (real / "notes.txt").read_text() == "mine"
+    assert (real / "int8.onnx").is_file()
 
 
 def test_tritons_repository(project):
@@ -244,10 +317,10 @@ def test_dla(project):
     assert (len(config.instance_group[0].secondary_devices), tensors["y"][1]) == (1, [8, 6])
 
 
-def test_fp8_is_built_last_and_only_where_tensorrt_has_it(project):
+def test_fp8_is_built_only_where_tensorrt_has_it(project):
     change(project, precisions=["fp32", "fp8"])
     repro(project)
     out = exported(project)
-    assert list(trtexec_calls(out))[-1] == "fp8"
+    assert "stronglyTyped" in trtexec_calls(out)["fp8"]
     assert "model-engine-file=fp8.engine" in (out / "nvinfer.txt").read_text()
     assert not (exported(project, "--tensorrt=8.6") / "fp8.onnx").exists()
