@@ -97,7 +97,8 @@ def export(
     current = configuration()
     precisions, deployed = _precisions(current, version, precision)
     bring_up_to_date("quantize", "convert", *(f"decode@{split}" for split in SPLITS))
-    standing = standing_of(current.sections["compare"].shared, precisions, deployed)
+    limits = current.sections["compare"].shared
+    standing = standing_of(limits, precisions, deployed, is_asked=precision is not None)
     if standing.has_failed and not force:
         raise NarrowgaugeError(
             f"{standing.warnings[0]} Nothing was exported. report/index.html says what to change. "
@@ -116,7 +117,7 @@ def export(
     offset = current.sections["model"].shared.label_offset
     bundle = Bundle(
         builds=_builds(current, version, graphs),
-        precision=deployed,
+        precision=standing.deployed,
         nvinfer=nvinfer,
         labels=class_labels(nvinfer.task, nvinfer.outputs, classes, offset),
         samples=samples,
@@ -129,5 +130,9 @@ def export(
         bundle.write(folder)
     for loss in () if nvinfer.obstacles() else nvinfer.losses():
         log.warning("%s", loss)
-    log.info("exported for TensorRT %s; --tensorrt names another", version)
+    log.info(
+        "exported for TensorRT %s, to deploy %s; see --tensorrt and --precision",
+        version,
+        standing.deployed,
+    )
     return 0

@@ -234,7 +234,9 @@ class Nvinfer:
         if self.parser == parsers.BOXES:
             keys |= {
                 "network-type": _DETECTOR,
-                "cluster-mode": _BY_NMS if self.task.layout(self.outputs).is_dense else _NOT_CLUSTERED,
+                "cluster-mode": _BY_NMS
+                if self.task.layout(self.outputs).is_dense
+                else _NOT_CLUSTERED,
                 "parse-bbox-func-name": self.parser.function,
             }
         else:

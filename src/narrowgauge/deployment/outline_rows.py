@@ -27,7 +27,12 @@ class OutlineRows:
     """
 
     def __init__(
-        self, editor: Editor, table: ir.Value, is_transposed: bool, extras: int, input_size: tuple[int, int]
+        self,
+        editor: Editor,
+        table: ir.Value,
+        is_transposed: bool,
+        extras: int,
+        input_size: tuple[int, int],
     ) -> None:
         self._editor = editor
         self._size = input_size  # width and height
@@ -135,7 +140,11 @@ class OutlineRows:
         self._replace_outputs(keypoints=(rows, [self._count, 5 + 3 * count]))
 
     def as_masks(
-        self, prototypes: ir.Value, is_channels_last: bool, cells: tuple[int, ...], nms_iou: float | None
+        self,
+        prototypes: ir.Value,
+        is_channels_last: bool,
+        cells: tuple[int, ...],
+        nms_iou: float | None,
     ) -> None:
         """Corners, scores, classes and masks. `cells` has the prototypes' height and width."""
         prototypes = self._floats(prototypes)
