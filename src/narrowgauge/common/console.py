@@ -28,6 +28,10 @@ class _Redactor(io.BufferedIOBase):
         self._stream.flush()
         return len(content)
 
+    @property
+    def closed(self) -> bool:
+        return self._stream.closed
+
     def writable(self) -> bool:
         return True
 

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Precision:
     bits: int
-    first_project_format: int = 1  # an older project's dvc.yaml has no stage for its graph
 
 
 PRECISIONS = {
     "fp32": Precision(32),
     "fp16": Precision(16),
     "int8": Precision(8),
-    "fp8": Precision(8, first_project_format=2),
+    "fp8": Precision(8),
 }
 QUANTIZED = tuple(name for name, each in PRECISIONS.items() if each.bits == 8)
 # The precision that all the others are measured against.
