@@ -10,6 +10,7 @@ from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import BatchOutputs, Task
 from narrowgauge.runner.readings.box_layouts import EndToEnd
+from narrowgauge.runner.readings.classes import as_planes
 from narrowgauge.tasks.box_layouts import MOST_FRACTION, BoxReader
 from narrowgauge.tasks.classification import (
     KL,
@@ -23,7 +24,7 @@ from narrowgauge.tasks.detection import MAP, MAP50, BoxDetection
 from narrowgauge.tasks.embedding import Embedding
 from narrowgauge.tasks.instance_segmentation import InstanceSegmentation, mask_planes
 from narrowgauge.tasks.outputs import Outputs
-from narrowgauge.tasks.planes import as_planes, picture_output, plane_layout
+from narrowgauge.tasks.planes import picture_output, plane_layout
 from narrowgauge.tasks.pose import Pose, one_class_keypoint_shape
 from narrowgauge.tasks.restoration import Restoration
 from narrowgauge.tasks.scores import is_score_row

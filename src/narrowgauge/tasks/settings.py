@@ -1,6 +1,6 @@
 """The sections of the configuration that say how a task's outputs are decoded and scored."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from annotated_types import Interval
@@ -47,6 +47,8 @@ class DetectionSettings:
 class SegmentationSettings:
     layout: Literal["auto", "chw", "hwc"] = "auto"
     ignore_label: Index | None = 255
+    label_map: dict[Index, Index] = field(default_factory=dict)  # a mask's values to classes
+    other_label: Index | None = None  # the class of every other value; by default, itself
 
     def for_measuring(self) -> "SegmentationSettings":
         return SegmentationSettings(self.layout)
