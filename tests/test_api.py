@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -6,8 +8,9 @@ from helpers import RESIDUAL, noise, onnx_proto, refused, residual_weights
 from manual import documented
 from projects import save_model
 
-from narrowgauge import evaluate_model, quantize_model
+from narrowgauge import evaluate_model, quantize_model, read_wts, write_wts
 from narrowgauge.common.files import replacing, write_text
+from narrowgauge.data.given_samples import mixed_rows
 
 
 @pytest.fixture
@@ -85,3 +88,131 @@ def test_two_writers_of_one_file_share_no_temporary_one(tmp_path):
         first.write_text("first")
         write_text(tmp_path / "timings", "second")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]
+
+
+def conv_and_flatten(kind, inner=None):
+    """An export in this type. With `inner`, only its input and its output have it."""
+    body = "a = Conv(x, w)  y = Flatten(a)"
+    if inner:
+        body = "h = Cast<to=10>(x)  a = Conv(h, w)  f = Flatten(a)  y = Cast<to=1>(f)"
+    weights = noise(16, 16, 2, 2).astype(inner or {"float": "f4", "float16": "f2"}[kind])
+    return onnx_proto(f"g ({kind}[N,16,2,2] x) => ({kind}[N,16] y) {{ {body} }}", 13, w=weights)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("form", [("float16",), ("float", "f2")])
+def test_an_fp16_export_serves_in_every_place(tmp_path, form, dtype):
+    half, single = conv_and_flatten(*form), conv_and_flatten("float")
+    samples = noise(16, 16, 2, 2, seed=3).astype(dtype)
+    assert evaluate_model(half, half, samples)["kl"] == 0
+    for pair in ((half, single), (single, half)):
+        assert 0 < evaluate_model(*pair, samples, task="outputs")["output_error"] < 1e-3
+    quantize_model(half, int8 := tmp_path / "int8.onnx", samples)
+    assert 1e-3 < evaluate_model(half, int8, samples, task="outputs")["output_error"] < 0.03
+    assert onnx.load(int8).graph.input[0].type.tensor_type.elem_type == (
+        half.graph.input[0].type.tensor_type.elem_type
+    )
+
+
+def test_an_fp16_export_is_rounded_after_each_node():
+    text = "g ({0}[N,2] x) => ({0}[N,2] y) {{ a = Add(x, big)  y = Sub(a, big) }}"
+    single = onnx_proto(text.format("float"), big=np.float32([4096, 4096]))
+    half = onnx_proto(text.format("float16"), big=np.float16([4096, 4096]))
+    # FP16's numbers are 4 apart there, so each 1 is lost.
+    found = evaluate_model(single, half, np.ones((2, 2), "f4"), task="outputs")
+    assert found["outputs"]["y"]["largest_error"] == 1
+
+
+def test_every_form_and_order_of_the_samples_gives_one_graph(model, tmp_path):
+    samples = noise(12, 3, 8, 8) * np.arange(1, 13, dtype="f4")[:, None, None, None] ** 0.5
+    proto = onnx.load(model)
+    before = proto.SerializeToString()
+
+    def refilled():
+        buffer = np.empty((4, 3, 8, 8), "f4")
+        for start in (8, 0, 4):
+            buffer[:] = samples[start : start + 4]
+            yield {"x": buffer}
+
+    graphs = set()
+    for given in (samples, samples[::-1], list(samples), iter(np.split(samples, [5])), refilled()):
+        quantize_model(proto, "int8.onnx", given)
+        graphs.add((tmp_path / "int8.onnx").read_bytes())
+    assert len(graphs) == 1
+    assert proto.SerializeToString() == before
+    assert evaluate_model(proto, "int8.onnx", iter(samples)) == evaluate_model(
+        model, "int8.onnx", samples
+    )
+
+
+def test_any_stretch_of_the_mixed_rows_is_a_fair_draw():
+    by_class = np.arange(400).repeat(2).astype("f4")  # each sample twice
+    rows = mixed_rows({"x": by_class})
+    assert sorted(rows) == list(range(800))
+    assert len(set(by_class[rows[:400]])) == 400
+    assert np.bincount(by_class[rows[:64]].astype(int) // 100, minlength=4).min() >= 8
+
+
+def test_what_is_no_sample_or_no_model_is_named(model):
+    good = noise(4, 3, 8, 8)
+    for samples, part in (
+        (iter(()), "a generator is empty"),
+        ("images/", "a str"),
+        (None, "a NoneType"),
+        ([(good, np.arange(4))], "without their labels"),
+    ):
+        with refused(part):
+            evaluate_model(model, model, samples)
+    with refused("model is a bytes", "ModelProto"):
+        evaluate_model(model, b"\x08", good)
+    with refused("cannot be read"):
+        evaluate_model(".", model, good)
+    with refused("The labels are a generator"):
+        evaluate_model(model, model, good, (label for label in range(4)))
+    with refused("y of 1x6", "y of 1x192"):
+        other = onnx_proto("g (float[N,3,8,8] in) => (float[N,192] out) { out = Flatten(in) }")
+        evaluate_model(model, other, good)
+    for options, part in (({"output": "z"}, "z is not an output"), ({"task": "detection"}, "1x6")):
+        with refused(part):
+            quantize_model(model, "int8.onnx", good, method="max", **options)
+
+
+def test_only_our_own_graph_is_replaced_unless_forced(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    target = tmp_path / "q.onnx"
+    write = partial(quantize_model, "~/model.onnx", "~/q.onnx", noise(4, 3, 8, 8), method="max")
+    target.touch()
+    write()
+    write()
+    ours = target.read_bytes()
+    edited, unsealed = onnx.load(target), onnx.load(target)
+    edited.doc_string = "mine"
+    del unsealed.metadata_props[:]
+    onnx.save(unsealed, target)
+    write()
+    for content in (b"notes", (tmp_path / model).read_bytes(), edited.SerializeToString()):
+        target.write_bytes(content)
+        with refused("did not write", "force=True"):
+            write()
+        assert target.read_bytes() == content
+    write(force=True)
+    assert target.read_bytes() == ours
+    for name, part in ((".", "a folder"), ("model.onnx/q.onnx", "cannot be written")):
+        with refused(part):
+            quantize_model(model, name, noise(4, 3, 8, 8), method="max", force=True)
+    write_wts("~/a.wts", {"w": np.ones(2)})
+    assert read_wts("~/a.wts")["w"].tolist() == [1, 1]
+    assert not (tmp_path / "~").exists()
+
+
+@pytest.mark.parametrize("declared", ["M,16", "4,16"])
+@pytest.mark.parametrize("rows", ["Reshape(a, rows)", "Concat<axis=0>(first, first, first, first)"])
+def test_an_output_with_several_rows_for_each_sample(tmp_path, caplog, rows, declared):
+    text = f"""g (float[N,16,2,2] x) => (float[{declared}] y) {{ a = Conv(x, w)
+        first = ReduceMax<axes=[2,3], keepdims=0>(a)  y = {rows} }}"""
+    proto = onnx_proto(text, w=noise(16, 16, 1, 1), rows=[-1, 16])
+    samples = noise(9, 16, 2, 2)
+    quantize_model(proto, tmp_path / "q.onnx", samples, method="max")
+    assert "keep a batch of 1. The output 'y' is 8x16 for 2 samples" in caplog.text
+    found = evaluate_model(proto, tmp_path / "q.onnx", samples, task="outputs")
+    assert 0 < found["output_error"] < 0.03

@@ -98,6 +98,7 @@ def test_it_is_quantised_and_evaluated(tmp_path, name):
     onnx.save(proto_of(*ODD[name]), source := tmp_path / "m.onnx")
     samples = noise(32, 16, 4, 4)
     quantize_model(source, tmp_path / "q.onnx", samples, task="outputs")
+    onnx.checker.check_model(tmp_path / "q.onnx", full_check=True)
     found = evaluate_model(source, tmp_path / "q.onnx", samples, task="outputs")
     assert found["output_error"] < 0.1
     assert "infinite" not in found
@@ -136,7 +137,8 @@ def test_all_the_arithmetic_is_counted(name, cost):
 
 def test_attention_is_counted():
     text = "g (float[N,2,5,8] x) => (float[N,2,5,8] y) { [it] y = Attention(x, x, x) }"
-    assert multiply_accumulates(imported(text, opset=23)) == {"it": 2 * (2 * 5 * 5 * 8)}
+    each = 2 * 5 * 5 * 8
+    assert multiply_accumulates(imported(text, opset=23)) == {"it/products": each, "it/mixed": each}
 
 
 NORMS = {

@@ -11,17 +11,25 @@ from narrowgauge.common.graphs import (
     channel_axis,
     constant,
     name_of,
+    producer,
 )
+from narrowgauge.common.operators import VIEWS
 
 # FP16's subnormal numbers are all above this, and TensorRT takes them as scales.
 _LEAST_SCALE = np.finfo(np.float32).tiny
+_REARRANGING = VIEWS | {"Cast", "Transpose"}
 _SIGNED_TYPES = {ir.DataType.INT8, ir.DataType.FLOAT8E4M3FN}
 
 
-def _dequantizer(node: ir.Node, index: int) -> ir.Node | None:
-    value = node.inputs[index]
-    producer = None if value is None else value.producer()
-    return producer if producer and producer.op_type == "DequantizeLinear" else None
+def dequantizer_of(layer: ir.Node, index: int) -> ir.Node | None:
+    """The DQ of a layer's input. TensorRT sees through what only rearranges it.
+
+    PyTorch puts a Transpose after the DQ of a MatMul's weights.
+    """
+    source = producer(layer, index)
+    while source and source.op_type in _REARRANGING:
+        source = producer(source, 0)
+    return source if source and source.op_type == "DequantizeLinear" else None
 
 
 def _layers(graph: ir.Graph) -> Iterator[tuple[ir.Node, ir.Node | None, ir.Node | None]]:
@@ -30,7 +38,7 @@ def _layers(graph: ir.Graph) -> Iterator[tuple[ir.Node, ir.Node | None, ir.Node 
     A float layer may read a tensor that was quantised for another layer's sake.
     """
     found = {
-        node: (_dequantizer(node, 0), _dequantizer(node, 1))
+        node: (dequantizer_of(node, 0), dequantizer_of(node, 1))
         for node in graph
         if node.op_type in MULTIPLYING
     }
@@ -99,9 +107,18 @@ def axis_fault(layer: ir.Node, dequantizer: ir.Node) -> str | None:
     scale = constant(dequantizer.inputs[1])
     weights = layer.inputs[1]
     rank = len(weights.shape or ()) if weights else 0
-    axis = dequantizer.attributes.get_int("axis", 1)
     wanted = channel_axis(layer, rank)
-    if scale is None or scale.size == 1 or not rank or axis % rank == wanted:
+    if scale is None or scale.size == 1 or not rank or wanted is None:
+        return None
+    step = producer(layer, 1)
+    while step and step is not dequantizer:
+        if step.op_type == "Transpose":
+            wanted = (step.attributes.get_ints("perm") or range(rank)[::-1])[wanted]
+        elif step.op_type not in ("Cast", "Identity"):
+            return None  # a Reshape may split or join the axis
+        step = producer(step, 0)
+    axis = dequantizer.attributes.get_int("axis", 1)
+    if axis % rank == wanted:
         return None
     return f"its weights' scales are on axis {axis} and not {wanted}, so it would run in float"
 

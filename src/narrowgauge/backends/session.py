@@ -1,6 +1,7 @@
 """Running a graph on the CPU with the arithmetic that its types describe."""
 
 import json
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
+from onnx_ir.passes.common import ShapeInferencePass
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import (
@@ -22,7 +24,7 @@ from narrowgauge.common.feeds import (
     with_batch_axis,
 )
 from narrowgauge.common.graph_facts import GraphFacts
-from narrowgauge.common.graphs import Editor, graph_bytes, name_of
+from narrowgauge.common.graphs import Editor, graph_bytes, name_of, widen_attributes
 from narrowgauge.common.parallel import ordered_map, usable_cores
 
 RUNTIME = f"onnxruntime {onnxruntime.__version__} (CPU)"
@@ -31,6 +33,24 @@ PASSES_AT_ONCE = min(usable_cores(), 4)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
+# What to do, by the words of ONNX Runtime's refusal.
+_REMEDIES = {
+    "Unsupported model IR version|official support for domain": (
+        "The file is newer than this ONNX Runtime. Upgrade onnxruntime, or export with an earlier "
+        "opset."
+    ),
+    "is not a registered function/op": (
+        "That is a plugin or custom operator. Export the model with standard ONNX operators only."
+    ),
+    "NOT_IMPLEMENTED": (
+        "It cannot run that operator in that type on a CPU. Export the model in FP32 or FP16, or "
+        "with another opset."
+    ),
+}
+
+
+class LoadError(NarrowgaugeError):
+    """ONNX Runtime refuses a graph, whatever its inputs."""
 
 
 class NodeCall(NamedTuple):
@@ -44,17 +64,31 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
     return ordered_map(work, items, PASSES_AT_ONCE, queued_per_worker=2)
 
 
-def _spell_out_rounding(model: ir.Model) -> None:
+def _is_plain(node: ir.Node) -> bool:
+    """Whether it holds no graph, and reads and writes tensors of known types."""
+    values = (value for value in (*node.inputs, *node.outputs) if value is not None and value.name)
+    has_graph = any(each.type == ir.AttributeType.GRAPH for each in node.attributes.values())
+    return not has_graph and all(isinstance(value.type, ir.TensorType) for value in values)
+
+
+def with_rounding_spelt_out(model: ir.Model) -> None:
     """Compute each FP16 node in FP32, and round its result to 16 bits with a Cast.
 
     Left alone, ONNX Runtime's CPU provider widens FP16 nodes itself and drops the casts between
     them, so that nothing inside the graph is rounded. It keeps the casts that the graph spells out.
     """
+    values = [value for node in model.graph for value in (*node.inputs, *node.outputs) if value]
+    casts = (node.attributes.get_int("to") for node in model.graph if node.op_type == "Cast")
+    if HALF not in (*(value.dtype for value in values), *casts):
+        return
+    if any(value.type is None for value in values):  # exporters state few types
+        ShapeInferencePass(check_type=False, strict_mode=False)(model)
     editor = Editor(model)
     for node in list(model.graph):
         halves = [(i, v) for i, v in enumerate(node.inputs) if v is not None and v.dtype == HALF]
-        if not halves or node.op_type == "Cast":
+        if not halves or node.op_type in ("Cast", "BitCast") or not _is_plain(node):
             continue
+        widen_attributes(node)
         for index, value in halves:
             node.replace_input_with(index, editor.cast(value, SINGLE))
         for output in (value for value in node.outputs if value.dtype == HALF):
@@ -62,6 +96,13 @@ def _spell_out_rounding(model: ir.Model) -> None:
             output.type = ir.TensorType(SINGLE)
             editor.redirect(output, editor.cast(output, HALF), readers)
     editor.finish()
+
+
+def _load_error(error: Exception, path: Path) -> LoadError:
+    cause = str(error).replace(f"Load model from {path} failed:", "").strip()
+    remedies = (remedy for sign, remedy in _REMEDIES.items() if re.search(sign, cause))
+    remedy = next(remedies, "The graph is not valid ONNX. Export it again.")
+    return LoadError(f"ONNX Runtime cannot load the model: {cause}\n{remedy}")
 
 
 def open_runtime(
@@ -84,10 +125,7 @@ def open_runtime(
         try:
             return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-            raise NarrowgaugeError(
-                f"ONNX Runtime cannot load the model: {error}\nCheck the export, or upgrade "
-                "onnxruntime."
-            ) from error
+            raise _load_error(error, path) from error
 
 
 def run_on_zeros(
@@ -144,8 +182,7 @@ class Session:
 
     def __init__(self, model: ir.Model, outputs: Sequence[str] | None = None) -> None:
         model = _with_outputs(model, outputs)
-        if any(value.dtype == HALF for node in model.graph for value in node.outputs):
-            _spell_out_rounding(model)
+        with_rounding_spelt_out(model)
         self.inputs = input_specs(model.graph)
         self.fixed_batch = lead_input(self.inputs).shape[0]
         self.facts = GraphFacts.of(model)

@@ -12,10 +12,15 @@ from google.protobuf.message import DecodeError
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import write_bytes
+from narrowgauge.common.seal import SEAL_KEY, sealed
 
 # Protobuf's limit on one message.
 MAX_BYTES = 2**31 - 1
+# QuantizeLinear and DequantizeLinear take FP8 from this opset on.
+FP8_OPSET = 19
 MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+# The attributes in which a node names the type that it computes in, or gives.
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "precision", "softmax_precision", "stash_type")
 
 
 class Use(NamedTuple):
@@ -34,6 +39,11 @@ def load_graph(path: Path) -> ir.Model:
             f"{path} is not an ONNX model, or is cut short ({error}). Export it again; if it is "
             "kept in Git LFS, run `git lfs pull`."
         ) from error
+    except OSError as error:
+        raise NarrowgaugeError(
+            f"{path} cannot be read: {error.strerror}. Give the path of an ONNX file."
+        ) from error
+    model.metadata_props.pop(SEAL_KEY, None)  # which holds for the file's bytes alone
     if not model.graph.outputs:
         raise NarrowgaugeError(f"{path} holds no ONNX graph with outputs. Export it again.")
     return model
@@ -48,8 +58,10 @@ def graph_bytes(model: ir.Model) -> bytes:
     return ir.to_proto(model).SerializeToString(deterministic=True)
 
 
-def save_graph(model: ir.Model, path: Path) -> None:
-    write_bytes(path, graph_bytes(model))
+def save_graph(model: ir.Model, path: Path, *, seal: bool = False) -> None:
+    """`seal` is for a graph that we quantised, which a later run may replace."""
+    content = graph_bytes(model)
+    write_bytes(path, sealed(content) if seal else content)
 
 
 def with_opset(model: ir.Model, least: int) -> ir.Model:
@@ -148,6 +160,20 @@ def activations(graph: ir.Graph) -> list[ir.Value]:
         if any(value in found for value in reads(node)) and node.op_type not in ("Shape", "Size"):
             found.update(dict.fromkeys(value for value in node.outputs if value.name))
     return list(found)
+
+
+def widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    return ir.tensor(tensor.numpy().astype(np.float32), name=tensor.name)
+
+
+def widen_attributes(node: ir.Node) -> None:
+    """Make a node name FP32 wherever it names FP16."""
+    half = ir.DataType.FLOAT16
+    for name, attribute in list(node.attributes.items()):
+        if attribute.type == ir.AttributeType.TENSOR and attribute.as_tensor().dtype == half:
+            node.attributes[name] = ir.AttrTensor(name, widened(attribute.as_tensor()))
+        elif name in _TYPE_ATTRIBUTES and attribute.value == half:
+            node.attributes[name] = ir.AttrInt64(name, int(ir.DataType.FLOAT))
 
 
 class Editor:

@@ -117,6 +117,8 @@ class ModelInputs:
 
     images: dict[str, ModelInput]
     others: dict[str, OtherInput] = field(default_factory=dict)
+    # How many a pose model gives an object, which tells its labels from polygons.
+    keypoints: int | None = None
 
     @classmethod
     def of(cls, image: ModelInput) -> "ModelInputs":
@@ -132,7 +134,9 @@ class ModelInputs:
 
     def save(self, path: Path) -> None:
         is_single = len(self.images) == 1 and not self.others
-        stored = ModelInputs.of(*self.images.values()) if is_single else self
+        stored = self
+        if is_single and self.image:
+            stored = replace(self, images={ONLY_INPUT: self.image})
         FORMAT.write_json(path, asdict(stored))
 
     @classmethod

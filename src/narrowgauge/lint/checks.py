@@ -4,13 +4,13 @@ from collections.abc import Container, Iterator
 
 import onnx_ir as ir
 
-from narrowgauge.backends.graph_rules import parameter_faults
+from narrowgauge.backends.graph_rules import dequantizer_of, parameter_faults
 from narrowgauge.common.graphs import activations, name_of, producer
 from narrowgauge.common.operators import weight_shape
 from narrowgauge.lint.findings import Finding, finding
 from narrowgauge.lint.fusion import is_fused
 from narrowgauge.lint.kernels import Kernel, Role, Tensor, bytes_moved, elements, stored_bytes
-from narrowgauge.lint.pairs import weights_dequantizer, weights_fault
+from narrowgauge.lint.pairs import weights_fault
 from narrowgauge.lint.prepare import DQ, Q
 from narrowgauge.placement.attention import attentions
 from narrowgauge.placement.layers import decodes_boxes
@@ -43,7 +43,7 @@ def layer_faults(
     for kernel in (each for each in kernels if each.role is Role.LAYER):
         layer = kernel.node
         has_weights = layer.inputs[1] not in data
-        is_asked = has_weights and weights_dequantizer(layer) is not None
+        is_asked = has_weights and dequantizer_of(layer, 1) is not None
         if reason := placement.why_float(layer):
             if is_asked:
                 yield finding(layer, "slow_layer", kernel.bytes_moved, f"{reason}.")

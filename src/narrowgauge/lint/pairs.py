@@ -5,12 +5,12 @@ from collections.abc import Container
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.backends.graph_rules import axis_fault
-from narrowgauge.common.graphs import Use, data_uses, operand, producer
-from narrowgauge.common.operators import VIEWS, copied_inputs, pads_with_zeros
+from narrowgauge.backends.graph_rules import axis_fault, dequantizer_of
+from narrowgauge.common.graphs import Use, data_uses, operand
+from narrowgauge.common.operators import copied_inputs, pads_with_zeros
 from narrowgauge.lint.fusion import role_of
 from narrowgauge.lint.kernels import Role, Scale
-from narrowgauge.lint.prepare import DQ, Q
+from narrowgauge.lint.prepare import Q
 
 
 def scale_of(node: ir.Node) -> Scale:
@@ -54,17 +54,9 @@ def _blocks_q(node: ir.Node) -> bool:
     return not pads_with_zeros(node) or any(n.op_type != "MaxPool" for n in node.successors())
 
 
-def weights_dequantizer(layer: ir.Node) -> ir.Node | None:
-    """The DQ of a layer's constant weights. PyTorch puts a Transpose after a MatMul's."""
-    source = producer(layer, 1)
-    while source and source.op_type in VIEWS | {"Transpose"}:
-        source = producer(source, 0)
-    return source if source and source.op_type == DQ else None
-
-
 def weights_fault(layer: ir.Node) -> str | None:
     """Why a layer's constant weights are not INT8 to TensorRT."""
-    dequantizer = weights_dequantizer(layer)
+    dequantizer = dequantizer_of(layer, 1)
     if dequantizer is None:
         return "its weights do not come straight from a DQ, so it would run in float"
-    return axis_fault(layer, dequantizer) if dequantizer is producer(layer, 1) else None
+    return axis_fault(layer, dequantizer)

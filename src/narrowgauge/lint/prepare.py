@@ -5,11 +5,12 @@ from collections import Counter
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from narrowgauge.backends.session import run_on_zeros
+from narrowgauge.backends.session import LoadError, run_on_zeros
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import MULTIPLYING, activations, fed_inputs, operand
 from narrowgauge.models.external_data import load_external_data
 from narrowgauge.models.shapes import input_shapes, with_shapes
+from narrowgauge.models.tensorrt_pairs import with_standard_pairs
 
 Q = "QuantizeLinear"
 DQ = "DequantizeLinear"
@@ -86,6 +87,7 @@ def _plain_copy(model: ir.Model) -> ir.Model:
     if model.functions:
         passes.InlinePass()(model)
         _name_nodes(model.graph)
+    model = with_standard_pairs(model)
     passes.RemoveInitializersFromInputsPass()(model)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.RemoveUnusedNodesPass()(model)
@@ -122,6 +124,10 @@ def _shaped(model: ir.Model, batch: int, size: int) -> ir.Model:
             )
     try:
         return with_shapes(model, input_shapes(model, batch, size))
+    except LoadError as error:
+        raise NarrowgaugeError(
+            f"The shapes of the graph's tensors cannot be worked out. {error}"
+        ) from error
     except NarrowgaugeError as error:
         raise NarrowgaugeError(
             f"The shapes of the graph's tensors cannot be worked out with a batch of {batch} and "

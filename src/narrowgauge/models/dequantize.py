@@ -2,9 +2,12 @@
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import LiftConstantsToInitializersPass
+from onnxscript import optimizer
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.graphs import Editor, constant
+from narrowgauge.common.graphs import MAX_BYTES, Editor, constant
+from narrowgauge.models.widen import widen
 
 _INTEGER_OPERATORS = ("QLinear", "ConvInteger", "MatMulInteger", "DynamicQuantizeLinear")
 
@@ -17,6 +20,13 @@ def is_quantized(model: ir.Model) -> bool:
                 "which TensorRT does not take. Give the float model, or one in Q/DQ form."
             )
     return any(node.op_type == "DequantizeLinear" for node in model.graph)
+
+
+def given_precision(model: ir.Model) -> str:
+    """Which of our precisions a quantised model stands for."""
+    stored = (node.inputs[0] for node in model.graph if node.op_type == "DequantizeLinear")
+    is_fp8 = any(value and value.dtype == ir.DataType.FLOAT8E4M3FN for value in stored)
+    return "fp8" if is_fp8 else "int8"
 
 
 def _dequantized(
@@ -60,11 +70,16 @@ def _float_form(editor: Editor, node: ir.Node) -> ir.Value:
 
 
 def dequantize(model: ir.Model) -> ir.Model:
-    """The same weights and ranges, without the rounding of activations."""
+    """The same weights and ranges in FP32, without the rounding of activations."""
     model = model.clone()
     editor = Editor(model)
     for node in [node for node in model.graph if node.op_type == "DequantizeLinear"]:
         output = node.outputs[0]
         editor.redirect(output, _float_form(editor, node), list(output.uses()))
+    editor.finish()
+    widen(model)
+    # A Transpose that followed the DQ of some weights would hide that they are constant.
+    optimizer.fold_constants_ir(model, input_size_limit=MAX_BYTES, output_size_limit=MAX_BYTES)
+    LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     editor.finish()
     return model

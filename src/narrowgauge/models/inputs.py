@@ -155,16 +155,20 @@ def _settle_other(
     return settled
 
 
-def settle_inputs(graph: ir.Graph, request: InputRequest) -> ModelInputs:
+def require_typed_inputs(graph: ir.Graph) -> None:
     for value in fed_inputs(graph):
         if value.dtype is None or value.shape is None:
             raise NarrowgaugeError(
                 f"The model's input {value.name!r} is no tensor of a known rank. Export the model "
                 "with the shape of each input."
             )
-    specs = {spec.name: spec for spec in input_specs(graph)}
-    if not any(spec.shape for spec in specs.values()):
+    if not any(spec.shape for spec in input_specs(graph)):
         raise NarrowgaugeError("The model has no input with a batch. Export it with one.")
+
+
+def settle_inputs(graph: ir.Graph, request: InputRequest) -> ModelInputs:
+    require_typed_inputs(graph)
+    specs = {spec.name: spec for spec in input_specs(graph)}
     for name in sorted(request.fills.keys() - specs.keys()):
         raise NarrowgaugeError(
             f"model.inputs: the model has no input {name!r}. Its inputs are: {', '.join(specs)}."

@@ -1,6 +1,5 @@
 """Any supported ONNX model to the one FP32 form that the later stages expect."""
 
-import contextlib
 import logging
 from dataclasses import replace
 
@@ -25,10 +24,11 @@ from narrowgauge.common.graphs import (
 )
 from narrowgauge.common.model_input import InputRequest, ModelInputs
 from narrowgauge.models.fold_shapes import fold_shape_constants
+from narrowgauge.models.fused_operators import spell_out_fused
 from narrowgauge.models.inputs import settle_inputs
 from narrowgauge.models.mend import cast_bytes_first, keep_epsilons, mend_nodes
 from narrowgauge.models.probe import probe_feed
-from narrowgauge.models.same_outputs import require_same_outputs
+from narrowgauge.models.same_outputs import BatchAxisError, require_same_outputs
 from narrowgauge.models.widen import widen
 
 log = logging.getLogger(__name__)
@@ -135,6 +135,8 @@ def _simplified(original: ir.Model, inputs: ModelInputs, batch: int | None) -> i
         for output in node.outputs:
             output.shape = None
     passes.ShapeInferencePass(strict_mode=False)(model)
+    set_size_profile(model, _size_profile(inputs))
+    spell_out_fused(model)
     keep_epsilons(model)
     optimizer.optimize_ir(model, input_size_limit=MAX_BYTES, output_size_limit=2**24)
     passes.ClearMetadataAndDocStringPass()(model)
@@ -144,7 +146,6 @@ def _simplified(original: ir.Model, inputs: ModelInputs, batch: int | None) -> i
         node.name = node.name or editor.fresh(node.op_type)
     mend_nodes(model)
     passes.ShapeInferencePass(strict_mode=False)(model)
-    set_size_profile(model, _size_profile(inputs))
     fold_shape_constants(model)
     _complete_output_shapes(model, original, batch)
     return model
@@ -184,11 +185,14 @@ def _with_least_size_that_runs(inputs: ModelInputs, session: Session) -> ModelIn
     return replace(inputs, images=images)
 
 
-def _needs_single_samples(inputs: ModelInputs, session: Session) -> bool:
-    """Whether an output or an input has no room for a second sample."""
-    unbatched = (each for each in inputs.others.values() if not each.is_batched)
-    is_per_sample = any(isinstance(each.fill, str) and each.fill != "ones" for each in unbatched)
-    return is_per_sample or bool(session.facts.data_sized)
+def _why_single_samples(inputs: ModelInputs, session: Session) -> str | None:
+    """Which output or input has no room for a second sample, if one has none."""
+    for name, other in inputs.others.items():
+        if not other.is_batched and isinstance(other.fill, str) and other.fill != "ones":
+            return f"The input {name!r} has no batch axis, and each sample has its own."
+    for name in sorted(session.facts.data_sized):
+        return f"The data decides the size of the output {name!r}."
+    return None
 
 
 def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, ModelInputs]:
@@ -209,15 +213,21 @@ def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, Mode
     batch = session.fixed_batch
     # The largest size times the largest batch may be more than the model was ever meant for.
     is_kept = batch and (request.keep_batch or _size_profile(inputs))
-    if not is_kept and not _needs_single_samples(inputs, session):
-        # This also fails for a model that claims a dynamic batch and was traced with one sample.
-        with contextlib.suppress(NarrowgaugeError):
+    cause = _why_single_samples(inputs, session)
+    if not is_kept and not cause:
+        try:
             model = _simplified(original, inputs, batch=None)
             require_same_outputs(model, session, probe_feed(inputs, 2 * (batch or 1)))
+        except BatchAxisError as error:
+            cause = str(error)
+        except NarrowgaugeError:
+            # This includes a model that claims a dynamic batch and was traced with one sample.
+            cause = "With any other, the graph fails or gives other results."
+        else:
             return model, inputs
     batch = batch or 1
     model = _simplified(original, inputs, batch)
     require_same_outputs(model, session, probe_feed(inputs, batch))
     if not is_kept:
-        log.warning("The graph only works with a batch of %d, so its engines keep that.", batch)
+        log.warning("The engines keep a batch of %d. %s", batch, cause)
     return model, inputs

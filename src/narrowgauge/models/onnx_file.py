@@ -17,6 +17,7 @@ from narrowgauge.common.setting_types import EXAMPLE_FOLDER, Location, is_url
 from narrowgauge.models.external_data import external_tensors, load_external_data
 from narrowgauge.models.hub import download_from_hub, hub_parts
 from narrowgauge.models.source import ModelSource
+from narrowgauge.models.tensorrt_pairs import with_standard_pairs
 from narrowgauge.models.ultralytics_export import exported_defaults, exported_recipe
 from narrowgauge.models.wts import replace_weights
 
@@ -44,12 +45,13 @@ def read_onnx(path: Path) -> ir.Model:
             "model."
         )
     try:
-        return load_external_data(model)
+        model = load_external_data(model)
     except (ValueError, OSError) as error:
         raise NarrowgaugeError(
             f"{path}: the weights in {', '.join(map(str, external))} cannot be read ({error}). "
             "Export the model again."
         ) from error
+    return with_standard_pairs(model)
 
 
 @dataclass(frozen=True)

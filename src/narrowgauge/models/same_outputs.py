@@ -8,10 +8,15 @@ import onnx_ir as ir
 from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feed, sample_count
+from narrowgauge.common.model_input import shape_text
 
 # The largest difference from the original's output, as a share of that output's largest value.
 TOLERANCE = 1e-3
 _LEAST_SAME_SELECTION = 0.9
+
+
+class BatchAxisError(NarrowgaugeError):
+    """An output's first axis does not run over the samples."""
 
 
 def _is_close(found: np.ndarray, wanted: np.ndarray) -> bool:
@@ -37,7 +42,14 @@ def require_same_outputs(model: ir.Model, original: Session, probe: Feed) -> Non
     is_freed = original.fixed_batch and not session.fixed_batch
     expected = original.run(probe)
     found = session.run(probe)
+    count = sample_count(probe)
     for name, wanted in expected.items():
+        if not session.fixed_batch and found[name].shape[:1] != (count,):
+            raise BatchAxisError(
+                f"The output {name!r} is {shape_text(found[name].shape) or 'one number'} for "
+                f"{count} samples, so its rows cannot be told apart by sample. For a dynamic "
+                "batch, export it with the batch alone as its first dimension."
+            )
         if name in session.facts.data_sized:  # the two may differ in having a batch axis
             found[name], wanted = found[name].ravel(), wanted.ravel()
         elif session.fixed_batch == 1 and found[name].ndim > wanted.ndim:
@@ -50,5 +62,3 @@ def require_same_outputs(model: ir.Model, original: Session, probe: Feed) -> Non
                 f"After import, the output {name!r} differs from the original model's. Export the "
                 "model in inference mode, with a recent opset."
             )
-        if not session.fixed_batch and found[name].shape[:1] != (sample_count(probe),):
-            raise NarrowgaugeError(f"The output {name!r} does not start with the batch.")

@@ -6,7 +6,7 @@ from typing import Any
 from narrowgauge.common.graph_facts import class_names, literal
 
 # The thresholds of Ultralytics' `val`.
-_VALIDATION = {"least_score": 0.001, "nms_iou": 0.7, "most_per_image": 300, "clip": True}
+_VALIDATION = {"least_score": 0.001, "nms_iou": 0.7}
 
 
 def _is_ultralytics(metadata: Mapping[str, str]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import read_text, replacing
+from narrowgauge.common.files import existing, read_text, replacing, typed_path
 
 # What a PyTorch state dictionary holds beside weights.
 _NOT_WEIGHTS = ("num_batches_tracked", "anchor_grid", "anchors", "strides")
@@ -27,7 +27,7 @@ def _floats(words: list[str]) -> np.ndarray:
 
 def read_wts(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     """The flat float32 entries, in the file's order."""
-    numbered = enumerate(read_text(Path(path)).split("\n"), 1)
+    numbered = enumerate(read_text(existing(typed_path(os.fspath(path)), "path")).split("\n"), 1)
     lines = [(number, line) for number, line in numbered if line and not line.isspace()]
     promised = lines[0][1].strip() if lines else ""
     if promised.lstrip("0") != str(len(lines) - 1).lstrip("0") or not promised:
@@ -63,7 +63,7 @@ def write_wts(path: str | os.PathLike[str], entries: Mapping[str, np.ndarray]) -
     if bad := [name for name in entries if not re.fullmatch(r"\S+", name)]:
         raise NarrowgaugeError(f"A .wts name cannot be empty or hold a space. Rename {bad}.")
     with (
-        replacing(Path(path)) as partial,
+        replacing(typed_path(os.fspath(path))) as partial,
         partial.open("w", encoding="utf-8", newline="\n") as file,
     ):
         file.write(f"{len(entries)}\n")

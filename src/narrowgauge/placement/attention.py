@@ -67,7 +67,23 @@ def attentions(graph: ir.Graph) -> Iterator[Attention]:
         nodes += _chain_after(softmax, _UNCHANGING)
         mixing = nodes[-1]
         if _is_product_of_activations(mixing, data) and producer(mixing, 0) is nodes[-2]:
-            *between, last = _chain_after(mixing, _UNCHANGING | {"Transpose"})
+            *between, last = _chain_after(mixing, _UNCHANGING | {"Transpose", "Where"})
             joins_heads = any(node.op_type == "Transpose" for node in between)
             is_layer = last is not mixing and last.op_type in ("Gemm", "MatMul")
             yield Attention(tuple(nodes), last if is_layer else None, joins_heads)
+
+
+def _follows_softmax(node: ir.Node | None) -> bool:
+    if node is not None and node.op_type in VIEWS | {"Cast", "Where"}:
+        return any(map(_follows_softmax, node.predecessors()))
+    return node is not None and node.op_type == "Softmax"
+
+
+def irregular_attentions(graph: ir.Graph) -> list[ir.Node]:
+    """The second product of each attention that has further steps, such as a cap on its scores."""
+    data = set(activations(graph))
+    regular = {each.nodes[-1] for each in attentions(graph)}
+    products = (node for node in graph if _is_product_of_activations(node, data))
+    return [
+        each for each in products if each not in regular and _follows_softmax(producer(each, 0))
+    ]

@@ -115,7 +115,8 @@ def _half_nodes(
         if node in exact:
             continue
         has_subgraph = any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
-        has_sequence = any(
+        # By its name, since a change of opset drops the types of sequences.
+        has_sequence = "Sequence" in node.op_type or any(
             isinstance(v.type, ir.SequenceType) for v in (*node.inputs, *node.outputs) if v
         )
         if (

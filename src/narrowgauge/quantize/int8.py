@@ -11,7 +11,7 @@ from narrowgauge.backends.graph_rules import rule_faults
 from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feeds
-from narrowgauge.common.graphs import name_of, with_opset
+from narrowgauge.common.graphs import FP8_OPSET, name_of, with_opset
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.task import Truth
@@ -36,7 +36,6 @@ LEAST_CHECKED = 24
 CHECKED_VALUES = 2**20
 LEAST_FOR_AUTO = 8
 MOST_FOR_AUTO = 128
-FP8_OPSET = 19
 # The fit gains less in FP8, and on a few samples chance moves a KL divergence by more than that.
 _CHANCE_IN_FP8 = 3
 
@@ -65,7 +64,10 @@ def _auto_scheme(
     method: Auto,
     compared_on: Callable[[Sequence[int]], Comparison],
 ) -> Scheme:
-    """Fit on the first samples, and keep the result only if it beats `mse` on the last ones."""
+    """Fit on the first samples, and keep the result only if it beats `mse` on the last ones.
+
+    The samples come in the order of a seeded draw, so both parts are a fair spread of them all.
+    """
     from narrowgauge.quantize.auto.fit import fit
 
     plain = plain_scheme(plan, statistics, Mse())
@@ -162,6 +164,7 @@ def quantize(
         unusual = unusual_samples(statistics, scheme.grids)
         advice = unusual_warnings(unusual, sets_ranges=isinstance(method, Max))
         scheme = replace(scheme, warnings=(*scheme.warnings, *advice))
+    scheme = replace(scheme, warnings=(*plan.warnings, *scheme.warnings))
     if budget:
         scheme = budget.meet(scheme)
     for warning in scheme.warnings:

@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graph_facts import size_profile
-from narrowgauge.common.graphs import Use
+from narrowgauge.common.graphs import Use, name_of
 from narrowgauge.models.shapes import input_shapes, with_shapes
-from narrowgauge.placement.attention import Attention, attentions
+from narrowgauge.placement.attention import Attention, attentions, irregular_attentions
 from narrowgauge.placement.extra_nodes import WithExtraNodes
 from narrowgauge.placement.fp8 import ForFp8
 from narrowgauge.placement.layers import Layer, decodes_boxes, weighted_layers
@@ -35,6 +35,7 @@ class Plan:
     is_half: bool  # whether the rest of the graph, and the scales, are FP16
     number_format: NumberFormat = INT8
     attentions: Sequence[Attention] = ()  # those whose operands read pairs
+    warnings: tuple[str, ...] = ()  # of what was asked for, and cannot be had
 
     @cached_property
     def regions(self) -> list[Region]:
@@ -114,7 +115,39 @@ def make_plan(
     }
     is_half = options.float_type == "fp16" and not placement.is_implicit
     readers |= _operands(quantized)
-    return Plan(model, placement, layers, readers, is_half, number_format, quantized)
+    warnings = []
+    if is_wanted:
+        warnings = _attention_warnings(model.graph, fused, quantized, options, number_format)
+    return Plan(
+        model, placement, layers, readers, is_half, number_format, quantized, tuple(warnings)
+    )
+
+
+def _attention_warnings(
+    graph: ir.Graph,
+    fused: Sequence[Attention],
+    quantized: Sequence[Attention],
+    options: Int8Options,
+    number_format: NumberFormat,
+) -> list[str]:
+    """Which attentions stay in float, and why."""
+    precision = number_format.name.upper()
+    causes = {
+        f"TensorRT has no {precision} kernel for that size of head or number of tokens": [
+            each.nodes[-1] for each in attentions(graph) if each not in fused
+        ],
+        f"no {precision} layer reads its result directly, or an operand has no range": [
+            each.nodes[-1] for each in fused if each not in quantized
+        ],
+        "it has more steps than a scale, a mask and a Softmax": irregular_attentions(graph),
+    }
+    if options.attention and not quantized and not any(causes.values()):
+        return ["calibration.attention=true changes nothing, since the model has no attention."]
+    return [
+        f"The attention at {', '.join(map(name_of, nodes))} stays in float, since {cause}."
+        for cause, nodes in causes.items()
+        if nodes
+    ]
 
 
 def _fused_attentions(model: ir.Model, number_format: NumberFormat) -> list[Attention]:

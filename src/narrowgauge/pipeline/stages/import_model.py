@@ -1,9 +1,10 @@
 """The stage that turns the model into the FP32 graph that all later stages read."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from narrowgauge.common.files import replacing_folder
+from narrowgauge.common.graph_facts import literal
 from narrowgauge.common.graphs import save_graph
 from narrowgauge.common.model_input import InputRequest
 from narrowgauge.common.precisions import REFERENCE
@@ -32,6 +33,10 @@ def run(settings: ImportSettings) -> None:
     came_quantized = is_quantized(original)
     model, inputs = normalise(original, settings.request)
     log.info("task: %s", first_look(model, inputs, settings.decoding(), settings.label_offset))
+    detection = getattr(settings.decoding().task, "detection", None)
+    match getattr(detection, "keypoint_shape", None) or literal(model.metadata_props, "kpt_shape"):
+        case [int(count), _] if count > 0:
+            inputs = replace(inputs, keypoints=count)
     with replacing_folder(paths.IMPORTED) as folder:
         inputs.save(folder / paths.MODEL_INPUT.name)
         if came_quantized:

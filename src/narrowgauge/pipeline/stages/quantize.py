@@ -1,11 +1,14 @@
 """The stage that makes the INT8 graph, its scheme and a calibration cache, and what DLA takes."""
 
+from dataclasses import replace
+
 from narrowgauge.backends.implicit import implicit_form
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import replacing_folder, write_bytes
 from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
+from narrowgauge.pipeline.given_graph import came_in
 from narrowgauge.pipeline.quantizing import QuantizeSettings
 from narrowgauge.pipeline.receipts import write_receipt
 from narrowgauge.quantize.cache import HEADER, CalibrationCache
@@ -14,10 +17,17 @@ from narrowgauge.quantize.plain import plain_cache
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
 
+_REFERENCE = (
+    "fp32 and fp16 are its weights and ranges without the rounding of activations, not the float "
+    "model that it was made from."
+)
 _AS_IT_CAME = (
     "The model is quantised already, so int8 is that model as it is, and the calibration settings "
-    "do not touch it. fp32 and fp16 are its weights and ranges without the rounding of "
-    "activations, not the float model that it was made from."
+    f"do not touch it. {_REFERENCE}"
+)
+_CAME_IN_FP8 = (
+    "The model is quantised already, in FP8. With fp8 in precisions, that is the model as it is. "
+    f"int8 is calibrated from its weights. {_REFERENCE}"
 )
 
 
@@ -25,10 +35,14 @@ def run(settings: QuantizeSettings) -> None:
     model = load_graph(paths.graph(REFERENCE))
     statistics = Statistics.load(paths.STATISTICS)
     is_for_dla = settings.placement.make().is_implicit
-    if not paths.GIVEN_INT8.exists():
+    given = came_in()
+    if given != "int8":
         quantized = settings.quantized(model, statistics, INT8)
-        save_graph(quantized.model, paths.graph("int8"))
-        quantized.scheme.save(paths.SCHEME)
+        save_graph(quantized.model, paths.graph("int8"), seal=True)
+        scheme = quantized.scheme
+        if given:
+            scheme = replace(scheme, warnings=(_CAME_IN_FP8, *scheme.warnings))
+        scheme.save(paths.SCHEME)
     elif is_for_dla:
         raise NarrowgaugeError(
             "The model is quantised already, and tuned_for=dla needs a scale on every tensor. "
