@@ -87,16 +87,15 @@ def test_categories_are_matched_by_name(tmp_path, caplog):
         label("hound", "cat")
 
 
-@pytest.mark.parametrize("offset", [0, 1])
-def test_a_model_that_names_its_classes_is_matched_by_them(offset):
+def test_a_model_that_names_its_classes_is_matched_by_them():
     rows = np.zeros((1, 10, 6), np.float32)
     rows[0, 0] = [10, 20, 60, 70, 0.9, 2]
     task = BoxDetection(DetectionSettings(layout="end_to_end"))
     facts = {"metadata": {"names": "{0: 'bird', 1: 'fish', 2: 'dog', 3: 'cat'}"}}
     labels = {"boxes": [[list(BOX._replace(label=0))]], "classes": ["dog", "cat"]}
-    assert (
-        scored(task, {"y": rows}, {"y": rows}, facts=facts, offset=offset, **labels)["map"] == 100
-    )
+    assert scored(task, {"y": rows}, {"y": rows}, facts=facts, **labels)["map"] == 100
+    with refused("model.label_offset is 1"):
+        scored(task, {"y": rows}, {"y": rows}, facts=facts, offset=1, **labels)
 
 
 def test_cvats_yolo_list(tmp_path):

@@ -86,5 +86,3 @@ def test_an_export_sets_the_recipe_and_thresholds_and_keeps_its_metadata(
     change(project, detection={"nms_iou": 0.5})
     settings = configuration().sections["detection"].shared
     assert (settings.least_score, settings.nms_iou) == (0.001, 0.5)
-    change(project, model={"export_defaults": False})
-    assert configuration().sections["detection"].shared.least_score == 0.005

@@ -162,7 +162,9 @@ def _reader(path: Path, cfg: Path | None) -> Callable[[Path], _Description]:
     )
 
 
-def inspect_file(path: Path, save: Path | None, count: int, kind: str, cfg: Path | None) -> str:
+def inspect_file(
+    path: Path, save: Path | None, count: int, kind: str, cfg: Path | None, force: bool = False
+) -> str:
     """Describe a file, and write its first `count` samples into the folder `save`."""
     description = _reader(existing(path, "FILE"), cfg)(path)
     facts = dict(description.facts)
@@ -178,7 +180,7 @@ def inspect_file(path: Path, save: Path | None, count: int, kind: str, cfg: Path
             )
             for row in range(min(count, description.samples))
         )
-        facts["saved"] = f"{save_pictures(pictures, save, kind)} pictures in {save}"
+        facts["saved"] = f"{save_pictures(pictures, save, kind, force=force)} pictures in {save}"
     width = max(map(len, facts))
     text = "\n".join(f"{name:<{width}}  {value}" for name, value in facts.items())
     return f"{text}\n\n{description.layers}".rstrip()

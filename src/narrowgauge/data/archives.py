@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, NamedTuple
@@ -18,6 +18,7 @@ from narrowgauge.common.files import require_free_space
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_ENTRIES = 2_000_000
 DEFAULT_LIMIT_GB = 20.0
+_UTF8_FLAG = 0x800
 # zipfile raises RuntimeError for encrypted entries and unknown compression.
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
 
@@ -31,6 +32,14 @@ class _Entry(NamedTuple):
 
 def is_archive(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIXES) and not path.is_dir()
+
+
+def _zip_name(item: zipfile.ZipInfo) -> str:
+    """macOS writes names in UTF-8 without saying so, and zipfile then takes them for DOS's."""
+    with suppress(UnicodeError):
+        if not item.flag_bits & _UTF8_FLAG:
+            return item.filename.encode("cp437").decode()
+    return item.filename
 
 
 @contextmanager
@@ -47,7 +56,7 @@ def _entries(archive: Path) -> Iterator[Iterator[_Entry]]:
         with zipfile.ZipFile(archive) as zipped:
             yield (
                 _Entry(
-                    item.filename,
+                    _zip_name(item),
                     item.file_size,
                     not stat.S_ISLNK(item.external_attr >> 16),
                     partial(zipped.open, item),

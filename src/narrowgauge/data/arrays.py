@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import existing
+from narrowgauge.common.files import existing, require_free_space
 from narrowgauge.common.model_input import ONLY_INPUT, guess_layout
 from narrowgauge.common.setting_types import Location, Split
 from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet, whole_labels
@@ -128,7 +128,9 @@ class Arrays(Dataset):
         """Unpack `.npz` files, so that a sample can be read without the whole array."""
         for split in self.splits():
             if _is_npz(path := next(self.local_files(split))):
-                with _members(path) as members:
+                with _members(path) as members, zipfile.ZipFile(path) as archive:
+                    needed = sum(each.file_size for each in archive.infolist())
+                    require_free_space(folder, needed, f"Unpacking {path}")
                     for index, member in enumerate(members.values()):
                         with _unpacked(folder / split, index).open("wb") as file:
                             shutil.copyfileobj(member, file)

@@ -13,6 +13,7 @@ from narrowgauge.common.setting_types import Location, Split
 from narrowgauge.data.batch_file import NO_LABEL
 from narrowgauge.data.batch_stream import SampleFile, batch_paths, open_batch_files
 from narrowgauge.data.dataset import Dataset, Sample, SampleSet, whole_labels
+from narrowgauge.data.locating import in_any_case
 from narrowgauge.data.manifest import MANIFEST_NAME
 
 
@@ -35,10 +36,11 @@ class Batches(Dataset):
             return batch_paths([path], self.prefix, self.suffix)
         if path.suffix.lower() != ".txt":
             return [path]
-        names = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+        lines = read_text(path).replace("\\", "/").split("\n")
+        names = list(filter(None, (line.strip(' \t,;"') for line in lines)))
         if not names:
             raise NarrowgaugeError(f"{path} lists no files. Write one .batch file a line.")
-        return [existing(path.parent / name, str(path)) for name in names]
+        return [existing(in_any_case(path.parent / name), str(path)) for name in names]
 
     def local_files(self, split: Split) -> Iterator[Path]:
         paths = self._paths(split)

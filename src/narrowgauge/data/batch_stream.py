@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import typed_path
 from narrowgauge.common.model_input import shape_text
 from narrowgauge.data.batch_file import NO_LABEL, BatchFile
 from narrowgauge.data.byte_files import ByteFile, byte_files
@@ -87,7 +88,9 @@ class BatchStream:
         if batch_size < 1 or (max_batches is not None and max_batches < 0):
             raise NarrowgaugeError("batch_size must be at least 1, and max_batches at least 0.")
         listed = [folders] if isinstance(folders, str | os.PathLike) else folders
-        self._files = open_batch_files(batch_paths(list(map(Path, listed)), prefix, suffix))
+        self._files = open_batch_files(
+            batch_paths([typed_path(os.fspath(each)) for each in listed], prefix, suffix)
+        )
         self._starts = [0, *itertools.accumulate(file.count for file in self._files)]
         self._max_batches = max_batches
         self._first_batch = 0

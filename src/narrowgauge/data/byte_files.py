@@ -16,8 +16,6 @@ from narrowgauge.common.setting_types import Layout
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
 
-LARGE_BYTES = 2 * 10**9
-
 
 class NotBytesError(Exception):
     """A sample came as floats, or was resized to floats."""

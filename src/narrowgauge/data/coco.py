@@ -120,18 +120,25 @@ class CocoFile:
             used = {_id(entry.get("category_id")) for entry in annotations}
         labels, names = labels_of_categories(categories, used, classes, self._path)
         objects: dict[int | str, list[tuple[Box, Outline]]] = {key: [] for key in self._images}
+        sizes: dict[int | str, tuple[float, float]] = {}
         for index, entry in enumerate(annotations):
             with self._reading(f"annotation {index}"):
                 key = _id(entry["image_id"])
-                size = [float(self._images[key][side]) for side in ("width", "height")]
+                image = self._images[key]
+                size = sizes[key] = (float(image["width"]), float(image["height"]))
                 outline = _outline(entry, *size)
                 left, top, width, height = _box(entry, outline, *size)
                 is_crowd = str(entry.get("iscrowd")).lower() in ("1", "1.0", "true")
                 box = Box(labels[_id(entry["category_id"])], left, top, width, height, is_crowd)
                 objects[key].append((box, outline))
         samples = [
-            replace(sample, boxes=tuple(b for b, _ in own), outlines=tuple(o for _, o in own))
-            for sample, own in zip(self.images(), objects.values(), strict=True)
+            replace(
+                sample,
+                boxes=tuple(box for box, _ in own),
+                outlines=tuple(outline for _, outline in own),
+                labelled_size=sizes.get(key),
+            )
+            for sample, (key, own) in zip(self.images(), objects.items(), strict=True)
         ]
         ids = [key for key in sorted(labels, key=labels.__getitem__) if isinstance(key, int)]
         return SampleSet(samples, names, category_ids=ids if len(ids) == len(names) else [])

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.setting_types import SPLITS, Split
 from narrowgauge.data.batch_file import MAX_LABEL
 
@@ -56,6 +57,7 @@ class Sample:
     target: Path | None = None  # an index mask, or a reference picture
     text: str | None = None  # a label that is no class, such as a word
     inputs: Mapping[str, Source] | None = None  # for a model with several, by name
+    labelled_size: tuple[float, float] | None = None  # the width and height that its labels state
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class Labelling:
 
     kind: Literal["nothing", "classes", "boxes", "masks", "pictures", "text"]
     class_folders: int | None = None  # their number, where only their order gives the labels
+    may_be_masks: bool = False  # for pictures that would serve as black and white masks too
 
 
 class Dataset(ABC):
@@ -105,6 +108,10 @@ class Dataset(ABC):
     @abstractmethod
     def read(self, split: Split, fetched: Path) -> SampleSet:
         """List the samples. `fetched` is the split's own folder."""
+
+    def read_for(self, inputs: ModelInputs, split: Split, fetched: Path) -> SampleSet:
+        """As `read`, for labels whose meaning depends on the model."""
+        return self.read(split, fetched)
 
 
 def whole_labels(values: np.ndarray, path: Path) -> list[int]:

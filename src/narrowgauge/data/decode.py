@@ -1,38 +1,33 @@
-"""Samples, through a recipe, to a folder of `.batch` files and their manifest."""
+"""Samples, through a recipe, to a folder of `.batch` files or of bytes, and their manifest."""
 
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import replacing_folder, require_free_space
 from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.parallel import ordered_map
 from narrowgauge.common.progress import progress
-from narrowgauge.data.batch_file import FLOAT, HEADER, BatchWriter
-from narrowgauge.data.byte_files import ByteValues, ByteWriter, NotBytesError
+from narrowgauge.data.batch_file import FLOAT, HEADER
+from narrowgauge.data.byte_files import ByteValues, NotBytesError
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.outlines import stored_outline
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.sample_tensors import (
-    InputTensor,
     SampleDecoder,
     UnreadableError,
-    joint_hash,
     where,
 )
 from narrowgauge.data.selection import usable
-from narrowgauge.data.stored_samples import ARRAYS_NAME, input_folder
-from narrowgauge.data.targets import as_png, read_target, stored_name
+from narrowgauge.data.split_writer import Decoded, SplitWriter, manifest_of
+from narrowgauge.data.target_files import open_target, stored_target
+from narrowgauge.data.target_survey import look_at
 
 log = logging.getLogger(__name__)
 FILE_BYTES = 16 * 2**20
@@ -40,35 +35,30 @@ FILE_BYTES = 16 * 2**20
 TASK_BYTES = 2**20
 
 
-class _Decoded(NamedTuple):
-    tensors: dict[str, InputTensor]
-    target: tuple[str, bytes] | None  # its stored name, and its file
+def _require_upright(size: tuple[int, int] | None, labelled: tuple[float, float] | None) -> None:
+    """Labelling tools disagree on EXIF's orientation, and turned labels would only score badly."""
+    if size and labelled and size[0] != size[1] and labelled == size[::-1]:
+        raise UnreadableError(
+            f"it is {size[0]}x{size[1]}, and its labels are for {size[1]}x{size[0]}, so one is "
+            "turned; if its EXIF orientation does that, change preprocess.exif_orientation"
+        )
 
 
-@dataclass(frozen=True, slots=True)
-class _Entry:
-    """What the manifest keeps of a sample."""
-
-    sample: Sample
-    content_hash: str
-    source_hash: str
-    size: tuple[int, int] | None
-    frame: tuple[int, int, int, int] | None
-    target: str | None
-
-
-def _decode(sample: Sample, decoder: SampleDecoder) -> _Decoded | UnreadableError:
+def _decode(sample: Sample, decoder: SampleDecoder) -> Decoded | UnreadableError:
     try:
         tensors = decoder.tensors(sample)
+        size = next(iter(tensors.values())).size
+        _require_upright(size, sample.labelled_size)
+        if sample.target is None:
+            return Decoded(tensors, None)
+        try:
+            target = open_target(sample.target, upright=decoder.recipe.exif_orientation)
+        except NarrowgaugeError as error:
+            return UnreadableError(f"its target {sample.target}: {error}")
+        _require_upright(size, target.size)
     except UnreadableError as error:
         return error
-    if sample.target is None:
-        return _Decoded(tensors, None)
-    try:
-        target = read_target(sample.target)
-    except NarrowgaugeError as error:
-        return UnreadableError(f"its target {sample.target}: {error}")
-    return _Decoded(tensors, (stored_name(target), as_png(target)))
+    return Decoded(tensors, stored_target(target), look_at(target, sample.target.name))
 
 
 def _sample_bytes(inputs: ModelInputs) -> int:
@@ -80,112 +70,13 @@ def _sample_bytes(inputs: ModelInputs) -> int:
 
 def _decode_all(
     samples: Sequence[Sample], decoder: SampleDecoder, workers: int | None
-) -> Iterator[_Decoded | UnreadableError]:
-    def decode_group(group: Sequence[Sample]) -> list[_Decoded | UnreadableError]:
+) -> Iterator[Decoded | UnreadableError]:
+    def decode_group(group: Sequence[Sample]) -> list[Decoded | UnreadableError]:
         return [_decode(sample, decoder) for sample in group]
 
     step = max(1, TASK_BYTES // _sample_bytes(decoder.inputs))
     groups = (samples[start : start + step] for start in range(0, len(samples), step))
     return chain.from_iterable(ordered_map(decode_group, groups, workers))
-
-
-class _Writer(ExitStack):
-    """Writes each input's files, and the targets, into one folder."""
-
-    def __init__(
-        self, folder: Path, inputs: ModelInputs, per_file: int, most: int, as_bytes: bool
-    ) -> None:
-        super().__init__()
-        self._folder = folder
-        self._batches: dict[str, BatchWriter | ByteWriter] = {}
-        self._arrays: dict[str, np.ndarray] = {}
-        self._places: dict[str, Path] = {}
-        self.entries: list[_Entry] = []
-        for index, name in enumerate(inputs.images):
-            self._places[name] = input_folder(index) if index else Path()
-            (folder / self._places[name]).mkdir(exist_ok=True)
-            if as_bytes and not index:
-                self._batches[name] = self.enter_context(ByteWriter(folder, per_file))
-            else:
-                writer = BatchWriter(folder / self._places[name], per_file)
-                self._batches[name] = self.enter_context(writer)
-        for index, (name, spec) in enumerate(inputs.others.items(), max(1, len(inputs.images))):
-            if spec.fill == "dataset":
-                path = folder / input_folder(index) / ARRAYS_NAME
-                path.parent.mkdir()
-                shape = (most, *spec.shape_beside((1, 1)))
-                self._arrays[name] = np.lib.format.open_memmap(path, "w+", spec.dtype, shape)
-
-    def add(self, sample: Sample, decoded: _Decoded) -> None:
-        tensors = decoded.tensors
-        for name, writer in self._batches.items():
-            writer.add(tensors[name].tensor, sample.label)
-        for name, array in self._arrays.items():
-            array[len(self.entries)] = tensors[name].tensor
-        target_name = None
-        if decoded.target:
-            target_name, content = decoded.target
-            (self._folder / target_name).parent.mkdir(exist_ok=True)
-            (self._folder / target_name).write_bytes(content)
-        first = next(iter(tensors.values()))
-        content_hash = joint_hash(each.content_hash for each in tensors.values())
-        source_hash = joint_hash(each.source_hash for each in tensors.values())
-        self.entries.append(
-            _Entry(sample, content_hash, source_hash, first.size, first.frame, target_name)
-        )
-
-    def files(self) -> dict[str, list[str]]:
-        """The files of each image input, once they are closed."""
-        return {
-            name: [(self._places[name] / file).as_posix() for file in writer.names]
-            for name, writer in self._batches.items()
-        }
-
-
-def _for_all(values: list[Any]) -> list[Any] | None:
-    """The values, if every sample has one."""
-    return None if any(value is None for value in values) else values
-
-
-def _outlines(entries: Sequence[_Entry]) -> list[list[dict[str, Any]]] | None:
-    outlines = [
-        [stored_outline(each, *entry.size) for each in entry.sample.outlines or ()]
-        for entry in entries
-        if entry.size
-    ]
-    has_shapes = any(each.keys() - {"area"} for image in outlines for each in image)
-    return outlines if has_shapes else None
-
-
-def _manifest(
-    entries: Sequence[_Entry], files: dict[str, list[str]], decoder: SampleDecoder
-) -> Manifest:
-    inputs = decoder.inputs
-    samples = [entry.sample for entry in entries]
-    boxes = [[list(box) for box in each.boxes] for each in samples if each.boxes is not None]
-    targets = _for_all([entry.target for entry in entries])
-    frames = _for_all([entry.frame and list(entry.frame) for entry in entries])
-    varies = bool(inputs.image and inputs.image.size_range)
-    needs_places = boxes or targets or varies or inputs.takes_original_size
-    main, *further = list(files) or [""]
-    return Manifest(
-        files=files.get(main, []),
-        further_images={name: files[name] for name in further},
-        other_inputs={name: asdict(each) for name, each in inputs.others.items()},
-        layout=inputs.image.layout if inputs.image else "chw",
-        recipe=asdict(decoder.recipe) if any(entry.frame for entry in entries) else None,
-        names=[sample.name for sample in samples],
-        hashes=[entry.content_hash for entry in entries],
-        sources=[entry.source_hash for entry in entries],
-        labels=_for_all([sample.label for sample in samples]),
-        texts=_for_all([sample.text for sample in samples]),
-        boxes=boxes or None,
-        outlines=_outlines(entries),
-        targets=targets,
-        frames=frames if needs_places else None,
-        sizes=_for_all([e.size and list(e.size) for e in entries]) if needs_places else None,
-        has_own_sizes=decoder.keeps_sizes,
-    )
 
 
 def _report_unreadable(failures: list[str], total: int, skip: bool) -> None:
@@ -252,7 +143,7 @@ def _write(
     skipped: list[str] = []
     failures: list[str] = []
     with replacing_folder(folder) as unfinished:
-        writer = _Writer(unfinished, inputs, per_file, len(samples), decoder.as_bytes)
+        writer = SplitWriter(unfinished, inputs, per_file, len(samples), decoder.as_bytes)
         with writer, progress(f"decoding {folder.name}", len(samples)) as advance:
             for sample, result in zip(samples, _decode_all(samples, decoder, workers), strict=True):
                 if isinstance(result, UnreadableError):
@@ -265,7 +156,7 @@ def _write(
             _report_unreadable(failures, len(samples), skip_unreadable)
         has_targets = samples[0].target is not None
         manifest = replace(
-            _manifest(writer.entries, writer.files(), decoder),
+            manifest_of(writer.entries, writer.files(), decoder),
             classes=list(sample_set.classes),
             classes_guessed=sample_set.classes_guessed,
             category_ids=list(sample_set.category_ids),

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from narrowgauge.common.bounded import Count
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
+from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.setting_types import Location, Split
 from narrowgauge.data.classes import read_classes
 from narrowgauge.data.coco import CocoFile
@@ -80,20 +81,31 @@ class Detection(Dataset):
             folders = dict.fromkeys(image.parent for image in images)
             yield from filter(None, map(labels_folder, folders))
 
-    def _labelled(self, split: Split, samples: list[Sample], classes: list[str]) -> SampleSet:
+    def _labelled(
+        self, split: Split, samples: list[Sample], classes: list[str], keypoints: int | None
+    ) -> SampleSet:
         path = self._path(split)
         if _is_json(path):
-            return self._coco(split).labelled(classes)
-        labelled = with_yolo_labels(samples, self.keypoint_shape)
+            found = self._coco(split).labelled(classes)
+            if split == "calibration":  # where no fault in the labels may stop the run
+                return replace(
+                    found, samples=[replace(s, labelled_size=None) for s in found.samples]
+                )
+            return found
+        stated = self.keypoint_shape[0] if self.keypoint_shape else None
+        labelled = with_yolo_labels(samples, stated, keypoints)
         if path.is_dir() and split == "evaluation":
             warn_of_orphans(path, (path / each.name for each in samples))
         return SampleSet(labelled, classes)
 
     def read(self, split: Split, fetched: Path) -> SampleSet:
+        return self.read_for(ModelInputs({}), split, fetched)
+
+    def read_for(self, inputs: ModelInputs, split: Split, fetched: Path) -> SampleSet:
         samples = self._unlabelled(split)
         classes = read_classes(Path(self.classes)) if self.classes else []
         try:
-            return self._labelled(split, samples, classes)
+            return self._labelled(split, samples, classes, inputs.keypoints)
         except NarrowgaugeError as error:
             if split != "calibration":
                 raise

@@ -21,19 +21,20 @@ from narrowgauge.data.classes import (
     are_synsets,
     read_classes,
 )
+from narrowgauge.data.columns import LabelError
 from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.folders import walk
-from narrowgauge.data.image_list import ImageList, LabelError, names_an_image
+from narrowgauge.data.image_list import ImageList, names_an_image
 from narrowgauge.data.image_tree import class_folders, is_picture, read_image_tree, unwrapped
 from narrowgauge.data.images import is_image_name
 from narrowgauge.data.left_out import warn_of_files
+from narrowgauge.data.other_files import require_a_list
 from narrowgauge.data.selection import Draw
-from narrowgauge.data.targets import is_index_mask, read_target, target_files, with_targets
+from narrowgauge.data.targets import target_files, target_labelling, with_targets
 
 _CLASSES_FILE = "classes.json"
 _CLASSES_FORMAT = StoredFormat()
 _UNPACKED = "unpacked"
-_OTHER_DATASETS = {".npy": "arrays", ".batch": "batches"}
 
 
 def _packed_list(folder: Path) -> Path | None:
@@ -79,8 +80,8 @@ class Images(Dataset):
 
     def _local(self, split: Split) -> Path:
         path = existing(getattr(self, split), f"dataset.{split}")
-        if other := _OTHER_DATASETS.get(path.suffix.lower()):
-            raise NarrowgaugeError(f"dataset.{split}: for {path.name}, use dataset={other}.")
+        if path.is_file() and not is_archive(path):
+            require_a_list(path)
         return path
 
     def _is_packed(self, split: Split) -> bool:
@@ -113,11 +114,7 @@ class Images(Dataset):
 
     def labelling(self, split: Split) -> Labelling | None:
         if folder := self._targets(split):
-            first = target_files(folder)[0]
-            try:
-                return Labelling("masks" if is_index_mask(read_target(first)) else "pictures")
-            except NarrowgaugeError:
-                return None  # decoding names every file that cannot be read
+            return target_labelling(target_files(folder))
         if self._is_packed(split):
             return None
         source = self._list_or_tree(split, Path())
@@ -185,6 +182,13 @@ class Images(Dataset):
             samples = read_image_tree(source, stored["classes"])
         else:
             samples = self._listed(split, source, stored["classes"])
+        if self._is_packed(split) and not source.is_dir():
+            _require_inside(samples, fetched / _UNPACKED)
+        if self.labels == "text" and split == "evaluation" and samples[0].text is None:
+            raise NarrowgaugeError(
+                f"dataset.labels is text, and {source} has no texts. Give a list with a text after "
+                "each path, or in a column called `text`."
+            )
         if folder := self._targets(split):
             samples = _paired(samples, folder, f"dataset.{split}_targets")
             if source.is_dir() and not stored.get("shares_targets"):
@@ -195,6 +199,18 @@ class Images(Dataset):
             # A folder's name is no class where the labels are masks or pictures.
             return SampleSet(samples, self._given_classes())
         return SampleSet(samples, stored["classes"], stored["guessed"])
+
+
+def _require_inside(samples: Sequence[Sample], folder: Path) -> None:
+    """An archive may be a stranger's, and its list must not bring other pictures into a report."""
+    inside = folder.resolve()
+    for sample in samples:
+        for source in (sample.source, *(sample.inputs or {}).values()):
+            if isinstance(source, Path) and not source.resolve().is_relative_to(inside):
+                raise NarrowgaugeError(
+                    f"{sample.place} names an image outside its archive. Pack it again with "
+                    "relative paths, or unpack it and give the list."
+                )
 
 
 def _paired(samples: Sequence[Sample], folder: Path, key: str) -> list[Sample]:

@@ -1,9 +1,8 @@
 """Lists of images, one `path,label` or `path` a line, as editors and spreadsheets save them."""
 
-import csv
 import re
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,12 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
 from narrowgauge.data.batch_file import MAX_LABEL
-from narrowgauge.data.classes import Labels
-from narrowgauge.data.columns import PATH_WORDS, names_a_path_column, path_and_label_columns
+from narrowgauge.data.classes import Labels, unquoted
+from narrowgauge.data.columns import PATH_WORDS, LabelError, Table, names_a_path_column
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.images import SUFFIXES, is_image_name
 from narrowgauge.data.locating import locate
+from narrowgauge.data.other_files import require_a_list
 
 MAX_LINE = 4096
 _SEPARATORS = ",;\t \N{NO-BREAK SPACE}"
@@ -32,11 +32,6 @@ _WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,9})(?:\.0*)?")
 _PLAIN = r"(?!sep=)[\w./][^\n\0]{0,999}\.(?i:jpe?g|png)(?:[,;\t ](?P<digits>[0-9]{1,7}))?"
 _LINE = re.compile(f"^(?:{_PLAIN}|(?P<other>.*))$", re.MULTILINE)
 _NO_LABEL = -1
-_Splitter = Callable[[str], tuple[str, str | None]]
-
-
-class LabelError(NarrowgaugeError):
-    """A list's labels cannot be used, though its images may be."""
 
 
 def _split(line: str) -> tuple[str, str | None]:
@@ -49,23 +44,13 @@ def _split(line: str) -> tuple[str, str | None]:
     return line, None
 
 
-def _image_columns(header: str, line: str) -> dict[str, str]:
-    """The cells of a line that name images, by their columns' names."""
-    delimiter = max(",;\t", key=header.count) if re.search("[,;\t]", header) else " "
-    # Each by itself, since a quote that is left open would join the two.
-    names, cells = (
-        next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-        for text in (header, line)
-    )
-    pairs = ((name.strip(), cell.strip()) for name, cell in zip(names, cells, strict=False))
-    return {name: cell for name, cell in pairs if is_image_name(cell)}
+def _is_text(line: str) -> bool:
+    return len(line) <= MAX_LINE and "\0" not in line
 
 
-def _names_image_columns(header: str, below: Iterable[str]) -> bool:
-    """Whether a line is a header, whatever its words, above two or more images a line."""
-    line = next((each for each in below if each.strip(f'"{_SEPARATORS}')), "")
-    is_text = max(len(header), len(line)) <= MAX_LINE and "\0" not in line
-    return is_text and len(_image_columns(header, line)) > 1 and not _image_columns(header, header)
+def _is_content(line: str) -> bool:
+    is_comment = line.strip(_SEPARATORS).startswith(("# ", "sep="))
+    return bool(line.strip(f'"{_SEPARATORS}')) and not is_comment
 
 
 def _is_header(line: str, name: str, label: str | None, image: Path) -> bool:
@@ -76,34 +61,13 @@ def _is_header(line: str, name: str, label: str | None, image: Path) -> bool:
     return not looks_like_a_sample and any(word in line.lower() for word in PATH_WORDS)
 
 
-def _splitter_for(header: str, has_more_images: bool) -> _Splitter:
-    """The function that takes the path and the label from each line below this header.
-
-    Under a header of more than `path,label`, as pandas writes, columns are taken by name.
-    """
-    delimiter = max(",;\t", key=header.count)
-    names = next(csv.reader([header], delimiter=delimiter))
-    path_column, label_column = path_and_label_columns(names)
-    if not has_more_images and (label_column is None or (path_column, len(names)) == (0, 2)):
-        return _split
-
-    def split(line: str) -> tuple[str, str | None]:
-        cells = next(csv.reader([line], delimiter=delimiter)) + [""] * len(names)
-        name = cells[path_column].strip()
-        if has_more_images and not is_image_name(name):
-            name = next(iter(_image_columns(header, line).values()), name)
-        label = None if label_column is None else cells[label_column]
-        return name, None if label and is_image_name(label.strip()) else label
-
-    return split
-
-
 def _label(text: str, by_name: Labels, place: str) -> int:
     match = _WHOLE_NUMBER.fullmatch(text)
     if match and int(match[1]) <= MAX_LABEL:
         return int(match[1])
     if (label := by_name.find(text)) is not None:
         return label
+    by_name.require_no_twin(text, place)
     raise LabelError(
         f"{place}: {text!r} is not a label. A line is `path,label` or `path`, where a label is a "
         f"whole number from 0 to {MAX_LABEL:,} or a name from the file that dataset.classes names."
@@ -137,15 +101,18 @@ class ImageList(Sequence[Sample]):
         self._by_name = Labels(classes)
         self._as_text = as_text
         self._with_labels = with_labels
+        require_a_list(path)
         self._text = read_text(path)
-        self._split: _Splitter = _split
-        self._header: str | None = None  # if it names several columns of images
+        self._table: Table | None = None  # if its header has more than `path,label`
+        self._has_more_images = False
         self._is_labelled = False
         # For each sample: its line's number, where that starts in the text, and its label or -1.
         self._numbers = array("q")
         self._starts = array("q")
         self._labels = array("q")
         self._read()
+        if with_labels and not as_text:
+            self._tell_names_from_numbers(classes)
         if not self._starts:
             raise NarrowgaugeError(f"{path} lists no images. Write one `path,label` a line.")
 
@@ -159,18 +126,50 @@ class ImageList(Sequence[Sample]):
                 label: int | None = int(digits) if digits and has_classes else _NO_LABEL
             else:
                 label = self._checked_label(number, line[0], line.end())
-                takes_plain_lines = bool(self._starts) and self._split is _split
+                takes_plain_lines = bool(self._starts) and not self._table
             if label is not None:
                 self._numbers.append(number)
                 self._starts.append(line.start())
                 self._labels.append(label)
 
+    def _tell_names_from_numbers(self, classes: Sequence[str]) -> None:
+        """Classes may be called by numbers that are not their labels, as coins are."""
+        named = {int(n): label for label, n in enumerate(classes) if re.fullmatch("[0-9]{1,7}", n)}
+        if all(number == label for number, label in named.items()):
+            return
+        numbers = {
+            row: int(match[1])
+            for row in range(len(self))
+            if (match := _WHOLE_NUMBER.fullmatch(self._name_and_text(self._raw(row))[1] or ""))
+        }
+        used = set(numbers.values())
+        if not used <= named.keys() or all(named[each] == each for each in used):
+            return
+        if len(numbers) == len(self) and max(used) < len(classes):
+            raise LabelError(
+                f"{self._path}: its labels may be the numbers of the classes, or their names, "
+                "which are other numbers. If they are numbers, leave out dataset.classes. If they "
+                "are names, write each class's place from 0 instead."
+            )
+        for row, number in numbers.items():
+            self._labels[row] = named[number]
+
+    def _raw(self, row: int) -> str:
+        return next(_LINE.finditer(self._text, self._starts[row]))[0]
+
     def _place(self, number: int) -> str:
         return f"{self._path}, line {number}"
 
     def _name_and_text(self, raw: str) -> tuple[str, str | None]:
-        name, text = self._split(raw.strip(_SEPARATORS) if self._split is _split else raw)
-        return name, (text or "").strip('"').strip() or None
+        if (table := self._table) is None:
+            name, text = _split(raw.strip(_SEPARATORS))
+            text = unquoted((text or "").strip())
+            return name, (text if self._as_text else text.strip('"')).strip() or None
+        cells = table.cells(raw)
+        name = cells[table.path]
+        if not is_image_name(name):
+            name = next(iter(table.images(raw).values()), name)
+        return name, None if table.label is None else cells[table.label] or None
 
     def _located(self, name: str, number: int) -> Path:
         try:
@@ -179,26 +178,40 @@ class ImageList(Sequence[Sample]):
             place = self._place(number)
             raise NarrowgaugeError(f"{place}: {error.strerror}. Correct the path.") from error
 
+    def _lines_from(self, start: int) -> Iterator[str]:
+        lines = (line[0] for line in _LINE.finditer(self._text, start))
+        return (line for line in lines if _is_content(line) and _is_text(line))
+
     def _takes_as_header(self, number: int, raw: str, end: int) -> bool:
-        below = (line[0] for line in _LINE.finditer(self._text, end + 1))
-        name, text = self._name_and_text(raw)
-        if self._header is None and _names_image_columns(raw, below):
-            self._header = raw
-        elif not _is_header(raw.strip(_SEPARATORS), name, text, self._located(name, number)):
+        if self._has_more_images:
             return False
-        self._split = _splitter_for(raw, has_more_images=self._header is raw)
+        table = Table(raw.strip(" "))
+        below = next(self._lines_from(end + 1), "")
+        # Above two or more images a line, any words are a header.
+        self._has_more_images = len(table.images(below)) > 1 and not table.images(raw)
+        name, text = self._name_and_text(raw)
+        is_header = _is_header(raw.strip(_SEPARATORS), name, text, self._located(name, number))
+        if not (self._has_more_images or is_header):
+            return False
+        # Under more than `path,label`, as pandas writes, columns are taken by name.
+        columns = table.label_columns(below, self._as_text)
+        is_plain = (table.path, len(table.names)) == (0, 2) or not (columns or table.path)
+        has_spaces = not re.search("[,;\t]", raw)  # which paths may hold too
+        if self._has_more_images or not (is_plain or has_spaces):
+            self._table = table
+            if self._with_labels:
+                table.choose_label(columns, self._lines_from(end + 1), self._place(number))
         return True
 
     def _checked_label(self, number: int, raw: str, end: int) -> int | None:
         """The label on a line of any form, or `None` if the line is no sample."""
-        line = raw.strip(_SEPARATORS)
         place = self._place(number)
-        if len(raw) > MAX_LINE or "\0" in line:
+        if not _is_text(raw):
             raise NarrowgaugeError(
                 f"{place} holds binary data or over {MAX_LINE:,} characters. A list is UTF-8 text "
                 "with one image a line."
             )
-        if not line.strip(f'"{_SEPARATORS}') or line.startswith(("# ", "sep=")):
+        if not _is_content(raw):
             return None
         if not self._starts and self._takes_as_header(number, raw, end):
             return None
@@ -224,11 +237,11 @@ class ImageList(Sequence[Sample]):
         if isinstance(row, slice):
             return [self[each] for each in range(len(self))[row]]
         number = self._numbers[row]
-        raw = next(_LINE.finditer(self._text, self._starts[row]))[0]
+        raw = self._raw(row)
         name, text = self._name_and_text(raw)
         inputs = None
-        if self._header:
-            cells = _image_columns(self._header, raw).items()
+        if self._table and self._has_more_images:
+            cells = self._table.images(raw).items()
             inputs = {column: self._located(cell, number) for column, cell in cells}
         return Sample(
             name,

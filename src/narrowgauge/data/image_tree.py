@@ -7,12 +7,13 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.data.classes import Labels, are_numbers, are_synsets
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.folders import children, walk
-from narrowgauge.data.images import is_image_name
+from narrowgauge.data.images import FRAMES_REMEDY, VIDEO_SUFFIXES, is_image_name
 from narrowgauge.data.left_out import warn_of_files
 
 # Formats of pictures that we do not read.
 _OTHER_SUFFIXES = {".cr2", ".dcm", ".dng", ".exr", ".heic", ".heif", ".jp2", ".jxl", ".mpo"}
 _OTHER_SUFFIXES |= {".nef", ".pfm", ".psd", ".svg"}
+_UNREAD_SUFFIXES = _OTHER_SUFFIXES | VIDEO_SUFFIXES
 
 
 def _is_image(path: Path) -> bool:
@@ -20,17 +21,24 @@ def _is_image(path: Path) -> bool:
 
 
 def is_picture(path: Path) -> bool:
-    """Whether a file's name is a picture's, in a format that we read or not."""
-    return is_image_name(path.name) or path.suffix.lower() in _OTHER_SUFFIXES
+    """Whether a file's name is a picture's or a video's, in a format that we read or not."""
+    return is_image_name(path.name) or path.suffix.lower() in _UNREAD_SUFFIXES
 
 
 def images_in(root: Path) -> list[Path]:
     """The images in a folder and below it. Pictures in other formats are named."""
     pictures = [path for path in walk(root) if is_picture(path) and not path.is_dir()]
-    others = [path for path in pictures if not is_image_name(path.name)]
+    images = [path for path in pictures if is_image_name(path.name)]
+    others = [path for path in pictures if path.suffix.lower() in _OTHER_SUFFIXES]
+    videos = [path for path in pictures if path.suffix.lower() in VIDEO_SUFFIXES]
+    if videos and not images:
+        raise NarrowgaugeError(
+            f"{root} holds videos, such as {videos[0].name}, and no images. {FRAMES_REMEDY}"
+        )
+    warn_of_files(videos, root, "are left out, since they are videos", FRAMES_REMEDY)
     remedy = "Convert them to PNG or JPEG."
     warn_of_files(others, root, "are left out, since their format is not read", remedy)
-    return [path for path in pictures if is_image_name(path.name)]
+    return images
 
 
 def unwrapped(folder: Path, classes: Sequence[str] = ()) -> Path:
@@ -65,17 +73,16 @@ def read_image_tree(root: Path, classes: Sequence[str]) -> list[Sample]:
     """The samples in a folder. Class folders are named from `classes`, or by their label."""
     names = class_folders(root)
     by_name = Labels(classes)
-    labels: dict[str, int] = {}
-    for name in names:
-        if (label := by_name.find(name)) is not None:
-            labels[name] = label
-        elif are_numbers(names):
-            labels[name] = int(name)
-        else:
-            raise NarrowgaugeError(
-                f"{root}: the folder {name!r} is not a class. Add it to the file that "
-                "dataset.classes names, or move it."
-            )
+    labels = {name: by_name.find(name) for name in names}
+    # All by name or all by number, since a class may be called "1" and have the label 0.
+    if None in labels.values() and are_numbers(names):
+        labels = {name: int(name) for name in names}
+    for name in (name for name, label in labels.items() if label is None):
+        by_name.require_no_twin(name, str(root))
+        raise NarrowgaugeError(
+            f"{root}: the folder {name!r} is not a class. Add it to the file that "
+            "dataset.classes names, or move it."
+        )
     samples = []
     for path in images_in(root):
         relative = path.relative_to(root)

@@ -1,5 +1,6 @@
 """Image files of every usual kind, as 8-bit greyscale or RGB."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,22 @@ MAX_PIXELS = 80_000_000
 # Recognised by content. Formats that Pillow hands to another program are left out.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF", "TGA")
 _ORIENTATION_TAG = 0x0112
+_VIDEOS = "mp4 m4v mov avi mkv webm mpg mpeg wmv flv ts mts m2ts 3gp ogv h264 h265 hevc mjpeg y4m"
+VIDEO_SUFFIXES = frozenset(f".{name}" for name in _VIDEOS.split())
+# How MP4 and QuickTime, AVI, and Matroska begin.
+_VIDEO_HEAD = re.compile(rb"....ftyp(iso|mp4|qt|avc|M4V|3gp)|RIFF....AVI |\x1aE\xdf\xa3", re.DOTALL)
+FRAMES_REMEDY = (
+    "Save frames as images, as with `ffmpeg -i VIDEO -r 1 %05d.png`, and give their folder."
+)
 
 
 def is_image_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def is_video(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix.lower() in VIDEO_SUFFIXES or bool(_VIDEO_HEAD.match(file.read(16)))
 
 
 def check_size(width: int, height: int, what: str = "the image is") -> None:
@@ -76,7 +89,10 @@ def open_image(path: Path, *, upright: bool = True, least_side: int | None = Non
     except FileNotFoundError as error:
         raise NarrowgaugeError(f"there is no file {path}") from error
     except UnidentifiedImageError as error:
-        raise NarrowgaugeError("it is not an image in a format that we read") from error
+        what = (
+            "a video, not an image" if is_video(path) else "not an image in a format that we read"
+        )
+        raise NarrowgaugeError(f"it is {what}") from error
     except Image.DecompressionBombError as error:
         raise NarrowgaugeError(f"it is past the limit of {MAX_PIXELS:,} pixels") from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError) as error:

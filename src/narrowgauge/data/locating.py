@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -15,7 +15,7 @@ def _folded(name: str) -> str:
 def _entries(folder: Path, _modified_ns: int) -> dict[str, list[Path]]:
     entries: dict[str, list[Path]] = {}
     for path in folder.iterdir():
-        entries.setdefault(_folded(path.name), []).append(path)
+        entries.setdefault(folded(path.name), []).append(path)
     return entries
 
 
@@ -29,7 +29,7 @@ def in_any_case(path: Path) -> Path:
     folder = in_any_case(path.parent)
     if not folder.is_dir():
         return path
-    matches = _entries(folder, folder.stat().st_mtime_ns).get(_folded(path.name), [])
+    matches = _entries(folder, folder.stat().st_mtime_ns).get(folded(path.name), [])
     return matches[0] if len(matches) == 1 else folder / path.name
 
 

@@ -1,24 +1,27 @@
 """The manifest that says what a folder of our `.batch` files holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import Layout
 from narrowgauge.common.stored_format import Content, StoredFormat
 from narrowgauge.data.dataset import Labelling
-from narrowgauge.data.targets import is_index_mask, read_target
+from narrowgauge.data.target_files import as_picture, open_target
+from narrowgauge.data.target_survey import TargetForm, look_at, surveyed
 
 
 def _add_nothing(content: Content) -> None:
-    """Version 2 has more keys, and their defaults describe a folder of version 1."""
+    """The next version has more keys, and their defaults describe an older folder."""
 
 
-FORMAT = StoredFormat([_add_nothing])
+FORMAT = StoredFormat([_add_nothing, _add_nothing])
 MANIFEST_NAME = "manifest.json"
 _BY_SAMPLE = ["names", "hashes", "labels", "boxes", "frames", "sources"]
 _BY_SAMPLE += ["sizes", "outlines", "targets", "texts"]
@@ -44,6 +47,7 @@ class Manifest:
     outlines: list[list[dict[str, Any]]] | None = None
     category_ids: list[int] = field(default_factory=list)
     targets: list[str] | None = None  # files in this folder, named by their pixels' hash
+    target_form: dict[str, Any] | None = None  # their `TargetForm`
     without_target: list[str] = field(default_factory=list)  # the images left out for that
     texts: list[str] | None = None
     # Where positions matter: each image's own width and height, and where it lies in the input.
@@ -57,17 +61,35 @@ class Manifest:
     sources: list[str] = field(default_factory=list)
     folder: Path | None = field(default=None, compare=False)  # where it was read; not stored
 
-    def target(self, row: int) -> np.ndarray:
-        """A sample's index mask, or its reference picture."""
+    def _target_file(self, row: int) -> Image.Image:
         assert self.folder is not None
         assert self.targets is not None
-        return read_target(self.folder / self.targets[row])
+        return open_target(self.folder / self.targets[row])
+
+    @cached_property
+    def _form(self) -> TargetForm:
+        if self.target_form:
+            return TargetForm(**self.target_form)
+        names = enumerate(self.names)
+        return surveyed([look_at(self._target_file(row), f"of {name}") for row, name in names])
+
+    def mask(self, row: int) -> np.ndarray:
+        """A sample's target as the class of each pixel. Black and white are 0 and 1."""
+        return self._form.mask(self._target_file(row))
+
+    def picture(self, row: int) -> np.ndarray:
+        """A sample's target as HWC bytes, or HW bytes if it is grey."""
+        return as_picture(self._target_file(row))
+
+    def target(self, row: int) -> np.ndarray:
+        """A sample's mask or its reference picture, whichever the set seems to have."""
+        return self.mask(row) if self._form.kind == "masks" else self.picture(row)
 
     def labelling(self) -> Labelling:
         if self.boxes is not None:
             return Labelling("boxes")
         if self.targets:
-            return Labelling("masks" if is_index_mask(self.target(0)) else "pictures")
+            return self._form.labelling()
         if self.labels is not None:
             return Labelling("classes")
         return Labelling("text" if self.texts else "nothing")
@@ -81,7 +103,7 @@ class Manifest:
         return replace(self, **kept)
 
     def save(self, folder: Path) -> None:
-        stored = {key: value for key, value in vars(self).items() if key != "folder"}
+        stored = {key.name: getattr(self, key.name) for key in fields(self) if key.name != "folder"}
         FORMAT.write_json(folder / MANIFEST_NAME, stored)
 
     @classmethod

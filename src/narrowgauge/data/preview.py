@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import replacing
+from narrowgauge.common.files import filling_folder
 from narrowgauge.common.setting_types import Layout
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
@@ -26,17 +26,20 @@ def stretched(tensor: np.ndarray, layout: Layout) -> np.ndarray:
     return np.asarray(np.rint((values - values.min()) * 255 / (np.ptp(values) or 1)), np.uint8)
 
 
-def save_pictures(pictures: Iterable[tuple[str, np.ndarray]], folder: Path, kind: str) -> int:
-    """Write each named HW or HWC array, and return how many there were."""
+def save_pictures(
+    pictures: Iterable[tuple[str, np.ndarray]], folder: Path, kind: str, *, force: bool
+) -> int:
+    """Write each named HW or HWC array, or none, and return how many there were."""
     count = 0
-    for name, array in pictures:
-        pixels = np.atleast_3d(array)
-        if pixels.shape[2] not in (1, 3):
-            raise NarrowgaugeError(
-                f"The samples have {pixels.shape[2]} channels, and a picture has 1 or 3. Leave "
-                "out --save."
-            )
-        with replacing(folder / f"{name}.{kind}") as partial:
-            Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(partial, kind)
-        count += 1
+    with filling_folder(folder, force=force) as new:
+        for name, array in pictures:
+            pixels = np.atleast_3d(array)
+            if pixels.shape[2] not in (1, 3):
+                raise NarrowgaugeError(
+                    f"The samples have {pixels.shape[2]} channels, and a picture has 1 or 3. Leave "
+                    "out --save."
+                )
+            image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+            image.save(new / f"{name}.{kind}", kind)
+            count += 1
     return count

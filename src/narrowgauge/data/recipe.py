@@ -12,7 +12,7 @@ from narrowgauge.common.bounded import Count
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import InputRequest, ModelInput, in_layout, shape_text
 from narrowgauge.common.setting_types import Layout
-from narrowgauge.data.images import check_size
+from narrowgauge.data.images import MAX_PIXELS, check_size
 from narrowgauge.data.resize import Interpolation, resize
 
 PerChannel = float | tuple[float] | tuple[float, float, float]
@@ -42,6 +42,12 @@ class Recipe:
     def __post_init__(self) -> None:
         if not np.all(self.std):
             raise NarrowgaugeError(f"preprocess.std is {self.std}; no value in it may be 0.")
+        wanted = self.request()
+        if (wanted.height or 0) * (wanted.width or 0) > MAX_PIXELS:
+            raise NarrowgaugeError(
+                f"preprocess.size is {wanted.height}x{wanted.width}, past the limit of "
+                f"{MAX_PIXELS:,} pixels. Give the size that the model was trained at."
+            )
 
     def request(self) -> InputRequest:
         height, width = self.size if isinstance(self.size, tuple) else (self.size, self.size)

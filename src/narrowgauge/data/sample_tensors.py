@@ -19,6 +19,7 @@ from narrowgauge.common.model_input import (
     shape_text,
 )
 from narrowgauge.data.batch_file import FLOAT
+from narrowgauge.data.columns import path_columns
 from narrowgauge.data.dataset import Sample, Source
 from narrowgauge.data.images import load_image
 from narrowgauge.data.recipe import Recipe
@@ -67,6 +68,14 @@ def _require_shape(sample: Sample, shape: Shape, wanted: Shape, remedy: str) -> 
         )
 
 
+def _too_many_images(sample: Sample, names: list[str]) -> NarrowgaugeError:
+    remedy = "Call its column `image`" if len(names) == 1 else f"Call theirs {', '.join(names)}"
+    return NarrowgaugeError(
+        f"{where(sample)} has the images {', '.join(sample.inputs or ())}, and the model takes "
+        f"{len(names)}. {remedy}. Masks and reference pictures go in dataset.evaluation_targets."
+    )
+
+
 def _ready_made(array: np.ndarray, target: ModelInput) -> InputTensor:
     tensor = np.asarray(array, FLOAT)
     if not np.isfinite(tensor).all():
@@ -98,7 +107,7 @@ class SampleDecoder:
 
     def tensors(self, sample: Sample) -> dict[str, InputTensor]:
         """What is stored for each input: the images first, and then the dataset's other arrays."""
-        found = {}
+        found: dict[str, InputTensor] = {}
         for name, source in self._sources(sample).items():
             if name in self.inputs.images:
                 found[name] = self._image(sample, source, self.inputs.images[name], not found)
@@ -117,6 +126,8 @@ class SampleDecoder:
                     f"{where(sample)} has the arrays {', '.join(given)}, and the model takes one. "
                     "Save that array alone; labels have a file of their own."
                 )
+            if len(given) > 1 and len(path_columns(given)) != 1:
+                raise _too_many_images(sample, names)
             return {names[0]: sample.source}
         by_name = {name.casefold(): name for name in given}
         sources = {
@@ -126,6 +137,8 @@ class SampleDecoder:
         }
         files = [each for each in given.values() if isinstance(each, Path)]
         spare = iter(files if sample.inputs else [sample.source])
+        if 0 < len(self.inputs.images.keys() - sources.keys()) < len(files):
+            raise _too_many_images(sample, list(self.inputs.images))
         for name in names:
             source = sources.get(name) or (next(spare, None) if name not in others else None)
             if source is None:

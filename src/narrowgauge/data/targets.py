@@ -1,6 +1,5 @@
-"""Index masks and reference pictures: finding, reading and storing them."""
+"""Masks and reference pictures: which belongs to which image, and what a folder of them is."""
 
-import hashlib
 import io
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,12 +10,14 @@ import numpy as np
 from PIL import Image
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.data.dataset import Sample
+from narrowgauge.data.dataset import Labelling, Sample
 from narrowgauge.data.folders import walk
-from narrowgauge.data.images import is_image_name, open_image, to_eight_bits
+from narrowgauge.data.images import is_image_name
+from narrowgauge.data.locating import folded
+from narrowgauge.data.target_files import open_target
+from narrowgauge.data.target_survey import look_at, surveyed
 
-# A greyscale photograph has more levels than one image has classes.
-_MOST_CLASSES_IN_A_MASK = 64
+_FILES_SURVEYED = 16
 
 
 def target_files(folder: Path) -> list[Path]:
@@ -27,13 +28,16 @@ def with_targets(samples: Sequence[Sample], folder: Path, key: str) -> list[Samp
     """Give each sample the file with its stem. Of several, the one in the same subfolder wins."""
     by_stem = defaultdict(list)
     for path in target_files(folder):
-        by_stem[path.stem].append(path)
+        by_stem[folded(path.stem)].append(path)
+    names = [PurePosixPath(sample.name.replace("\\", "/")) for sample in samples]
+    subfolders = {name.parent.name for name in names}
     found = []
-    for sample in samples:
-        name = PurePosixPath(sample.name.replace("\\", "/"))
-        files = by_stem.get(name.stem, [])
-        if len(files) > 1:
-            files = [path for path in files if path.parent.name == name.parent.name] or files
+    for sample, name in zip(samples, names, strict=True):
+        files = by_stem.get(folded(name.stem), [])
+        files = [path for path in files if path.stem == name.stem] or files
+        # A file in the subfolder of other images is theirs.
+        unclaimed = [p for p in files if p.parent == folder or p.parent.name not in subfolders]
+        files = [path for path in files if path.parent.name == name.parent.name] or unclaimed
         if len(files) > 1:
             raise NarrowgaugeError(
                 f"{key}: both {files[0]} and {files[1]} have the stem of {sample.name}. Keep one."
@@ -42,29 +46,16 @@ def with_targets(samples: Sequence[Sample], folder: Path, key: str) -> list[Samp
     return found
 
 
-def read_target(path: Path) -> np.ndarray:
-    """HW values or HWC bytes. A palette's indices and 16-bit values are classes, and are kept."""
-    image = open_image(path)
-    if image.mode in ("1", "P") or image.mode.startswith("I"):
-        values = np.asarray(image).astype(np.int64)
-        if values.min() >= 0 and values.max() <= np.iinfo(np.uint16).max:
-            return values.astype(np.uint8 if values.max() <= 255 else np.uint16)
-    pixels = np.asarray(to_eight_bits(image))
-    # Some tools save a mask, or a grey picture, with three equal channels.
-    is_grey = pixels.ndim == 3 and (pixels == pixels[..., :1]).all()
-    return pixels[..., 0] if is_grey else pixels
-
-
-def is_index_mask(target: np.ndarray) -> bool:
-    return target.ndim == 2 and len(np.unique(target)) <= _MOST_CLASSES_IN_A_MASK
+def target_labelling(files: Sequence[Path]) -> Labelling | None:
+    """What the files are, by some from all over the set."""
+    some = files[:: -(-len(files) // _FILES_SURVEYED)]
+    try:
+        return surveyed([look_at(open_target(path), path.name) for path in some]).labelling()
+    except NarrowgaugeError:
+        return None  # decoding names every file that cannot be read
 
 
 def as_png(pixels: np.ndarray) -> bytes:
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "png", compress_level=1)
     return file.getvalue()
-
-
-def stored_name(target: np.ndarray) -> str:
-    content = hashlib.sha256(repr(target.shape).encode() + target.tobytes())
-    return f"targets/{content.hexdigest()[:32]}.png"

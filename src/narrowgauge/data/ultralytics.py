@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import existing
+from narrowgauge.common.files import existing, typed_path
+from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.setting_types import SPLITS, Location, Split
 from narrowgauge.data.data_yaml import names_in_order, read_data_yaml
 from narrowgauge.data.dataset import Dataset, Labelling, SampleSet
@@ -33,7 +34,7 @@ def _located(path: Path, root: str, key: str, entry: str) -> Path:
     """
     here = path.parent
     root, entry = (text.replace("\\", "/") for text in (root, entry))
-    roots = [start / Path(root).expanduser() for start in (here, here.parent, here / "datasets")]
+    roots = [start / typed_path(root) for start in (here, here.parent, here / "datasets")]
     entries = (entry, entry.removeprefix("../"))
     tried = [start / each for start in (*roots, here) for each in entries]
     found = next(filter(Path.exists, map(in_any_case, tried)), None)
@@ -81,10 +82,13 @@ class Ultralytics(Dataset):
             yield from part.local_files(split)
 
     def read(self, split: Split, fetched: Path) -> SampleSet:
+        return self.read_for(ModelInputs({}), split, fetched)
+
+    def read_for(self, inputs: ModelInputs, split: Split, fetched: Path) -> SampleSet:
         path = Path(self.path)
-        parts = [part.read(split, fetched) for part in self._parts(split)]
+        parts = [part.read_for(inputs, split, fetched) for part in self._parts(split)]
         samples = [sample for part in parts for sample in part.samples]
         if any(sample.boxes is None for sample in samples):  # calibration went on without some
             samples = [replace(sample, boxes=None, outlines=None) for sample in samples]
-        names = names_in_order(path, read_data_yaml(path).get("names", []))
+        names = names_in_order(path, read_data_yaml(path))
         return replace(parts[0], samples=samples, classes=names or parts[0].classes)

@@ -1,11 +1,11 @@
 """YOLO's label files: boxes, polygons and keypoints."""
 
-import math
 import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from narrowgauge.common.files import read_text
 from narrowgauge.data.batch_file import MAX_LABEL
 from narrowgauge.data.dataset import Box, Outline, Sample
 from narrowgauge.data.folders import walk
+from narrowgauge.data.keypoint_rows import BOX, keypoint_count, keypoint_width
 from narrowgauge.data.left_out import warn_of_files
 from narrowgauge.data.locating import in_any_case
 
@@ -60,33 +61,27 @@ def _words(line: str) -> list[str]:
 def _starts_with_an_object(path: Path) -> bool:
     """Which tells a label file from a classes.txt or a README among them."""
     lines = path.read_text("utf-8-sig", errors="replace").splitlines() if path.is_file() else []
-    return _object(next(filter(None, map(_words, lines)), []), None) is not None
+    return bool((row := _row(next(filter(None, map(_words, lines)), []))) and len(row) > BOX)
 
 
-def _keypoint_width(numbers: np.ndarray, keypoint_shape: tuple[int, int] | None) -> int | None:
-    """How many numbers each keypoint has, if what follows the class is a box and keypoints."""
-    rest = numbers[4:]
-    if keypoint_shape:
-        return keypoint_shape[1] if len(rest) == math.prod(keypoint_shape) else None
-    if not len(rest) or len(rest) % 3:
-        return None
-    # A polygon has an even count of numbers, and none that is a visibility of 2.
-    visibilities = rest[2::3]
-    is_keypoints = len(numbers) % 2 or (
-        np.isin(visibilities, (0, 1, 2)).all() and 2 in visibilities
-    )
-    return 3 if is_keypoints else None
-
-
-def _object(words: list[str], keypoint_shape: tuple[int, int] | None) -> tuple[Box, Outline] | None:
-    """The object on one line, unless the line is none."""
+def _row(words: list[str]) -> list[float]:
+    """A line's class and numbers, or nothing if it has other words."""
     try:
-        label, *rest = map(float, words)
+        return list(map(float, words))
     except ValueError:
+        return []
+
+
+def _object(row: list[float], keypoints: int | None) -> tuple[Box, Outline] | None:
+    """The object on one line, unless the line is none."""
+    if not row:
         return None
+    label, *rest = row
     numbers = np.array(rest)
     outline = Outline()
-    if width := _keypoint_width(numbers, keypoint_shape):
+    if keypoints and len(rest) != BOX:
+        if (width := keypoint_width(len(rest), keypoints)) is None:
+            return None
         points = numbers[4:].reshape(-1, width)
         # Without visibilities, a negative position marks a point that is not labelled.
         seen = points[:, 2] if width == 3 else np.where((points >= 0).all(axis=1), 2, 0)
@@ -111,34 +106,54 @@ def _object(words: list[str], keypoint_shape: tuple[int, int] | None) -> tuple[B
     return Box(int(label), x - box_width / 2, y - box_height / 2, box_width, box_height), outline
 
 
-def read_yolo_labels(
-    path: Path, keypoint_shape: tuple[int, int] | None = None
-) -> list[tuple[Box, Outline]]:
-    """The objects in a YOLO label file. An absent or empty file means a background image."""
+class _Line(NamedTuple):
+    number: int
+    start: str  # of its text
+    row: list[float]
+
+
+def _lines(path: Path) -> list[_Line]:
+    """An absent or empty file means a background image."""
+    texts = enumerate(read_text(path).split("\n") if path.is_file() else (), 1)
+    return [
+        _Line(n, text.strip()[:60], _row(words)) for n, text in texts if (words := _words(text))
+    ]
+
+
+def _objects(path: Path, lines: list[_Line], keypoints: int | None) -> list[tuple[Box, Outline]]:
     objects = []
-    for number, line in enumerate(read_text(path).split("\n") if path.is_file() else (), 1):
-        if not (words := _words(line)):
-            continue
-        if (found := _object(words, keypoint_shape)) is None:
+    for line in lines:
+        if (found := _object(line.row, keypoints)) is None:
+            more = "Keypoints may follow, or a polygon's corners may stand for the box."
+            if keypoints:
+                more = f"Then write all {keypoints} keypoints, as `x y` or `x y visibility`."
             raise NarrowgaugeError(
-                f"{path}, line {number}: {line.strip()[:60]!r} is not a box. Write `class x y "
+                f"{path}, line {line.number}: {line.start!r} is not a box. Write `class x y "
                 "width height`: a whole number, then the centre and size in fractions of the "
-                "image. Keypoints may follow, or a polygon's corners may stand for the box."
+                f"image. {more}"
             )
         objects.append(found)
     return objects
 
 
+def read_yolo_labels(path: Path) -> list[tuple[Box, Outline]]:
+    """The objects in a YOLO label file that stands alone."""
+    lines = _lines(path)
+    return _objects(path, lines, keypoint_count([each.row[1:] for each in lines], None, path))
+
+
 def with_yolo_labels(
-    samples: Sequence[Sample], keypoint_shape: tuple[int, int] | None
+    samples: Sequence[Sample], stated_keypoints: int | None, model_keypoints: int | None
 ) -> list[Sample]:
     """The samples with their objects. A row that repeats another counts once, as in Ultralytics."""
+    paths = [label_file(each.source) for each in samples if isinstance(each.source, Path)]
+    files = list(map(_lines, paths))
+    numbers = [line.row[1:] for lines in files for line in lines]
+    keypoints = stated_keypoints or keypoint_count(numbers, model_keypoints, paths[0].parent)
     labelled = []
     repeating = []
-    for sample in samples:
-        assert isinstance(sample.source, Path)
-        path = label_file(sample.source)
-        rows = read_yolo_labels(path, keypoint_shape)
+    for sample, path, lines in zip(samples, paths, files, strict=True):
+        rows = _objects(path, lines, keypoints)
         objects = dict.fromkeys(rows)
         if len(objects) < len(rows):
             repeating.append(path.absolute())

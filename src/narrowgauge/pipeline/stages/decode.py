@@ -26,15 +26,19 @@ class DecodeSettings:
 
 
 def run(settings: DecodeSettings, split: Split) -> None:
-    dataset = settings.dataset.make()
-    if split not in dataset.splits():
+    if split not in settings.dataset.make().splits():
         with replacing_folder(paths.BATCHES / split) as folder:
             Manifest(names=[]).save(folder)
         return
-    sample_set = dataset.read(split, paths.DATASET / split)
+    sample_set = read_split(settings, split)
     if settings.draw:
         sample_set = replace(sample_set, samples=settings.draw.of(sample_set.samples))
     decode_samples(settings, sample_set, split, json.loads(paths.WORKERS.read_bytes())["decode"])
+
+
+def read_split(settings: DecodeSettings, split: Split) -> SampleSet:
+    inputs = ModelInputs.load(paths.MODEL_INPUT)
+    return settings.dataset.make().read_for(inputs, split, paths.DATASET / split)
 
 
 def decode_samples(
