@@ -1,14 +1,17 @@
 """From a detector's class numbers to the dataset's labels: by name, or by COCO's category ids."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from difflib import SequenceMatcher
+from difflib import get_close_matches
+from functools import lru_cache
 
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graph_facts import class_names
 from narrowgauge.data.classes import Labels
+from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, Truth
 from narrowgauge.runner.readings.box_layouts import DetrSigmoid, DetrSoftmax, Layout
@@ -30,39 +33,43 @@ def _is_misspelt(first: str, second: str) -> bool:
     if re.findall(r"\d+", first) != re.findall(r"\d+", second):
         return False
     is_shuffled = sorted(first) == sorted(second)
-    return is_shuffled or SequenceMatcher(None, first, second).ratio() >= _LEAST_LIKENESS
+    return is_shuffled or bool(get_close_matches(first, [second], cutoff=_LEAST_LIKENESS))
 
 
 def _same_names(own: Sequence[str], classes: Sequence[str]) -> dict[int, int]:
     """The label for each of the model's classes whose name the dataset has once."""
     numbers = list(map(Labels(own).find, classes))
-    return {
-        number: label
-        for label, number in enumerate(numbers)
-        if number is not None and numbers.count(number) == 1
-    }
+    counts = Counter(numbers)
+    return {n: label for label, n in enumerate(numbers) if n is not None and counts[n] == 1}
 
 
-def _by_name(own: Sequence[str], classes: Sequence[str], used: set[int]) -> dict[int, int]:
-    """Nothing, if no name speaks against the classes' places. `used` are the objects' labels."""
+@lru_cache(maxsize=4)  # since every batch asks
+def _by_name(own: tuple[str, ...], classes: tuple[str, ...]) -> dict[int, int] | None:
+    """The pairs that names make sure of, or `None` if no name speaks against going by place."""
     same = _same_names(own, classes)
     numbers = [number for number in range(len(own)) if number not in same]
     labels = sorted(set(range(len(classes))) - set(same.values()))
-    if not labels:
-        return same
-    if all(number == label for number, label in same.items()):
-        return {}
+    if not (labels and own):
+        return same or None
     near = [(n, label) for n in numbers for label in labels if _is_misspelt(own[n], classes[label])]
     if [number for number, _ in near] == numbers and len({label for _, label in near}) == len(near):
         return same | dict(near)
-    if unknown := [repr(classes[label]) for label in labels if label in used]:
+    is_in_place = all(n == label or (n, n) in near for n, label in (*same.items(), *near))
+    return None if is_in_place else same
+
+
+def _require_sure_pairs(own: Sequence[str], manifest: Manifest, pairs: dict[int, int]) -> None:
+    """Refuse a labelled class that may be one of the model's under another name."""
+    used = {int(box[0]) for boxes in manifest.boxes or () for box in boxes} - set(pairs.values())
+    unknown = [repr(name) for label, name in enumerate(manifest.classes) if label in used]
+    left = [repr(name) for number, name in enumerate(own) if number not in pairs]
+    if unknown and left:
         raise NarrowgaugeError(
             "The dataset orders its classes otherwise than the model, so they go by name. But "
             f"the model has no single class called {_some(unknown)}, and these of its classes are "
-            f"left: {_some([repr(own[number]) for number in numbers])}. Spell the dataset's names "
-            "as the model's. If the model really lacks them, set detection.class_numbers=names."
+            f"left: {_some(left)}. Spell the dataset's names as the model's. If the model really "
+            "lacks them, set detection.class_numbers=names."
         )
-    return same
 
 
 def labels_by_number(
@@ -82,9 +89,10 @@ def labels_by_number(
         )
     ids = manifest.category_ids or _COCO_IDS
     if settings.class_numbers == "auto":
-        used = {int(box[0]) for boxes in manifest.boxes for box in boxes}
-        if by_name := _by_name(own, manifest.classes, used):
-            return by_name
+        if (pairs := _by_name(tuple(own), tuple(manifest.classes))) is not None:
+            if not outputs.rows.start:
+                _require_sure_pairs(own, manifest, pairs)
+            return pairs
         is_detr = isinstance(layout, DetrSigmoid | DetrSoftmax)
         has_a_class_per_id = is_detr and layout.classes in (max(ids) + 1, max(_COCO_IDS) + 1)
         if not has_a_class_per_id or layout.classes == len(manifest.classes):
@@ -135,11 +143,13 @@ def class_warnings(found: Predictions, truth: Truth) -> list[str]:
         )
     classes = truth.manifest.classes
     same = _same_names(own, classes)
-    respelt = [
-        f"{classes[label]!r} as {own[number]!r}"
+    # Where no name is even alike, the two lists are of other kinds, such as languages.
+    pairs = [
+        (classes[label], own[number])
         for label, number in sorted(numbers.items())
-        if same and label < len(classes) and number < len(own) and same.get(number) != label
+        if label < len(classes) and number < len(own) and same.get(number) != label
     ]
+    respelt = [f"{a!r} as {b!r}" for a, b in pairs if same or _is_misspelt(a, b)]
     if respelt:
         warnings.append(
             f"The model names some classes otherwise, and they are scored so: {_some(respelt)}. "

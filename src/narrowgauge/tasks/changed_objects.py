@@ -6,9 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from narrowgauge.evaluation.task import ChangedSample, ChangeKind, Marks, Truth
+from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.task import ChangedSample, ChangeKind, Marks, Truth, furthest_samples
 from narrowgauge.runner.readings.boxes import Objects, box_overlaps
 from narrowgauge.runner.readings.detections import CONFIDENT_SCORE
+from narrowgauge.runner.readings.object_distance import Likeness
+from narrowgauge.tasks.category_ids import label_offset
+from narrowgauge.tasks.detected import objects_in, weights_lost_by_image
 
 _LEAST_OVERLAP = 0.3
 FOUND_OVERLAP = 0.5
@@ -34,6 +38,24 @@ def lost_and_gained(before: Marks, after: Marks, truth: Truth) -> list[ChangedOb
         changed.append(ChangedObject(sample, int(label), box))
     # The largest first, since those can be made out in a thumbnail.
     return sorted(changed, key=lambda each: -each.box[2] * each.box[3])
+
+
+def most_changed(
+    reference: Predictions, found: Predictions, likeness: Likeness | None, truth: Truth
+) -> list[ChangedObject]:
+    """The object that lost most weight in each image, those images that lost most first."""
+    losses = weights_lost_by_image(reference, found, likeness)
+    lost = np.array([ours.sum() + theirs.sum() for ours, theirs, _ in losses]).round(9)
+    samples = furthest_samples(lost, lambda row: f"an error of {lost[row] / losses[row][2]:.2g}")
+    changed = []
+    for sample in samples:
+        ours, theirs, _ = losses[sample.row]
+        is_ours = ours.max(initial=0) >= theirs.max(initial=0)
+        predictions, weights = (reference, ours) if is_ours else (found, theirs)
+        objects = objects_in(predictions, sample.row)
+        label = int(objects.labels[weights.argmax()]) - label_offset(predictions, truth)
+        changed.append(ChangedObject(sample, label, objects.boxes[weights.argmax()].tolist()))
+    return changed
 
 
 def answer_for(objects: Objects, box: Sequence[float], label: int) -> Objects:

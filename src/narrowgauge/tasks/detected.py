@@ -8,6 +8,7 @@ import numpy as np
 
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.runner.readings.boxes import Objects, from_corners
+from narrowgauge.runner.readings.object_distance import Likeness, weights_lost
 
 # The table's columns. The box is in fractions of its image.
 ROW = 0
@@ -37,9 +38,19 @@ def objects_in(predictions: Predictions, image: int) -> Objects:
     return Objects(table[rows, BOX], table[rows, CLASS].astype(int), table[rows, SCORE], rows)
 
 
-def image_count(predictions: Predictions) -> int:
+def _image_count(predictions: Predictions) -> int:
     # 0.1.0 stored no list of the images, but always the raw outputs.
     return len(predictions.decoded.get("images", next(iter(predictions.outputs.values()), ())))
+
+
+def weights_lost_by_image(
+    reference: Predictions, found: Predictions, likeness: Likeness | None
+) -> list[tuple[np.ndarray, np.ndarray, float]]:
+    """For each of the reference's images: what each model's objects lose, and all weight."""
+    return [
+        weights_lost(objects_in(reference, image), objects_in(found, image), likeness)
+        for image in range(_image_count(reference))
+    ]
 
 
 def image_sizes(predictions: Predictions) -> np.ndarray:

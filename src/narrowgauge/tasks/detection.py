@@ -20,12 +20,11 @@ from narrowgauge.evaluation.task import (
     Scored,
     Task,
     Truth,
-    furthest_samples,
 )
 from narrowgauge.runner.readings.box_layouts import Layout
 from narrowgauge.runner.readings.boxes import Objects, box_overlaps
 from narrowgauge.runner.readings.detections import CONFIDENT_SCORE, DetectionReading
-from narrowgauge.runner.readings.object_distance import Likeness, weights_lost
+from narrowgauge.runner.readings.object_distance import Likeness
 from narrowgauge.tasks.box_layouts import DENSE, BoxReader, size_inputs
 from narrowgauge.tasks.category_ids import (
     class_record,
@@ -39,8 +38,16 @@ from narrowgauge.tasks.changed_objects import (
     answer_for,
     beside_threshold,
     lost_and_gained,
+    most_changed,
 )
-from narrowgauge.tasks.detected import BOX, CLASS, as_table, image_count, objects_in, on_image
+from narrowgauge.tasks.detected import (
+    BOX,
+    CLASS,
+    as_table,
+    objects_in,
+    on_image,
+    weights_lost_by_image,
+)
 from narrowgauge.tasks.settings import BoxLayout, DetectionSettings
 
 if TYPE_CHECKING:
@@ -121,15 +128,15 @@ class BoxDetection(Task):
         facts = outputs.facts
         unread = [name for name in self.unread_outputs(outputs) if name not in facts.data_sized]
         return DetectionReading(
-            layout.name,
-            asdict(layout),
-            settings.least_score,
-            settings.nms_iou,
-            settings.most_per_class,
-            settings.most_per_image,
+            unordered=sorted(facts.selected),
+            outputs=unread,
+            layout_name=layout.name,
+            layout_settings=asdict(layout),
+            least_score=settings.least_score,
+            nms_iou=settings.nms_iou,
+            most_per_class=settings.most_per_class,
+            most_per_image=settings.most_per_image,
             **size_inputs(outputs, layout),
-            unread=unread,
-            unordered=sorted(facts.selected.intersection(unread)),
         )
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
@@ -175,20 +182,12 @@ class BoxDetection(Task):
             paired |= {names[key]: values for key, values in resampled.items()}
         return Marks(figures, paired, classes, found=matchings[0][1].found_boxes())
 
-    def _losses(
-        self, reference: Predictions, found: Predictions
-    ) -> list[tuple[np.ndarray, np.ndarray, float]]:
-        """For each image: the weight that each model's objects lose, and all weight."""
-        likeness = self.likeness(reference, found)
-        return [
-            weights_lost(objects_in(reference, image), objects_in(found, image), likeness)
-            for image in range(image_count(reference))
-        ]
-
     def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
         has_raw = reference.outputs and found.outputs
         raw = output_errors(reference, found) if has_raw else {}
-        losses = [] if found is reference else self._losses(reference, found)
+        losses = []
+        if found is not reference:
+            losses = weights_lost_by_image(reference, found, self.likeness(reference, found))
         lost = round(sum(ours.sum() + theirs.sum() for ours, theirs, _ in losses), 12)
         whole = sum(weight for *_, weight in losses)
         # Where neither finds anything, only the raw outputs can show a difference.
@@ -243,24 +242,6 @@ class BoxDetection(Task):
         sample.box_labels = dict(enumerate(labels, len(sample.boxes)))
         self.illustrate(sample, shown)
 
-    def _most_changed(
-        self, reference: Predictions, found: Predictions, truth: Truth
-    ) -> list[ChangedObject]:
-        """The object that lost most weight in each image, those images that lost most first."""
-        losses = self._losses(reference, found)
-        lost = np.array([ours.sum() + theirs.sum() for ours, theirs, _ in losses]).round(9)
-        changed = []
-        for sample in furthest_samples(
-            lost, lambda row: f"an error of {lost[row] / losses[row][2]:.2g}"
-        ):
-            ours, theirs, _ = losses[sample.row]
-            is_ours = ours.max(initial=0) >= theirs.max(initial=0)
-            predictions, weights = (reference, ours) if is_ours else (found, theirs)
-            objects = objects_in(predictions, sample.row)
-            label = int(objects.labels[weights.argmax()]) - label_offset(predictions, truth)
-            changed.append(ChangedObject(sample, label, objects.boxes[weights.argmax()].tolist()))
-        return changed
-
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         runs = {"FP32": before.predictions, subject: after.predictions}
         if _has_boxes(truth):
@@ -271,7 +252,8 @@ class BoxDetection(Task):
                 f"{self.likeness_name} of 0.5. Each picture shows one of them, dashed."
             )
         else:
-            objects = self._most_changed(before.predictions, after.predictions, truth)
+            likeness = self.likeness(before.predictions, after.predictions)
+            objects = most_changed(before.predictions, after.predictions, likeness, truth)
             note = (
                 f"The images whose detections {subject} changed most come first, each with the "
                 "object that changed most."

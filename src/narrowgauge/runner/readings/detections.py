@@ -10,8 +10,8 @@ import numpy as np
 from .box_layouts import LAYOUTS, Layout
 from .boxes import Objects, box_overlaps, chosen
 from .object_distance import Likeness, weights_lost
-from .raw import RawReading
-from .reading import Arrays, Reading
+from .raw import RawReading, stacked
+from .reading import Arrays
 from .sparse import filled, thinned
 
 # From this score on, a person would count a box as found. mAP does not use it.
@@ -20,7 +20,7 @@ CONFIDENT_SCORE = 0.25
 _LEAST_ANSWER_SCORE = 0.05
 _ANSWER_NMS_IOU = 0.7
 _PROBES = 100
-_UNREAD = "output "  # before the names of other outputs, in an answer
+_SIZE = "size of "  # how the keys of an answer begin whose values are compared as amounts
 
 
 def sample_of(outputs: Mapping[str, np.ndarray], index: int) -> Arrays:
@@ -29,10 +29,6 @@ def sample_of(outputs: Mapping[str, np.ndarray], index: int) -> Arrays:
         name: output[index].astype(np.float32) if output.dtype == np.float16 else output[index]
         for name, output in outputs.items()
     }
-
-
-def _joined(answers: Sequence[Arrays], key: str) -> np.ndarray:
-    return np.concatenate([answer[key] for answer in answers]).astype(float)
 
 
 def _share_not_shared(first: np.ndarray, second: np.ndarray) -> float:
@@ -46,34 +42,32 @@ def _objects_in(answer: Arrays) -> Objects:
 
 
 def _probe_error(expected: Sequence[Arrays], found: Sequence[Arrays]) -> float:
-    """What the usual probe lacks of an IoU of 1 with the nearest of the other side's."""
+    """From the usual IoU of a probe with the other side's nearest. 30% larger boxes have 0.65."""
     overlaps = [
         box_overlaps(ours["probes"], theirs["probes"]).max(axis=1, initial=0)
         for ours, theirs in zip(expected, found)
     ]
     nearest = np.concatenate(overlaps)
-    return float(1 - np.median(nearest)) if nearest.size else 0.0
+    return float(1 - np.median(nearest) ** 2) if nearest.size else 0.0
 
 
 @dataclass(frozen=True)
-class DetectionReading(Reading):
-    layout_name: str
-    layout_settings: dict[str, Any]
-    least_score: float
-    nms_iou: float
+class DetectionReading(RawReading):
+    layout_name: str = ""
+    layout_settings: dict[str, Any] = field(default_factory=dict)
+    least_score: float = _LEAST_ANSWER_SCORE
+    nms_iou: float = _ANSWER_NMS_IOU
     most_per_class: int | None = None
     most_per_image: int | None = None
     image: str | None = None  # the input that boxes are in pixels or fractions of
     height_axis: int = 2
     told_size: str | None = None  # the input that tells the model what size to give boxes in
     is_told_height_first: bool = False
-    unread: list[str] = field(default_factory=list)  # outputs that are compared as they are
-    unordered: list[str] = field(default_factory=list)  # those of them whose rows may change places
 
     # NMS turns a last bit into another box, so that even FP16 has an error of 0.01 or 0.02.
     least_limit: ClassVar[float] = 0.05
-    # INT8 that loses a point of mAP has about 0.16, and boxes that are 30% too large have 0.41.
-    greatest_limit: ClassVar[float] = 0.35
+    # Sound INT8 has up to 0.2 on boxes and 0.3 on masks. Losing half of the objects is 0.5.
+    greatest_limit: ClassVar[float] = 0.45
 
     @property
     def layout(self) -> Layout:
@@ -148,29 +142,23 @@ class DetectionReading(Reading):
             rows = np.unique(np.linspace(0, len(scores) - 1, _PROBES).astype(int))
         else:
             rows = rows[scores[rows] > 0]
-        boxes = layout.boxes_in(sample, rows).astype(np.float32)
-        return {"score roots": roots, "probes": boxes[np.isfinite(boxes).all(axis=1)].astype(float)}
+        boxes = layout.boxes_in(sample, rows)
+        return {_SIZE + "the scores": roots, "probes": boxes[np.isfinite(boxes).all(axis=1)]}
 
     def answer(self, outputs: Arrays, inputs: Arrays) -> Arrays:
         sample = sample_of(outputs, 0)
         found = self.candidates(sample, inputs, 0, _LEAST_ANSWER_SCORE)
         found = chosen(found, _ANSWER_NMS_IOU if self.layout.is_dense else None)
-        unread = {name: outputs[name] for name in self.unread}
-        others = RawReading(unordered=self.unordered).answer(unread, inputs)
-        faults = [
-            sum(test(each).sum() for each in sample.values()) for test in (np.isnan, np.isinf)
-        ]
         answer = {
             "boxes": found.boxes.astype(np.float32),
             "labels": found.labels.astype(np.int32),
             "scores": found.scores.astype(np.float32),
-            "NaNs and infinities": np.array([faults]),
             **self._probes(sample),
             **self.outlines(sample, inputs, found),
-            **{_UNREAD + key: value for key, value in others.items()},
+            **super().answer(outputs, inputs),
         }
         for name, values in self.outline_values(sample).items():
-            answer[f"size of {name}"] = np.array([np.abs(values).sum(dtype=float)])
+            answer[_SIZE + name] = np.array([np.abs(values).sum(dtype=float)])
         return answer
 
     def _object_error(self, expected: Sequence[Arrays], found: Sequence[Arrays]) -> float:
@@ -183,22 +171,11 @@ class DetectionReading(Reading):
         # Where there is only faint clutter, which comes and goes, the probes decide.
         return float(lost / max(whole, len(expected) * CONFIDENT_SCORE**2))
 
-    def errors(self, expected: Sequence[Arrays], found: Sequence[Arrays]) -> dict[str, float]:
-        sides = expected, found
-        (_, known), (nans, infinities) = (
-            _joined(side, "NaNs and infinities").sum(axis=0) for side in sides
-        )
-        is_broken = nans or (infinities and not known)
+    def own_errors(self, expected: Sequence[Arrays], found: Sequence[Arrays]) -> dict[str, float]:
         errors = {
-            "error of the objects": np.nan if is_broken else self._object_error(*sides),
-            "error of the scores": _share_not_shared(*(_joined(s, "score roots") for s in sides)),
-            "error of the boxes": _probe_error(*sides),
+            "objects": self._object_error(expected, found),
+            "boxes": _probe_error(expected, found),
         }
-        for key in (key for key in expected[0] if key.startswith("size of ")):
-            sizes = (_joined(side, key) for side in sides)
-            errors[f"error in the {key}"] = _share_not_shared(*sizes)
-        if self.unread:
-            keys = [key for key in expected[0] if key.startswith(_UNREAD)]
-            others = ([{k[len(_UNREAD) :]: each[k] for k in keys} for each in s] for s in sides)
-            errors.update(RawReading(unordered=self.unordered).errors(*others))
+        for key in (key for key in expected[0] if key.startswith(_SIZE)):
+            errors[key] = _share_not_shared(stacked(expected, key), stacked(found, key))
         return errors

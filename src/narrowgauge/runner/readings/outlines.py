@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -68,7 +69,7 @@ class MaskReading(DetectionReading):
         marks[self.planes][...] = len(objects.rows) > 0
 
     def outlines(self, sample: Arrays, inputs: Arrays, objects: Objects) -> Arrays:
-        step = -(-max(self.stack(sample).shape[1:]) // _MOST_ANSWER_SIDE)
+        step = math.ceil(max(self.stack(sample).shape[1:]) / _MOST_ANSWER_SIDE)
         height, width = self.stack(sample)[0, ::step, ::step].shape
         masks = np.zeros((len(objects.rows), height, width), bool)
         boxes = objects.boxes / np.tile(self.input_size(inputs), 2)
