@@ -3,7 +3,9 @@ import pytest
 
 from narrowgauge.data.dataset import Box
 from narrowgauge.evaluation.intervals import Flips, Resampled, Share, resampling_weights
+from narrowgauge.evaluation.outcomes import paired_drop
 from narrowgauge.tasks.average_precision import Matching
+from narrowgauge.tasks.semantic_segmentation import MIOU
 
 
 def flips(lost, gained, samples):
@@ -85,3 +87,27 @@ def test_the_map_interval_covers(missed):
         widths.append(high - low)
     assert np.mean(covered) >= 0.93
     assert np.mean(widths) < 0.25 * before
+
+
+def masks_population(random, images):
+    """Each image's shared and joint pixels of 4 classes, for a model and one a little worse."""
+    union = random.lognormal(7, 1, (images, 4)) * (random.random((images, 4)) < 0.6)
+    shared = union * random.beta(12, 2, union.shape)
+    # Most images lose a few pixels at the edges, and a few lose many.
+    lost = random.lognormal(-6.5, 1, union.shape) - random.lognormal(-7.5, 1, union.shape)
+    return union, shared, shared * (1 - lost)
+
+
+@pytest.mark.parametrize("size", [24, 100])
+def test_the_miou_interval_covers_and_is_of_the_size_of_the_changes(size):
+    random = np.random.default_rng(0)
+    union, *shared = masks_population(random, 20_000)
+    before, after = (100 * np.mean(each.sum(axis=0) / union.sum(axis=0)) for each in shared)
+    weights = resampling_weights(np.arange(size))
+    intervals = []
+    for rows in random.integers(len(union), size=(300, size)):
+        mious = (100 * np.mean(weights @ s[rows] / (weights @ union[rows]), axis=1) for s in shared)
+        intervals.append(paired_drop(MIOU, *mious, size).interval)
+    low, high = np.transpose(intervals)
+    assert 0.93 <= np.mean((low <= before - after) & (before - after <= high)) <= 0.995
+    assert np.median(high - low) < 0.3

@@ -74,3 +74,28 @@ def test_a_few_whole_samples_compare_with_a_folded_set(monkeypatch):
     few, all_ = (predicted(Outputs(), {"y": each}) for each in (outputs[:2], 1.5 * outputs))
     assert (few.foldings, all_.foldings) == ({}, {"y": "values"})
     assert output_errors(few, all_)["output_error"] == 0.5
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("boxes_in", [640, 1])
+def test_each_unit_has_its_own_error(channels_last, boxes_in, is_folded):
+    random = np.random.default_rng(0)
+    before = random.uniform(0, boxes_in, (16, 24, 500)).astype("f4")
+    before[:, 4:] = random.random((16, 20, 500)) ** 400
+    after = before.copy()
+    after[:, 4:] *= 0.75
+    pair = (each.transpose(0, 2, 1) if channels_last else each for each in (before, after))
+    assert errors(*pair)["relative_error"] == pytest.approx(0.25)
+
+
+def test_a_channel_that_is_all_but_silent_is_no_unit(is_folded):
+    before = noise(4, 8, 2000)
+    before[:, 3] *= 1e-4
+    after = before.copy()
+    after[:, 3] = 0
+    assert errors(before, after)["relative_error"] < 1e-3
+
+
+def test_ids_that_are_all_zero_are_all_wrong(is_folded):
+    before = np.int64(noise(4, 200, 200) > 2)
+    assert errors(before, 0 * before)["relative_error"] == 1

@@ -1,4 +1,5 @@
 import io
+import re
 
 import numpy as np
 import onnx
@@ -29,12 +30,15 @@ from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.layer_table import layers_csv
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.cost import multiply_accumulates
+from narrowgauge.placement.tensorrt import ForTensorRT
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.budget import cheapest_set
+from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Entropy, Max
 from narrowgauge.quantize.sensitivity import sensitivities
 from narrowgauge.tasks.auto import AutoTask
+from narrowgauge.tasks.outputs import Outputs
 
 
 def with_one_fragile_layer():
@@ -208,3 +212,42 @@ def test_a_budget_on_the_drop_of_another_tasks_metric(tmp_path):
     change(project, calibration={"largest_drop": 0.002})
     repro(project)
     assert 0 < summary(project)["int8"]["drop"] < 0.002
+
+
+def test_a_limit_too_fine_for_the_samples_is_refused_with_how_many_it_needs():
+    model, samples = with_one_fragile_layer()
+    labels = classes(model, samples).tolist()
+    with refused("largest_drop=2 is too fine", "at least 75 "):
+        quantized(model, samples[:73], labels=labels[:73], largest_drop=2)
+    with refused("least_agreement=99.5 is too fine", "at least 300 "):
+        quantized(model, samples, least_agreement=99.5)
+    assert quantized(model, samples[:75], labels=labels[:75], largest_drop=2).scheme.layers
+
+
+def test_a_budget_is_judged_on_samples_that_chose_nothing(caplog):
+    """Every third sample is held back. Those that are made faint are what INT8 cannot hold."""
+    model, samples = with_one_fragile_layer()
+    caplog.set_level("INFO")
+    assert not quantized(model, samples, least_agreement=85).scheme.warnings
+    assert "is met: agreement is" in caplog.text
+    samples[2:39:3] /= 1000
+    (warning,) = quantized(model, samples, least_agreement=85).scheme.warnings
+    assert "=85 is not met" in warning and "95% interval" in warning and "on 66 " in warning
+    samples[2::3] /= 1000
+    with refused("least_agreement=85 is not met", "95% interval", "held back"):
+        quantized(model, samples, least_agreement=85)
+
+
+def test_an_output_error_has_an_interval_too(caplog):
+    caplog.set_level("INFO")
+    model, samples = with_one_fragile_layer()
+    options = Int8Options(largest_output_error=0.1)
+    statistics, feeds = observed(model, samples), image_feeds(model, samples)
+    truth = Truth(Manifest(names=sample_names(samples)))
+    settings = {"placement": ForTensorRT(), "decoding": Decoding(Outputs()), "truth": truth}
+    made = quantize(model, statistics, feeds, Max(), options=options, **settings)
+    figures = re.search(r"error is (\S+) \(95% interval (\S+) to (\S+)\)", caplog.text).groups()
+    error, low, high = map(float, figures)
+    exact, found = (outputs_for(each, samples[2::3])["y"] for each in (model, made.model))
+    assert error == pytest.approx(np.linalg.norm(found - exact) / np.linalg.norm(exact), rel=0.01)
+    assert 0 < low < error < high < 2 * error

@@ -36,7 +36,7 @@ ROWS = noise(3, 16)
         ({"y": np.exp(ROWS) / np.exp(ROWS).sum(axis=1, keepdims=True)}, None, "classification"),
         ({"y": ROWS / np.linalg.norm(ROWS, axis=1, keepdims=True)}, [0, 0, 1], "embedding"),
         ({"logits": ROWS}, None, "classification"),
-        ({"features": ROWS}, None, "embedding"),
+        ({"features": ROWS}, None, "classification or embedding"),
         ({"features": ROWS}, [0, 0, 1], "classification"),
         ({"tokens": noise(3, 5, 16), "pooler_output": ROWS}, None, "embedding"),
         ({"y": ROWS}, None, "classification or embedding"),

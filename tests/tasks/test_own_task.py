@@ -120,7 +120,7 @@ def test_a_metric_where_less_is_better_and_a_tasks_own_error_and_page(project, o
     change(project, use={"task": "grades"})
     repro(project)
     assert summary(project)["int8"]["drop"] == pytest.approx(1, abs=0.05)
-    assert "MAE drop" in narrowgauge("compare", "--no-baseline", status=1)
+    assert "INT8's MAE rises from" in narrowgauge("compare", "--no-baseline", status=1)
     assert set(pd.read_csv("metrics/layers.csv")["error"]) == {7}
     page = Path("report/index.html").read_text()
     assert "INT8 &lt;moved&gt; a grade." in page

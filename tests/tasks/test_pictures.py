@@ -11,6 +11,8 @@ from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.data.decode import decode
 from narrowgauge.data.image_dataset import Images
 from narrowgauge.data.recipe import Recipe
+from narrowgauge.evaluation.scoring import Scorer
+from narrowgauge.evaluation.task import Truth
 from narrowgauge.tasks.auto import AutoTask
 from narrowgauge.tasks.restoration import Restoration
 from narrowgauge.tasks.semantic_segmentation import SemanticSegmentation
@@ -106,3 +108,24 @@ def test_references_for_another_factor_are_refused(tmp_path):
     manifest = with_targets(tmp_path, pixels(1, 24, 32, 3), (8, 6))
     with refused("16x12", "32x24", "factor"):
         predicted(Restoration(), {"y": noise(1, 3, 12, 16)}, (8, 6), manifest=manifest)
+
+
+def test_masks_that_are_numbered_otherwise_get_the_map_that_mends_them(tmp_path):
+    manifest = with_targets(tmp_path, [[[0, 0, 30, 30, 7], [0, 0, 30, 30, 255]]], (5, 2))
+    outputs = {"y": FORMS["logits, channels last"](RIGHT)}
+
+    def scorer(**settings):
+        task = SemanticSegmentation(SegmentationSettings(**settings))
+        found = predicted(task, outputs, (5, 2), manifest=manifest)
+        return Scorer(task, found, Truth(manifest)), found
+
+    (fault,) = scorer()[0].faults()
+    assert "segmentation.label_map={7:2,30:1}" in fault
+    # With 7 as background, that class has 4 of 5 pixels. With it left out, all that count.
+    for settings, miou in [
+        ({"label_map": {7: 2, 30: 1}}, 100),
+        ({"label_map": {30: 1}, "other_label": 0}, 90),
+        ({"label_map": {0: 0, 30: 1}, "other_label": 255}, 100),
+    ]:
+        mended, found = scorer(**settings)
+        assert (mended.faults(), mended.score(found).summary["miou"]) == ([], miou)

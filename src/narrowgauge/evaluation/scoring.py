@@ -36,9 +36,10 @@ class Scorer:
         """Why no drop from the reference would mean anything."""
         return list(filter(None, [self.task.near_chance(self._scored_reference, self.truth)]))
 
-    def unmeasured(self) -> list[str]:
-        """The model's outputs that no figure covers."""
-        return [name for name in self._reference.unread if name not in self._reference.outputs]
+    def unmeasured(self, found: Predictions | None = None) -> list[str]:
+        """The model's outputs that no figure covers. A device may have sent fewer than FP32 has."""
+        kept = (found or self._reference).outputs
+        return [name for name in self._reference.unread if name not in kept]
 
     @cached_property
     def _scored_reference(self) -> Scored:

@@ -74,10 +74,10 @@ class Budget:
     ) -> None:
         self._model = model
         self._held_back = rows[_HOLD_BACK_EVERY - 1 :: _HOLD_BACK_EVERY]
-        self._rows = [row for place, row in enumerate(rows, 1) if place % _HOLD_BACK_EVERY]
+        self.rows = [row for place, row in enumerate(rows, 1) if place % _HOLD_BACK_EVERY]
         self._graph_of = graph_of
         self._compared_on = compared_on
-        self._comparison = comparison = compared_on(self._rows)
+        self._comparison = comparison = compared_on(self.rows)
         self._scorer = Scorer(comparison.task, comparison.reference, comparison.truth)
         reference = self._scorer.score(comparison.reference)
         self._limits = limits_of(options, self._scorer.task, reference)
@@ -87,13 +87,13 @@ class Budget:
 
     def _require_enough_samples(self) -> None:
         limit = max(self._limits, key=Limit.least_samples)
-        if len(self._rows) >= limit.least_samples() and self._held_back:
+        if len(self.rows) >= limit.least_samples() and self._held_back:
             return
         with_held_back = limit.least_samples() * _HOLD_BACK_EVERY / (_HOLD_BACK_EVERY - 1)
         needed = max(math.ceil(with_held_back), _HOLD_BACK_EVERY)
         raise NarrowgaugeError(
-            f"{limit.setting}={limit.value:g} is too fine for the {len(self._rows)} calibration "
-            f"samples that would choose the layers, of which one is {100 / len(self._rows):.2g}%. "
+            f"{limit.setting}={limit.value:g} is too fine for the {len(self.rows)} calibration "
+            f"samples that would choose the layers, of which one is {100 / len(self.rows):.2g}%. "
             f"It needs at least {needed:,} calibration samples, or {2 * needed:,} with "
             "calibration=auto, which fits on some. Give more, or loosen the limit."
         )
@@ -112,7 +112,7 @@ class Budget:
         return " and ".join(limit.phrase(metrics[limit.figure]) for limit in self._limits)
 
     def _described(self, metrics: Summary) -> str:
-        return f"{self._phrases(metrics)} on {len(self._rows)} calibration samples"
+        return f"{self._phrases(metrics)} on {len(self.rows)} calibration samples"
 
     def is_met_by(self, scheme: Scheme) -> bool:
         self._first_tried = self._first_tried or scheme
@@ -181,9 +181,7 @@ class Budget:
 
         if meets(()):
             return scheme
-        ranked = sensitivities(
-            self._model, scheme, self._compared_on(self._rows[-RANKING_SAMPLES:])
-        )
+        ranked = sensitivities(self._model, scheme, self._compared_on(self.rows[-RANKING_SAMPLES:]))
         costs = multiply_accumulates(self._model)
         kept = cheapest_set({name: each.error for name, each in ranked.items()}, costs, meets)
         if kept is None:

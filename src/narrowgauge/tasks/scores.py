@@ -11,11 +11,6 @@ def is_score_row(output: np.ndarray) -> bool:
     return output.dtype.kind == "f" and sum(size != 1 for size in output.shape[1:]) == 1
 
 
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    # By tanh, which cannot overflow.
-    return np.asarray(0.5 + 0.5 * np.tanh(logits.astype(np.float64) / 2))
-
-
 def are_probabilities(scores: np.ndarray) -> bool:
     return bool(scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
 

@@ -8,13 +8,13 @@ from typing import ClassVar, Sequence
 
 import numpy as np
 
+from .box_layouts import are_scores
 from .folding import as_rows, finite, squares
 from .raw import RawReading, stacked
 from .reading import Arrays
 from .vectors import shortened
 
 MOST_CLASSES = 2**16
-_ROUNDING = 0.01
 _MASK_SIDE = 128
 # An image shows a class from this share of its pixels on, and has lost it below a tenth of that.
 _LEAST_AREA = 0.002
@@ -34,7 +34,7 @@ def is_index_mask(planes: np.ndarray) -> bool:
 
 def foreground_threshold(plane: np.ndarray) -> float:
     """Where a single plane turns to foreground, by whether it holds probabilities or logits."""
-    return 0.5 if plane.min() >= -_ROUNDING and plane.max() <= 1 + _ROUNDING else 0.0
+    return 0.5 if are_scores(plane) else 0.0
 
 
 def mask_of(planes: np.ndarray) -> np.ndarray:
