@@ -109,5 +109,5 @@ def test_the_miou_interval_covers_and_is_of_the_size_of_the_changes(size):
         mious = (100 * np.mean(weights @ s[rows] / (weights @ union[rows]), axis=1) for s in shared)
         intervals.append(paired_drop(MIOU, *mious, size).interval)
     low, high = np.transpose(intervals)
-    assert 0.93 <= np.mean((low <= before - after) & (before - after <= high)) <= 0.995
+    assert np.mean((low <= before - after) & (before - after <= high)) >= 0.95
     assert np.median(high - low) < 0.3

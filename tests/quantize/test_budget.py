@@ -232,7 +232,7 @@ def test_a_budget_is_judged_on_samples_that_chose_nothing(caplog):
     assert "is met: agreement is" in caplog.text
     samples[2:39:3] /= 1000
     (warning,) = quantized(model, samples, least_agreement=85).scheme.warnings
-    assert "=85 is not met" in warning and "95% interval" in warning and "on 66 " in warning
+    assert re.search("=85 is not met: .*95% interval .* on 66 ", warning)
     samples[2::3] /= 1000
     with refused("least_agreement=85 is not met", "95% interval", "held back"):
         quantized(model, samples, least_agreement=85)

@@ -10,6 +10,8 @@ _Z = NormalDist().inv_cdf(0.975)
 MOST_SAMPLES = 10**7
 # Revisions are paired resample by resample, so the count and the draws are part of a stored format.
 RESAMPLES = 1000
+# How large a gradual change may be that no sample shows, in standard deviations of those seen.
+_RARE_CHANGE = 5
 
 
 def percent(share: float) -> float:
@@ -119,9 +121,9 @@ class Resampled(Estimate):
         drop = float(drops[0])
         largest = abs(float(before[0]))
         if is_gradual:
-            # A sample need not lose all that it has, so those that were seen give the scale. The
-            # spread is the root of the sum of their squares, and a few of them make most of it.
-            largest = min(largest, float(np.nanstd(drops[1:])) * (samples + _Z**2) / samples**0.25)
+            # A sample does not lose all that it has, so those that were seen give the scale.
+            deviation = float(np.nanstd(drops[1:])) * math.sqrt(samples)
+            largest = min(largest, _RARE_CHANGE * deviation)
         return cls(round(drop, 4) + 0.0, samples, drop - low, high - drop, largest)
 
     def interval_at(self, samples: int) -> tuple[float, float]:
