@@ -11,7 +11,7 @@ MOST_SAMPLES = 10**7
 # Revisions are paired resample by resample, so the count and the draws are part of a stored format.
 RESAMPLES = 1000
 # How large a gradual change may be that no sample shows, in standard deviations of those seen.
-_RARE_CHANGE = 5
+_RARE_CHANGE = 4
 
 
 def percent(share: float) -> float:

@@ -13,9 +13,9 @@ _MOST_SUGGESTED = 40
 
 def labels_of(values: np.ndarray, settings: SegmentationSettings) -> np.ndarray:
     labels = values.astype(np.int64)
-    if (other := getattr(settings, "other_label", None)) is not None:
-        labels[values != settings.ignore_label] = other
-    for value, label in getattr(settings, "label_map", {}).items():
+    if settings.other_label is not None:
+        labels[values != settings.ignore_label] = settings.other_label
+    for value, label in settings.label_map.items():
         labels[values == value] = label
     return np.where(labels == settings.ignore_label, LEFT_OUT, labels)
 

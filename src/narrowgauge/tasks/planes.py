@@ -7,7 +7,6 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import Layout
 from narrowgauge.evaluation.task import BatchOutputs
-from narrowgauge.runner.readings.classes import as_planes as as_planes
 
 
 def _is_picture(output: np.ndarray) -> bool:
