@@ -1,111 +1,301 @@
-"""The report of a run with hostile names, in a real browser."""
+"""The report of a failing run with hostile names, in a real browser, and what it suggests."""
 
+import html
 import json
+import re
 import shlex
 import shutil
+from dataclasses import replace
 
+import dvc.cli
 import numpy as np
 import onnx
 import pytest
+from evaluation.figures import judged, timed
 from helpers import onnx_proto, run, save_image
 from playwright.sync_api import sync_playwright
-from projects import commit, dvc_in_this_process, repro, summary
+from projects import change, commit, dvc_in_this_process, narrowgauge, repro, summary
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+from narrowgauge.evaluation.results import LayerTime
+from narrowgauge.evaluation.task import ChangedSample, Changes, Task
+from narrowgauge.report.page import Page
+from narrowgauge.report.remedies import Remedies
+from narrowgauge.report.thumbnails import crop_window
+
 CLASSES = ["<script>document.title='ran'</script>", 'Tom & "Jerry"']
-FILE, LAYER = "<img src=x onerror=alert(1)>", "</td><h1>layer"
-RIGHTMOST = """Math.max(...[...document.querySelectorAll('td, th, dd, code, figure')]
+FILE, LAYER = "<img src=x onerror=alert(1)>", "</td><h1>layer ${a}\\[0]"
+RIGHTMOST = """Math.max(document.documentElement.scrollWidth,
+    ...[...document.querySelectorAll('td, th, dd, code, figure')]
     .map(each => each.getBoundingClientRect().right))"""
+PHONE_WIDTH = 320
 A4_TEXT_WIDTH = 688  # in pixels, within the margins
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+BRIGHTER = """g (float[N,3,96,96] x) => (float[N,2] y) {
+    a = Conv(x, w)
+    b = Tanh(a)
+    [second] c = Conv(b, same)
+    d = GlobalAveragePool(c)
+    y = Flatten(d)
+}"""
 
 
 def make_project(folder):
     """The model picks the brighter channel, and INT8 cannot tell bytes 2k-1 and 2k apart."""
-    text = "g (float[N,3,1,1] x) => (float[N,2] y) { a = Conv(x, w)  y = Flatten(a) }"
-    proto = onnx_proto(text, w=np.eye(2, 3, dtype=np.float32).reshape(2, 3, 1, 1))
+    differences = np.float32([[1000, -1000, 0], [-1000, 1000, 0]])[..., None, None]
+    proto = onnx_proto(BRIGHTER, w=differences, same=np.eye(2, dtype="f4")[..., None, None])
     proto.graph.node[0].name = LAYER
     onnx.save(proto, folder / "model.onnx")
-    save_image(folder / "calibration/white.png", np.full((1, 1, 3), 255, np.uint8))
+    for number, colour in enumerate([(255, 0, 255), (101, 102, 0)]):
+        save_image(folder / f"calibration/{number}.png", np.uint8([[colour]]))
     for value in range(1, 41):
         save_image(folder / f"{FILE}{value}.png", np.uint8([[[value, value + 1, 0]]]))
     (folder / "val.txt").write_text("".join(f"{FILE}{value}.png,1\n" for value in range(1, 41)))
     (folder / "classes.txt").write_text("\n".join(CLASSES))
     settings = (
         "model=onnx model.path=model.onnx dataset=images dataset.calibration=calibration "
-        "dataset.evaluation=val.txt dataset.classes=classes.txt preprocess=plain calibration=max "
+        "dataset.evaluation=val.txt dataset.classes=classes.txt preprocess=plain "
+        "calibration=percentile calibration.percentile=100 calibration.samples=2 "
         "backend=onnxruntime precisions=[fp32,int8] report.thumbnails=5"
     )
-    run("narrowgauge", "init", "project", *settings.split(), cwd=folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        narrowgauge("init", "project", *settings.split())
     return folder / "project"
 
 
-def test_the_page(tmp_path):
-    repro(project := make_project(tmp_path))
-    assert (summary(project)["int8"]["lost"], summary(project)["int8"]["gained"]) == (20, 0)
-    assert "Fail" in run("narrowgauge", "compare", "--no-baseline", cwd=project, status=1)
-    alone = shutil.copyfile(project / "report/index.html", tmp_path / "alone.html")
+@pytest.fixture(scope="module")
+def failed(tmp_path_factory):
+    """The project, and what its page was made from."""
+    project = make_project(tmp_path_factory.mktemp("failed"))
+    pages, render = [], Page.html
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Page, "html", lambda page: pages.append(page) or render(page))
+        repro(project)
+    commit(project)
+    return project, replace(pages[0], batches=project / pages[0].batches)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(offline=True, viewport={"width": 390, "height": 700})
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Opens a page alone on a phone. It must fit, need no other file, and link only to itself."""
+
+    def open_page(text):
+        (alone := tmp_path / "alone.html").write_text(text)
+        page = browser.new_page(offline=True, viewport={"width": PHONE_WIDTH, "height": 700})
         requests, errors = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
         page.goto(alone.as_uri())
         assert (requests, errors) == ([alone.as_uri()], [])
-
-        assert page.locator("h1").all_inner_texts() == [
-            "Fail: INT8's top-1 drop against FP32 is 50.00 points (95% interval 35.20 to 64.80), "
-            "and the limit is at most 1.00 points"
-        ]
-        assert page.locator("header h2").all_inner_texts() == [
-            "Can I ship this? No.",
-            "What did INT8 cost and gain?",
-            "What should I change?",
-        ]
-        top = page.inner_text("header")
-        assert "must keep 99% of FP32's top-1, which is 100.00" in top
-        assert "No engine was built, so nothing was timed" in top
-        assert "50.00" in page.inner_text("#figures table")
-        sections = page.evaluate("[...document.querySelectorAll('section')].map(each => each.id)")
-        assert " ".join(sections) == "figures drop cost layers precisions classes flips origin"
-        assert "estimated and not timed" in page.inner_text("#figures")
-        remedies = page.locator("#remedies code, #layers code").all_inner_texts()
-        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-        assert f"{CLASSES[1]}\t40\t100.00\t50.00\t50.00" in page.inner_text("#classes details")
-        answers = page.locator("#flips figure dl").first.inner_text().split("\n")
-        assert answers == ["truth", CLASSES[1], "FP32", CLASSES[1], "INT8", CLASSES[0]]
-        assert LAYER in page.inner_text("#layers")
-        assert f"{CLASSES[1]} → {CLASSES[0]}\t0\t20\t20" in page.inner_text("#classes")
-        assert page.inner_text("#flips").count(FILE) == 5
-        assert "onnxruntime" in page.inner_text("#origin")
         assert page.locator("script").count() == 0
-        assert page.evaluate("[...document.images].map(each => each.naturalWidth)") == [1] * 5
-        assert page.evaluate(RIGHTMOST) <= 390
+        assert of_all(page, "nav a", "hash.slice(1)") == of_all(page, "section", "id")
+        of_all(page, "details", "open = true")
+        assert page.evaluate(RIGHTMOST) <= PHONE_WIDTH
+        assert min(of_all(page, ".named td:first-child", "offsetWidth")) > 0.8 * PHONE_WIDTH
+        return page
 
-        def brightness(name):
-            colour = page.evaluate(f"getComputedStyle(document.body).{name}")
-            return np.mean([int(part) for part in colour[4:-1].split(",")])
+    return open_page
 
-        assert brightness("color") < 60 < 220 < brightness("backgroundColor")
-        page.emulate_media(color_scheme="dark")
-        assert brightness("backgroundColor") < 60 < 200 < brightness("color")
 
-        page.emulate_media(media="print")
-        page.set_viewport_size({"width": A4_TEXT_WIDTH, "height": 1000})
-        assert page.evaluate(RIGHTMOST) <= A4_TEXT_WIDTH
-        assert brightness("backgroundColor") > 220
-        strip = "getComputedStyle(document.querySelector('.strip i')).printColorAdjust"
-        assert page.evaluate(strip) == "exact"
+def of_all(page, selector, expression):
+    return page.eval_on_selector_all(selector, f"all => all.map(each => each.{expression})")
 
-    # Each remedy can be pasted: DVC takes its settings, and so does the first stage.
-    assert len(remedies) == 4
-    commit(project)
-    with dvc_in_this_process(project) as repository:
-        for remedy in remedies:
-            assert remedy.startswith("dvc exp run -S ")
-            run("git", "checkout", "params.yaml")
-            flags = shlex.split(remedy)[4::2]
-            repository.experiments.run(targets=["configure"], params=flags)
-    settings = json.loads((project / "artifacts/config/quantize.json").read_text())
-    assert settings["options"]["exclude"] == [LAYER]
+
+def words(page, selector):
+    return " ".join(page.inner_text(selector).split())
+
+
+def commands(text):
+    return [html.unescape(each) for each in re.findall("<code>(.*?)</code>", text)]
+
+
+def test_a_failing_run_has_one_answer(failed, opened, monkeypatch):
+    project, _ = failed
+    monkeypatch.chdir(project)
+    assert (summary(project)["int8"]["lost"], summary(project)["int8"]["gained"]) == (20, 0)
+    page = opened((project / "report/index.html").read_text())
+    verdict = (
+        "Fail: INT8's top-1 falls from 100.00 in FP32 to 50.00, which is 50.00 points worse "
+        "(95% interval 35.20 worse to 64.80 worse), and the limit is 1.00 points worse."
+    )
+    assert page.locator("h1").all_inner_texts() == [verdict]
+    assert page.locator("header h2").first.inner_text() == "What should I ship? FP32, and not INT8."
+    ending = f"\n{verdict}\n{words(page, '#ship')}\n"
+    assert ending in (project / "report/summary.txt").read_text()
+    assert narrowgauge("compare", "--no-baseline", status=1).endswith(ending)
+    assert "may fall by 1%, from 100.00 to 99.00" in words(page, "header")
+    assert "with the exit status 1" in words(page, "header")
+    assert "top-1 change 0.00 -50.00" in words(page, "#figures table")
+    assert "estimated and not timed" in words(page, "#figures")
+    assert f"{CLASSES[1]} 40 100.00 50.00 -50.00" in words(page, "#classes details")
+    assert f"{CLASSES[1]} → {CLASSES[0]} 0 20 20" in words(page, "#classes")
+    answers = page.locator("#flips figure dl").first.inner_text().split("\n")
+    assert answers == ["truth", CLASSES[1], "FP32", CLASSES[1], "INT8", CLASSES[0]]
+    assert LAYER in page.inner_text("#layers")
+    assert page.inner_text("#flips").count(FILE) == 5
+    assert of_all(page, "img", "naturalWidth") == [96] * 5
+    assert "onnxruntime" in page.inner_text("#origin")
+
+
+def test_dark_and_print(failed, opened):
+    page = opened(failed[1].html())
+    of_all(page, "details", "open = false")
+
+    def brightness(name):
+        colour = page.evaluate(f"getComputedStyle(document.body).{name}")
+        return np.mean([int(part) for part in colour[4:-1].split(",")])
+
+    assert brightness("color") < 60 < 220 < brightness("backgroundColor")
+    page.emulate_media(color_scheme="dark")
+    assert brightness("backgroundColor") < 60 < 200 < brightness("color")
+    assert not any(of_all(page, "details :is(td, dd)", "checkVisibility()"))
+
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": A4_TEXT_WIDTH, "height": 1000})
+    assert all(of_all(page, "details :is(td, dd)", "checkVisibility()"))
+    assert page.evaluate(RIGHTMOST) <= A4_TEXT_WIDTH
+    assert brightness("backgroundColor") > 220
+    # A browser repeats a table's head on each sheet.
+    assert set(of_all(page, "table", "tHead.rows.length")) == {1}
+    style = "computedStyleMap().get('{}').toString()".format
+    assert set(of_all(page, ".strip i", style("print-color-adjust"))) == {"exact"}
+    squares, key = (
+        of_all(page, f"#precisions {x} i", style("background-color")) for x in (".strip", ".key")
+    )
+    assert set(squares) == set(key)
+
+
+def test_no_verdict_shows_no_pass_and_no_interval(failed, opened):
+    results = replace(failed[1].results, faults=("FP32 top-1 is 0.",))
+    page = opened(rejudged(failed[1], results, least_agreement=2).html())
+    assert page.inner_text("h1") == "No verdict: FP32 top-1 is 0."
+    assert page.locator(".pass, .fail, code:has-text('export')").count() == 0
+    assert not re.search("interval|cannot decide|proven", page.inner_text("body"))
+
+
+def rejudged(page, results, **limits):
+    judgement = judged(results, **limits)
+    remedies = Remedies(
+        judgement=judgement,
+        results=results,
+        ranked=page.planned,
+        settings=page.settings,
+        calibration_samples=2,
+        came_quantised=page.came_quantised,
+    )
+    return replace(page, results=results, judgement=judgement, remedies=remedies.all())
+
+
+def measured(page):
+    """The page of that run with no limit to break, timed on a Jetson and on a processor."""
+    speedups = {"int8": (1.25, 1.2, 1.3)}
+    orin = timed(page.results, speedups, power_mode="MAXN <b>", clocks="GPU 918 MHz")
+    other = timed(page.results, speedups, "onnxruntime", device="Xeon", is_other_runtime=True)
+    rows = tuple(
+        run.figures(name) | {"precision": name} for run in (other, orin) for name in run.engines
+    )
+    long_name = "/model.22/cv2.0/cv2.0.0/conv/Conv + PWN(PWN(/model.22/cv2.0/act/Sigmoid), Mul)"
+    layers = [("reformat", "fp16", 0.25), (long_name, "int8", 1.5), (LAYER, "fp16", 0.25)]
+    times = tuple(LayerTime("Orin", "tensorrt 1.0", "int8", *each) for each in layers)
+    return rejudged(page, replace(orin, devices=rows, layer_times=times), least_share=10)
+
+
+def test_measured_times_are_shown_layer_by_layer_beside_the_estimate(failed, opened):
+    page = opened(measured(failed[1]).html())
+    assert page.locator("header h2").first.inner_text() == "What should I ship? INT8."
+    assert "speed-up 0.50 1.00 1.25 (1.20 to 1.30)" in words(page, "#figures table")
+    assert of_all(page, "#speed h3", "innerText") == ["TensorRT on Orin", "ONNX Runtime on Xeon"]
+    assert "power mode MAXN <b> clocks GPU 918 MHz" in words(page, "#speed")
+    assert "fp16: 0.500 ms int8: 1.500 ms" in words(page, "#time")
+    assert words(page, "#time tbody tr").endswith("Mul) int8 1.5000 75.0%")
+    assert "measured ms, by TensorRT on Orin 2.000 1.600 0.80" in words(page, "#cost table")
+
+
+class Showing(Task):
+    def __init__(self, sample):
+        self.sample = sample
+
+    def changes(self, *runs):
+        return Changes("", [self.sample])
+
+
+def test_a_small_object_is_enlarged(failed, opened):
+    boxes = [("truth", (0.5, 0.5, 0.04, 0.04)), ("before", (0.51, 0.5, 0.04, 0.04))]
+    sample = ChangedSample(0, [("lost", "bird")], boxes=boxes, box_labels={1: "bird 0.251"})
+    page = opened(replace(failed[1], task=Showing(sample)).html())
+    box, label = (page.locator(each).bounding_box() for each in ("rect.before", ".label"))
+    assert box["width"] > 40
+    assert label["y"] + label["height"] <= box["y"] + 3  # the outline's own width
+    assert page.locator("rect.window").count() == 1
+
+
+@pytest.mark.parametrize(
+    ("box", "window"),
+    [
+        ([100, 50, 20, 10], [80, 25, 60, 60]),
+        ([636, -2, 6, 4], [616, 0, 24, 24]),
+        ([10, 10, 200, 20], [0, 0, 600, 360]),
+        ([10, 10, 300, 20], None),
+        ([np.nan, 10, 3, 2], None),
+    ],
+)
+def test_a_crop_holds_its_object_and_stays_in_the_picture(box, window):
+    assert crop_window([("truth", box)], (640, 360)) == window
+
+
+def test_masks_are_large_and_have_a_key(failed, opened):
+    mask = np.zeros((288, 512, 3), np.uint8)
+    mask[:100] = (200, 30, 90)
+    pictures = [(who, mask) for who in ("truth", "FP32", "INT8")]
+    key = [(CLASSES[0], (200, 30, 90))]
+    sample = ChangedSample(0, [("changed", "")], details=lambda: pictures, key=key)
+    page = opened(replace(failed[1], task=Showing(sample)).html())
+    for width in (PHONE_WIDTH, A4_TEXT_WIDTH, 1280):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert [each >= 200 for each in of_all(page, "#flips img", "width")] == [True] * 4
+    assert words(page, "#flips .key") == CLASSES[0]
+    assert of_all(page, "#flips .key i", "style.backgroundColor") == ["rgb(200, 30, 90)"]
+
+
+def test_a_model_that_came_quantised_is_offered_no_calibration(failed):
+    page = replace(failed[1], came_quantised=True, worst_layers=[])
+    text = rejudged(page, page.results).html()
+    assert commands(text) == ["narrowgauge export deploy --precision fp32"]
+    assert "came quantised, so there are no float layers" in text
+
+
+def test_each_command_that_a_page_suggests_runs(failed, tmp_path, monkeypatch):
+    original, page = failed
+    unranked = page.settings | {"report.ranking_samples": 0}
+    pages = [
+        page,
+        rejudged(page, page.results, least_share=10),
+        rejudged(replace(page, worst_layers=[], settings=unranked), page.results, least_share=None),
+    ]
+    suggested = list(dict.fromkeys(each for one in pages for each in commands(one.html())))
+    assert len(suggested) == 10
+    project = shutil.copytree(original.parent, tmp_path / "copy") / "project"
+    monkeypatch.chdir(project)
+    losses = {}
+    for command in suggested:
+        program, *arguments = shlex.split(command)
+        if program == "narrowgauge":
+            # INT8 is suggested by the page whose limit it keeps.
+            change(project, compare={"least_share": 10 if "int8" in arguments else 99})
+            with dvc_in_this_process(project):
+                narrowgauge(*arguments)
+        else:
+            with dvc_in_this_process(project):
+                assert dvc.cli.main(arguments) == 0, command
+            settings = json.loads((project / "metrics/run.json").read_text())["settings"]
+            losses[json.dumps(settings["calibration.exclude"])] = summary(project)["int8"]["lost"]
+        run("git", "checkout", "--force", "HEAD", ".")
+    assert [lost for excluded, lost in losses.items() if "<h1>" in excluded] == [0]

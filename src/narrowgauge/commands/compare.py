@@ -64,7 +64,7 @@ def compare(revision: str | None) -> tuple[Judgement, ChangedSettings]:
         try:
             yield
         except (NarrowgaugeError, OSError) as error:
-            judgement.problems.append(str(error))
+            judgement.problems.append(without_secrets(str(error)))
 
     ours = baseline = None
     with noting_problems():

@@ -131,7 +131,9 @@ class Remedies:
             elif "agreement" in self.results.summary[REFERENCE]:
                 key, limit = "least_agreement", 99
         # With one layer there is nothing to choose, and where FP16 fails, no layer to fall back on.
-        is_hopeless = len(self.ranked) < 2 or self.judgement.failure("fp16")
+        is_hopeless = self.ranked["precision"].eq("int8").sum() < 2 or self.judgement.failure(
+            "fp16"
+        )
         if key is None or is_hopeless or self.settings.get(f"calibration.{key}") is not None:
             return {}
         return {f"calibration.{key}": f"{limit:g}"}
