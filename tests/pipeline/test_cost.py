@@ -116,7 +116,8 @@ def test_a_slow_graph_is_warned_of_with_lints_findings_as_text(project, monkeypa
     terminal, page = terminal_and_page()
     for text in (terminal, page, narrowgauge("compare", "--no-baseline")):
         assert "INT8 is unlikely to beat FP16 on tensorrt" in text
-    assert all(each.message in page and each.remedy in page for each in verdict.findings)
+    # The remedies move pairs, which is not for the user to do in a graph of ours.
+    assert all(each.message in page and each.remedy not in page for each in verdict.findings)
     assert "-S ++calibration.extra_nodes=false -S ++calibration.float_type=fp16" in page
 
     many = [replace(verdict.findings[0], node=f"<b>node {number}.") for number in range(20)]
@@ -147,7 +148,7 @@ def test_timed_engines_from_another_builder(project, tmp_path, monkeypatch):
     repro_in_processes(project)
     assert summary(project)["int8"]["estimated_at_batch"] == 4
     for text in (*terminal_and_page(), run("narrowgauge", "compare", "--no-baseline")):
-        assert "INT8 does not beat FP16 on this GPU: 2.000 ms a batch against 2.000" in text
+        assert "INT8 is not measurably faster than FP16: its speed-up is 1.00" in text
         assert "built by tensorrt, but tuned_for is tensorrt_rtx" in text
         assert "set tuned_for=tensorrt." in text
 

@@ -39,6 +39,10 @@ BRIGHTER = """g (float[N,3,96,96] x) => (float[N,2] y) {
 }"""
 
 
+def plain(*colour):
+    return np.full((96, 96, 3), colour, np.uint8)
+
+
 def make_project(folder):
     """The model picks the brighter channel, and INT8 cannot tell bytes 2k-1 and 2k apart."""
     differences = np.float32([[1000, -1000, 0], [-1000, 1000, 0]])[..., None, None]
@@ -46,9 +50,9 @@ def make_project(folder):
     proto.graph.node[0].name = LAYER
     onnx.save(proto, folder / "model.onnx")
     for number, colour in enumerate([(255, 0, 255), (101, 102, 0)]):
-        save_image(folder / f"calibration/{number}.png", np.uint8([[colour]]))
+        save_image(folder / f"calibration/{number}.png", plain(*colour))
     for value in range(1, 41):
-        save_image(folder / f"{FILE}{value}.png", np.uint8([[[value, value + 1, 0]]]))
+        save_image(folder / f"{FILE}{value}.png", plain(value, value + 1, 0))
     (folder / "val.txt").write_text("".join(f"{FILE}{value}.png,1\n" for value in range(1, 41)))
     (folder / "classes.txt").write_text("\n".join(CLASSES))
     settings = (
@@ -196,16 +200,22 @@ def rejudged(page, results, **limits):
 
 def measured(page):
     """The page of that run with no limit to break, timed on a Jetson and on a processor."""
-    speedups = {"int8": (1.25, 1.2, 1.3)}
-    orin = timed(page.results, speedups, power_mode="MAXN <b>", clocks="GPU 918 MHz")
-    other = timed(page.results, speedups, "onnxruntime", device="Xeon", is_other_runtime=True)
-    rows = tuple(
+    speedups = {"int8": (1.25, 1.2, 1.3), "fp8": (1.1, 1.05, 1.15)}
+    rows, outcomes = page.results.summary, page.results.outcomes
+    with_fp8 = replace(
+        page.results,
+        summary={**rows, "fp8": rows["fp32"]},
+        outcomes={**outcomes, "fp8": outcomes["fp32"]},
+    )
+    orin = timed(with_fp8, speedups, power_mode="MAXN <b>", clocks="GPU 918 MHz", graph_kl=0.002)
+    other = timed(with_fp8, speedups, "onnxruntime", device="Xeon", is_other_runtime=True)
+    devices = tuple(
         run.figures(name) | {"precision": name} for run in (other, orin) for name in run.engines
     )
     long_name = "/model.22/cv2.0/cv2.0.0/conv/Conv + PWN(PWN(/model.22/cv2.0/act/Sigmoid), Mul)"
     layers = [("reformat", "fp16", 0.25), (long_name, "int8", 1.5), (LAYER, "fp16", 0.25)]
     times = tuple(LayerTime("Orin", "tensorrt 1.0", "int8", *each) for each in layers)
-    return rejudged(page, replace(orin, devices=rows, layer_times=times), least_share=10)
+    return rejudged(page, replace(orin, devices=devices, layer_times=times), least_share=10)
 
 
 def test_measured_times_are_shown_layer_by_layer_beside_the_estimate(failed, opened):
@@ -214,7 +224,8 @@ def test_measured_times_are_shown_layer_by_layer_beside_the_estimate(failed, ope
     assert "speed-up 0.50 1.00 1.25 (1.20 to 1.30)" in words(page, "#figures table")
     assert of_all(page, "#speed h3", "innerText") == ["TensorRT on Orin", "ONNX Runtime on Xeon"]
     assert "power mode MAXN <b> clocks GPU 918 MHz" in words(page, "#speed")
-    assert "fp16: 0.500 ms int8: 1.500 ms" in words(page, "#time")
+    assert "KL, against its graph 0.002" in words(page, "#speed")
+    assert "int8: 1.500 ms fp16: 0.500 ms" in words(page, "#time")
     assert words(page, "#time tbody tr").endswith("Mul) int8 1.5000 75.0%")
     assert "measured ms, by TensorRT on Orin 2.000 1.600 0.80" in words(page, "#cost table")
 
@@ -268,10 +279,12 @@ def test_masks_are_large_and_have_a_key(failed, opened):
 def test_a_model_that_came_quantised_is_offered_no_calibration(failed):
     page = replace(failed[1], came_quantised=True, worst_layers=[])
     text = rejudged(page, page.results).html()
-    assert commands(text) == ["narrowgauge export deploy --precision fp32"]
+    assert not [each for each in commands(text) if "calibration" in each]
+    assert "give the float model as model.path" in text
     assert "came quantised, so there are no float layers" in text
 
 
+@pytest.mark.slow
 def test_each_command_that_a_page_suggests_runs(failed, tmp_path, monkeypatch):
     original, page = failed
     unranked = page.settings | {"report.ranking_samples": 0}
@@ -281,7 +294,7 @@ def test_each_command_that_a_page_suggests_runs(failed, tmp_path, monkeypatch):
         rejudged(replace(page, worst_layers=[], settings=unranked), page.results, least_share=None),
     ]
     suggested = list(dict.fromkeys(each for one in pages for each in commands(one.html())))
-    assert len(suggested) == 10
+    assert len(suggested) == 11
     project = shutil.copytree(original.parent, tmp_path / "copy") / "project"
     monkeypatch.chdir(project)
     losses = {}

@@ -59,6 +59,10 @@ def _figures(row: Mapping[str, Any], results: Results) -> dict[str, str]:
         "99th percentile": shown("latency_p99_ms", ".3f"),
         "speed-up": timing.speedup_text() if timing else "",
         **{each.heading: shown(each.name, each.style) for each in judged},
+        **{
+            f"{each.heading}, against its graph": shown(f"graph_{each.name}", each.style)
+            for each in results.metrics
+        },
         "memory MB": shown("device_memory_bytes", ".1f", 1e6),
         "engine MB": shown("engine_bytes", ".2f", 1e6),
     }

@@ -62,6 +62,10 @@ class Remedies:
         beyond = [each for each in beyond if each.against == REFERENCE and not each.is_within_limit]
         if lossy := [each for each in beyond if each.precision in QUANTIZED]:
             yield from self._for_accuracy(lossy[0])
+        precisions = list(self.results.summary)
+        if "fp16" not in precisions and what_to_ship(judgement).precision == REFERENCE:
+            with_fp16 = ",".join([REFERENCE, "fp16", *(p for p in precisions if p != REFERENCE)])
+            yield Advice("Measure FP16, which seldom loses.", {"precisions": f"[{with_fp16}]"})
         if needed := max((each.samples_needed or 0 for each in judgement.checks), default=0):
             yield Advice(f"For a proven verdict, give dataset.evaluation {needed:,} samples.")
 
