@@ -17,7 +17,7 @@ from projects import narrowgauge
 from narrowgauge.common import secrets
 from narrowgauge.common.console import reporting, run_relayed
 from narrowgauge.common.download import download
-from narrowgauge.common.secrets import holds_secret, without_secrets
+from narrowgauge.common.secrets import hide_variables, holds_secret, without_secrets
 
 SECRET = "S3ntinel-Value-77"
 ADDRESSES = [
@@ -78,6 +78,14 @@ def test_what_is_no_secret_stays(text):
 )
 def test_which_settings_are_credentials(key, value, expected):
     assert holds_secret(value, key) == expected
+
+
+@pytest.mark.parametrize("value", [SECRET, f"https://host.example/{SECRET}/m.onnx"])
+def test_a_variable_in_an_address_is_shown_by_name(monkeypatch, value):
+    url = f"https://host.example/{SECRET}/m.onnx"
+    monkeypatch.setenv("PLACE", value)
+    hide_variables(["PLACE"], {"model": {"path": url}})
+    assert without_secrets(url) == url.replace(value, "${PLACE}")
 
 
 def test_every_way_out_is_redacted(monkeypatch, capfd):

@@ -199,11 +199,14 @@ def inspect(
         Path | None,
         typer.Option(metavar="FILE", parser=typed_path, help="The cfg of a .weights or .wts file."),
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace other pictures of the same names in DIR.")
+    ] = False,
 ) -> None:
     """Describe a .batch, IDX, CIFAR, ONNX, Darknet, .wts or calibration cache file."""
     from narrowgauge.commands.inspection import inspect_file
 
-    print(inspect_file(file, save, count, kind.value, cfg))
+    print(inspect_file(file, save, count, kind.value, cfg, force))
 
 
 @app.command()

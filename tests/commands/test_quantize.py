@@ -3,14 +3,16 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from helpers import pixels, save_image
+from helpers import onnx_proto, pixels, save_image, sha256
 from projects import COLOURS, change, narrowgauge, repro, save_inputs, summary
 
 COMMAND = ("quantize", "model.onnx", "images", "--output", "int8.onnx")
+QUICK = ("preprocess=inception", "calibration=max")
 
 
 @pytest.fixture(autouse=True)
@@ -72,13 +74,86 @@ def test_fp8_is_written_when_it_is_asked_for():
         ("images --output images/0/0.png preprocess=plain", "ends in .onnx"),
         ("one.txt --output int8.onnx preprocess=plain", "only one image"),
         ("images --output int8.onnx preprocess=plain calibration.sample=3", "samples"),
+        ("images --output mine.onnx preprocess=plain", "replace it with --force"),
+        ("images --output to-mine.onnx preprocess=plain", "a link to"),
+        ("images --output to-model.onnx preprocess=plain --force", "the model itself"),
+        ("images --output one.txt/q.onnx preprocess=plain", "no folder to write in"),
+        ("images --output q.onnx device=ssh device.host=orin", "device would do nothing"),
+        ("images --output q.onnx use.backend=tensorrt", "builds no engines"),
+        ("images --output q.onnx backend.max_batch=4", "builds no engines"),
+        ("images --output q.onnx ++compare.least_share=90", "gives no verdict"),
+        ("images --output q.onnx report.thumbnails=3", "writes no report"),
+        ("images --output q.onnx model.path=mine.onnx", "model.path is given twice"),
+        ("images --output q.onnx dataset.calibration=data", "calibration is given twice"),
+        ("images --output q.onnx preprocess=plain precisions=[fp32,int8,fp8]", "one graph"),
     ],
 )
 def test_a_refusal_writes_nothing(tmp_path, arguments, part):
     (tmp_path / "one.txt").write_text("images/0/0.png\n")
+    shutil.copy("model.onnx", "mine.onnx")
+    for name in ("mine.onnx", "model.onnx"):
+        Path(f"to-{name}").symlink_to(name)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
     assert part in narrowgauge("quantize", "model.onnx", *arguments.split(), status=1)
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+def test_only_its_own_unchanged_graph_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    graph = tmp_path / "home/int8.onnx"
+    Path("int8.onnx").symlink_to(graph)
+    narrowgauge("quantize", "model.onnx", "images", "--output=~/int8.onnx", *QUICK)
+    first = graph.read_bytes()
+    narrowgauge(*COMMAND, *QUICK, "calibration.samples=2")
+    assert Path("int8.onnx").is_symlink()
+    assert graph.read_bytes() != first
+    edited = onnx.load(graph)
+    edited.doc_string = "mine"
+    onnx.save(edited, graph)
+    assert "changed since" in narrowgauge(*COMMAND, *QUICK, status=1)
+    assert onnx.load(graph) == edited
+    narrowgauge(*COMMAND, *QUICK, "--force")
+    assert graph.read_bytes() == first
+    said = narrowgauge("quantize", graph, "images", "--output=again.onnx", *QUICK, status=1)
+    assert "quantised already" in said
+    assert not Path("again.onnx").exists()
+
+
+def test_an_evaluation_set_is_measured_and_nothing_is_held_back():
+    settings = ["dataset.evaluation=data/evaluation.txt", "precisions=[fp32,fp16,int8]"]
+    output = narrowgauge(*COMMAND, *QUICK, *settings, "calibration.samples=100")
+    assert "On 10 images of the evaluation set" in output
+    assert "calibration.samples is 100, and only 60" in output
+    assert "calibrated on 60 images" in output
+    assert re.search(r"fp16 +100\.00", output)
+
+
+def test_masks_alone_belong_to_the_images():
+    weights = np.float32([[-1, 0, 0], [1, 0, 0]]).reshape(2, 3, 1, 1)
+    text = "g (float[N,3,8,8] x) => (float[N,2,8,8] y) { y = Conv(x, w) }"
+    onnx.save(onnx_proto(text, w=weights), "model.onnx")
+    for row in range(10):
+        is_red = pixels(8, 8, 1, seed=row) > 127
+        save_image(Path(f"flat/{row}.png"), np.uint8(is_red * [255, 0, 0]))
+        save_image(Path(f"masks/{row}.png"), np.uint8(is_red[..., 0]))
+    settings = [*QUICK, "dataset.evaluation_targets=masks"]
+    output = narrowgauge("quantize", "model.onnx", "flat", "--output=q.onnx", *settings)
+    assert "mIoU" in output
+    assert re.search(r"int8 +100\.00", output)
+
+
+def test_the_printed_command_has_variables_for_secrets(server, monkeypatch):
+    model = onnx.load("model.onnx").SerializeToString()
+    server.files["/m.onnx?sig=S3ntinel-of-quantize"] = model
+    url = server.url + next(iter(server.files))
+    checksum = f"model.checksum={sha256(model)}"
+    output = narrowgauge("quantize", url, "images", "--output=q.onnx", *QUICK, checksum)
+    assert "S3ntinel" not in output
+    assert b"S3ntinel" not in Path("q.onnx").read_bytes()
+    assert "export MODEL_PATH" in output
+    monkeypatch.setenv("MODEL_PATH", url)
+    narrowgauge(*shlex.split(output.splitlines()[-1])[1:])
+    assert "path: ${oc.env:MODEL_PATH}" in Path("my-project/params.yaml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -2,72 +2,84 @@
 
 import logging
 import os
-import shlex
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from narrowgauge.commands.quantize_settings import (
+    NO_EVALUATION,
+    has_evaluation_set,
+    next_step,
+    project_settings,
+)
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import existing, write_bytes
+from narrowgauge.common.files import existing, typed_path, write_bytes
 from narrowgauge.common.precisions import QUANTIZED
-from narrowgauge.common.setting_types import is_url
+from narrowgauge.common.seal import is_sealed
+from narrowgauge.common.setting_types import SPLITS, is_url
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration, compose
-from narrowgauge.configuration.overrides import apply_overrides, split_override, typed_paths
+from narrowgauge.configuration.overrides import apply_overrides, typed_paths
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.template import template_folder
+from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.selection import Draw, usable
 from narrowgauge.pipeline.held_back import held_back_text
 from narrowgauge.pipeline.memo import Memo
 from narrowgauge.pipeline.resolve import Resolver
 from narrowgauge.pipeline.stages import calibrate, convert, fetch_dataset, fetch_model, import_model
 from narrowgauge.pipeline.stages import quantize as quantize_stage
-from narrowgauge.pipeline.stages.decode import decode_samples
+from narrowgauge.pipeline.stages.decode import decode_samples, read_split
 from narrowgauge.tasks.label_checks import FolderCountError
 
 log = logging.getLogger(__name__)
 MOST_HELD_BACK = 128
 _ONE_IN = 5
-_NO_EVALUATION = "dataset.evaluation=null"
 
 
-def _typed_settings(model: str, images: str, overrides: Sequence[str]) -> list[str]:
-    """What `init` takes for the same model and images. The user's own settings win."""
-    dataset = {".yaml": "ultralytics", ".yml": "ultralytics", ".json": "detection"}
-    dataset |= {".npy": "arrays", ".npz": "arrays"}
-    own = dict(map(split_override, overrides))
-    chosen = own.get("dataset", dataset.get(Path(images).suffix.lower(), "images"))
-    keys = ["path"] if chosen == "ultralytics" else ["calibration", "evaluation"]
-    settings = {"model": "onnx", "model.path": model, "dataset": chosen}
-    settings |= {f"dataset.{key}": images for key in keys}
-    return [f"{key}={value}" for key, value in (settings | own).items()]
-
-
-def _configuration(settings: Sequence[str], here: Path) -> Configuration:
+def _configuration(settings: Mapping[str, str], here: Path) -> Configuration:
     """The settings, with paths that start from `here` whichever folder is the current one."""
     conf = template_folder() / paths.CONF
-    params = apply_overrides(conf, read_params(template_folder() / paths.PARAMS), settings)
-    for section, key in typed_paths(params, compose(conf, params, here)):
-        if not (typed := params[section][key]).startswith("${"):
-            params[section][key] = str(here / Path(typed).expanduser())
+    overrides = list(map("=".join, settings.items()))
+    params = apply_overrides(conf, read_params(template_folder() / paths.PARAMS), overrides)
+    configuration = compose(conf, params, here)
+    for section, key in typed_paths(params, configuration):
+        found = getattr(configuration.sections[section].target, key)
+        if found and not is_url(found):
+            params[section][key] = found.replace("${", "\\${")
     return compose(conf, params, here)
 
 
-def _require_a_free_output(output: Path, configuration: Configuration) -> None:
-    if output.is_dir() or output.suffix.lower() != ".onnx":
-        raise NarrowgaugeError(f"--output is {output}. Give the name of a file that ends in .onnx.")
-    inputs = list(configuration.sections["model"].target.local_files())
-    if output.exists() and any(map(output.samefile, inputs)):
-        raise NarrowgaugeError(f"--output is {output}, the model itself. Choose another name.")
+def _free_output(output: Path, model_files: Sequence[Path], *, force: bool) -> Path:
+    """The file to write, behind any link, once it is sure that nothing of the user's is there."""
+    real = Path(os.path.realpath(output))
+    named = f"--output is {output}" + (f", a link to {real}" if output.is_symlink() else "")
+    if real.exists() and any(map(real.samefile, model_files)):
+        raise NarrowgaugeError(f"{named}, the model itself. Choose another name.")
+    if real.suffix.lower() != ".onnx" or (real.exists() and not real.is_file()):
+        raise NarrowgaugeError(f"{named}. Give the name of a file that ends in .onnx.")
+    folder = next(filter(Path.exists, real.parents))
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise NarrowgaugeError(f"{named}, and {folder} is no folder to write in. Choose another.")
+    if real.exists() and real.stat().st_size and not (force or is_sealed(real)):
+        raise NarrowgaugeError(
+            f"{named}, which narrowgauge did not write, or which has been changed since. Choose "
+            "another name, or replace it with --force."
+        )
+    return real
 
 
 def _precision(configuration: Configuration) -> str:
-    for precision in sorted(QUANTIZED, key=lambda each: each != "fp8"):
-        if precision in configuration.precisions:
-            return precision
-    raise NarrowgaugeError("precisions has nothing to quantise to. Add int8 or fp8.")
+    asked = [precision for precision in configuration.precisions if precision in QUANTIZED]
+    if not asked:
+        raise NarrowgaugeError("precisions has nothing to quantise to. Add int8 or fp8.")
+    if len(asked) > 1:
+        raise NarrowgaugeError(
+            f"precisions has {' and '.join(asked)}, and `quantize` writes one graph. Name one."
+        )
+    return asked[0]
 
 
 @contextmanager
@@ -82,12 +94,20 @@ def _in_temporary_folder() -> Iterator[None]:
             os.chdir(here)
 
 
-def _decode(resolver: Resolver, workers: int | None, *, with_labels: bool) -> int:
+def _decode_both(resolver: Resolver, workers: int | None) -> None:
+    for split in SPLITS:
+        settings = resolver.decode(split)
+        sample_set = read_split(settings, split)
+        if settings.draw:
+            sample_set = replace(sample_set, samples=settings.draw.of(sample_set.samples))
+        decode_samples(settings, sample_set, split, workers)
+
+
+def _decode_holding_back(resolver: Resolver, workers: int | None, *, with_labels: bool) -> int:
     """Decode the calibration samples and those that are held back. Return the first's count."""
     settings = resolver.decode("calibration")
     assert settings.draw is not None
-    fetch_dataset.run(resolver.fetch_dataset())
-    sample_set = settings.dataset.make().read("calibration", paths.DATASET / "calibration")
+    sample_set = read_split(settings, "calibration")
     total = len(usable(sample_set.samples))
     if total < 2:
         raise NarrowgaugeError(
@@ -105,29 +125,43 @@ def _decode(resolver: Resolver, workers: int | None, *, with_labels: bool) -> in
     return count
 
 
-def _imported(settings: list[str], here: Path) -> tuple[Configuration, Resolver]:
-    configuration = _configuration(settings, here)
-    resolver = Resolver(configuration, Memo(paths.MEMO), on_this_host=False)
+def _imported(settings: Mapping[str, str], here: Path) -> Resolver:
+    resolver = Resolver(_configuration(settings, here), Memo(paths.MEMO), on_this_host=False)
     fetch_model.run(resolver.fetch_model())
     import_model.run(resolver.import_model())
-    return configuration, resolver
+    if paths.GIVEN_INT8.exists():
+        raise NarrowgaugeError(
+            f"{settings['model.path']} is quantised already. Give the float model. To check this "
+            "one, use `narrowgauge lint`, or a project from `narrowgauge init`."
+        )
+    fetch_dataset.run(resolver.fetch_dataset())
+    return resolver
 
 
-def _with(settings: Sequence[str], changed: str) -> list[str]:
-    key = split_override(changed)[0]
-    return [*(each for each in settings if split_override(each)[0] != key), changed]
-
-
-def _next_step(settings: Sequence[str], images: str) -> str:
-    advice = "dataset.evaluation is these same images; give it others, with labels if you can."
-    if _NO_EVALUATION in settings:
-        advice = "Before `dvc repro`, give dataset.evaluation images of its own."
-    elif f"dataset.evaluation={images}" not in settings:
-        advice = "Then run `dvc repro` in it."
-    return (
-        f"This command makes a project that gives the same graph, with engines and a report. "
-        f"{advice}\n\n{shlex.join(['narrowgauge', 'init', 'my-project', *settings])}"
-    )
+def _prepare(
+    settings: dict[str, str], configuration: Configuration, here: Path
+) -> tuple[dict[str, str], Resolver]:
+    """Import the model and decode the samples. Return the settings that say what was done."""
+    workers = configuration.sections["decode"].shared.workers
+    if has_evaluation_set(settings):
+        resolver = _imported(settings, here)
+        _decode_both(resolver, workers)
+        return settings, resolver
+    with_labels = True
+    try:
+        resolver = _imported(settings, here)
+    except FolderCountError:
+        log.warning(
+            "The folders of IMAGES do not match the model's classes, so they give no labels. For "
+            "an accuracy, name the classes with dataset.classes=FILE."
+        )
+        settings = settings | NO_EVALUATION
+        with_labels = False
+        resolver = _imported(settings, here)
+    count = _decode_holding_back(resolver, workers, with_labels=with_labels)
+    if count != configuration.sections["calibration"].shared.samples:
+        settings = settings | {"calibration.samples": str(count)}
+    return settings, resolver
 
 
 def quantize_file(
@@ -136,35 +170,33 @@ def quantize_file(
     """Write the quantised graph, and return what to tell the user."""
     here = Path.cwd()
     if not is_url(images):
-        existing(Path(images).expanduser(), "IMAGES")
+        existing(typed_path(images), "IMAGES")
     paths.allow_own_classes()
-    settings = _typed_settings(model, images, overrides)
-    configuration = _configuration(settings, here)
-    _require_a_free_output(output, configuration)
+    typed = project_settings(model, images, overrides)
+    configuration = _configuration(typed, here)
+    model_files = list(configuration.sections["model"].target.local_files())
+    _free_output(output, model_files, force=force)
     precision = _precision(configuration)
+    has_fp16 = "precisions" in typed and "fp16" in configuration.precisions
+    measured = ["fp16", precision] if has_fp16 else [precision]
     with _in_temporary_folder():
-        with_labels = True
-        try:
-            configuration, resolver = _imported(settings, here)
-        except FolderCountError:
+        settings, resolver = _prepare(typed, configuration, here)
+        count = len(Manifest.load(paths.BATCHES / "calibration").names)
+        asked = configuration.sections["calibration"].shared.samples
+        if "calibration.samples" in typed and count < asked:
             log.warning(
-                "The folders in %s do not match the model's classes, so they give no labels. For "
-                "an accuracy, name the classes with dataset.classes=FILE.",
-                images,
+                "calibration.samples is %d, and only %d images are free for it.", asked, count
             )
-            settings = _with(settings, _NO_EVALUATION)
-            with_labels = False
-            configuration, resolver = _imported(settings, here)
-        workers = configuration.sections["decode"].shared.workers
-        count = _decode(resolver, workers, with_labels=with_labels)
         calibrate.run(resolver.calibrate())
         if precision == "int8":
             quantize_stage.run(resolver.quantize())
-        else:
+        if measured != ["int8"]:
             convert.run(resolver.convert())
-        text = held_back_text(resolver.report(), resolver.evaluate(), precision)
-        write_bytes(here / output, paths.graph(precision).read_bytes())
-    if count != configuration.sections["calibration"].shared.samples:
-        settings = _with(settings, f"calibration.samples={count}")
-    wrote = f"Wrote {output}, calibrated on {count:,} images."
-    return "\n\n".join([text, wrote, _next_step(settings, images)])
+        origin = "of the evaluation set" if has_evaluation_set(typed) else "that were held back"
+        text = held_back_text(resolver.report(), resolver.evaluate(), *measured, origin=origin)
+        graph = paths.graph(precision).read_bytes()
+    # Again, since a file may have been saved there in the meantime.
+    write_bytes(_free_output(output, model_files, force=force), graph)
+    return "\n\n".join(
+        [text, f"Wrote {output}, calibrated on {count:,} images.", next_step(settings)]
+    )

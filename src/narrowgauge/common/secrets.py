@@ -94,7 +94,7 @@ def hide_variables(names: Iterable[str], settings: Any) -> None:
     `names` are the environment variables that the settings use.
     """
     texts = list(_texts(settings))
-    urls = " ".join(re.findall(r"://[^\s'\"]+", " ".join(text for _, text in texts)))
+    urls = " ".join(re.findall(r"[\w+.-]+://\S+", " ".join(text for _, text in texts)))
     used = set(names)
     for name, value in os.environ.items():
         is_named_so = _SECRET_NAME.search(name)
