@@ -119,7 +119,14 @@ class AutoTask(Task):
             return None
         output = picture_output(outputs, "auto")
         planes = as_planes(output, plane_layout(output.shape, outputs.input_size)).shape[1]
-        if kind == "pictures" and planes in (1, 3):
+        if outputs.labelling.may_be_masks and planes == 1:
+            # A model that restores a grey picture takes a grey one.
+            if not any(each.ndim == 4 and 3 in each.shape[1:] for each in outputs.inputs.values()):
+                raise NarrowgaugeError(
+                    "The targets are black and white with soft edges, so they may be masks or "
+                    "pictures. Set task=semantic_segmentation or task=restoration."
+                )
+        elif kind == "pictures" and planes in (1, 3):
             return Restoration(self.restoration), "the targets are pictures"
         return SemanticSegmentation(self.segmentation), "the targets are masks"
 

@@ -102,7 +102,7 @@ class QueryMaskReading(MaskReading):
 
     def logits(self, sample: Arrays, row: int) -> np.ndarray:
         plane = self.stack(sample)[row].astype(np.float32)
-        return plane - 0.5 if are_scores(plane) else plane
+        return np.asarray(plane - 0.5 if are_scores(plane) else plane)
 
     def bounds(self, box: np.ndarray) -> np.ndarray:
         return np.array([0, 0, 1, 1])
