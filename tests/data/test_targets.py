@@ -6,7 +6,7 @@ from helpers import pixels, refused, save_image
 from PIL import Image, ImageFilter
 
 from narrowgauge.common.model_input import ModelInput, ModelInputs
-from narrowgauge.data.dataset import Sample, SampleSet
+from narrowgauge.data.dataset import Labelling, Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
@@ -16,6 +16,7 @@ ROWS, COLUMNS = np.mgrid[:40, :48]
 DISCS = [np.uint8(np.hypot(ROWS - 14 - 3 * i, COLUMNS - 30 + 4 * i) < 10) for i in range(4)]
 # Three classes, and a row to ignore. The last mask has only the background beside that.
 CLASSES = [np.uint8(np.where(ROWS == 0, 255, disc * (i + 1) % 4)) for i, disc in enumerate(DISCS)]
+COLOURS = np.uint8([[0, 0, 0], [200, 0, 0], [0, 200, 0]])
 
 
 def stored(folder, images, suffixes=("png",), recipe=None):
@@ -128,6 +129,12 @@ def test_index_masks_keep_their_classes_and_the_pixels_to_ignore(tmp_path, form)
     np.testing.assert_array_equal([manifest.mask(row) for row in range(4)], CLASSES)
 
 
+def test_one_class_an_image_on_a_transparent_background(tmp_path):
+    masks = [DISCS[0], 2 * DISCS[1]]
+    manifest = stored(tmp_path, [with_palette(each, COLOURS, transparency=0) for each in masks])
+    np.testing.assert_array_equal([manifest.mask(0), manifest.mask(1)], masks)
+
+
 @pytest.mark.parametrize(
     "levels", [(0, 1, 250), (0, 128, 255), (0, 130, 181, 255), (0, 1, 65535), (0, 300, 700)]
 )
@@ -135,9 +142,6 @@ def test_high_class_numbers_are_no_soft_edges(tmp_path, levels):
     masks = [np.uint16(levels)[(COLUMNS + 5 * row) // 8 % len(levels)] for row in range(3)]
     manifest = stored(tmp_path, map(Image.fromarray, masks))
     np.testing.assert_array_equal([manifest.mask(row) for row in range(3)], masks)
-
-
-COLOURS = np.uint8([[0, 0, 0], [200, 0, 0], [0, 200, 0]])
 
 
 @pytest.mark.parametrize(
@@ -181,3 +185,15 @@ def test_a_mask_goes_only_to_the_image_of_its_own_subfolder(tmp_path):
     mask, shared = (save_image(tmp_path / name, DISCS[0]) for name in ("cat/1.png", "Two.png"))
     samples = [Sample(name, tmp_path) for name in ("cat/1.jpg", "dog/1.jpg", "dog/two.jpg")]
     assert [each.target for each in with_targets(samples, tmp_path, "")] == [mask, None, shared]
+
+
+def test_thin_soft_strokes_may_be_either(tmp_path):
+    strokes = grey(255 * (COLUMNS % 24 < 4)).filter(ImageFilter.GaussianBlur(0.9))
+    manifest = stored(tmp_path, [strokes.rotate(20, Image.Resampling.BILINEAR)])
+    assert (manifest.labelling().kind, manifest.labelling().may_be_masks) == ("pictures", True)
+
+
+def test_real_masks_and_pictures_are_told_apart(real_data):
+    kinds = {"coco/masks/val2017": "masks", "set5-x4/hr": "pictures", "orl-faces": "pictures"}
+    for folder, kind in kinds.items():
+        assert target_labelling(target_files(real_data / folder)) == Labelling(kind)

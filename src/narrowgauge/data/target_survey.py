@@ -105,10 +105,12 @@ class TargetForm:
 
 def _black_and_white(looks: Sequence[Look]) -> TargetForm | None:
     histograms = [each.brightness for each in looks if each.brightness is not None]
-    colour_counts = [len(each.colours) for each in looks if each.is_transparent]
     are_cut_outs = any(each.is_cut_out for each in looks)
-    has_classes_on_glass = max(colour_counts, default=0) > 1 and not are_cut_outs
-    if len(histograms) < len(looks) or has_classes_on_glass:
+    # Alpha is not the mask where shapes of several colours stand on a transparent background.
+    shapes = [each.colours for each in looks if each.is_transparent and not are_cut_outs]
+    tints = set().union(*shapes) - {(0,) * 3, (WHITE,) * 3}
+    has_classes = len(tints) > 1 or any(len(colours) > 1 for colours in shapes)
+    if len(histograms) < len(looks) or has_classes:
         return None
     histogram = np.sum(histograms, axis=0)
     black, grey, white = (part.sum() for part in np.split(histogram, [_LEAST_GREY, _LEAST_WHITE]))
