@@ -77,7 +77,9 @@ def test_an_export_sets_the_recipe_and_thresholds_and_keeps_its_metadata(
     assert [row["map"] for row in summary(project).values()] == [100] * 3
     for precision in summary(project):
         made = onnx.load(project / f"artifacts/onnx/{precision}.onnx")
-        assert {each.key: each.value for each in made.metadata_props} == METADATA
+        metadata = {each.key: each.value for each in made.metadata_props}
+        metadata.pop("narrowgauge_sha256", None)  # which marks a graph as ours
+        assert metadata == METADATA
         sizes = [size.dim_value for size in made.graph.input[0].type.tensor_type.shape.dim]
         assert sizes == [batch, 3, 32, 32]
 
