@@ -103,7 +103,7 @@ def _view(rows: Sequence[Mapping[str, Any]], results: Results) -> DeviceView:
         is_onnxruntime=timed_by == "onnxruntime",
         figures=figures[figures.any(axis="columns")].rename_axis("").reset_index(),
         conditions=_conditions(rows),
-        profiles=[Profile(name, layers[name]) for name in figures if name in layers],
+        profiles=[Profile(name, layers[name]) for name in map(str, figures) if name in layers],
     )
 
 
