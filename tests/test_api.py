@@ -172,7 +172,10 @@ def test_what_is_no_sample_or_no_model_is_named(model):
     with refused("y of 1x6", "y of 1x192"):
         other = onnx_proto("g (float[N,3,8,8] in) => (float[N,192] out) { out = Flatten(in) }")
         evaluate_model(model, other, good)
-    for options, part in (({"output": "z"}, "z is not an output"), ({"task": "detection"}, "1x6")):
+    for options, part in (
+        ({"output": "z"}, "z is not an output"),
+        ({"task": "detection"}, "no layout"),
+    ):
         with refused(part):
             quantize_model(model, "int8.onnx", good, method="max", **options)
 
@@ -213,6 +216,6 @@ def test_an_output_with_several_rows_for_each_sample(tmp_path, caplog, rows, dec
     proto = onnx_proto(text, w=noise(16, 16, 1, 1), rows=[-1, 16])
     samples = noise(9, 16, 2, 2)
     quantize_model(proto, tmp_path / "q.onnx", samples, method="max")
-    assert "keep a batch of 1. The output 'y' is 8x16 for 2 samples" in caplog.text
+    assert "keep a batch of 1. The output 'y' is 8x16 for a batch of 2" in caplog.text
     found = evaluate_model(proto, tmp_path / "q.onnx", samples, task="outputs")
     assert 0 < found["output_error"] < 0.03

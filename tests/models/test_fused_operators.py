@@ -166,3 +166,22 @@ def test_a_graph_that_cannot_be_loaded_gets_its_own_remedy(node, opset, kind, ca
         outputs_for(ir.from_proto(onnx_proto(text, opset, one=1)), noise(1, 1, 2, 2))
     with refused(cause):
         imported(text, opset, one=1)
+
+
+def test_a_norm_keeps_a_tiny_epsilon():
+    text = "g (float[N,4] x) => (float[N,4] y) { y = RMSNormalization<epsilon=1e-9>(x, gain) }"
+    model = imported(text, 23, gain=np.ones(4, "f4"))
+    assert outputs_for(model, np.zeros((1, 4), "f4"))["y"].tolist() == [[0, 0, 0, 0]]
+
+
+def test_attention_in_a_branch_is_spelt_out_too():
+    text = """g (float[N,2,5,8] x) => (float[N,2,5,8] y) {
+        peak = ReduceMax<keepdims=0>(x)  is_lit = Greater(peak, zero)
+        y = If(is_lit) <then_branch = a () => (float[N,2,5,8] t) { t = Attention(x, x, x) },
+            else_branch = b () => (float[N,2,5,8] e) { e = Swish(x) }> }"""
+    model = imported(text, 24, zero=np.float32(0))
+    assert all(onnx.defs.has(node.op_type, 22) for node in model.graph.all_nodes())
+    x = noise(2, 2, 5, 8)
+    weights = np.exp(x @ x.swapaxes(2, 3) / 8**0.5)
+    expected = weights / weights.sum(axis=3, keepdims=True) @ x
+    np.testing.assert_allclose(outputs_for(model, x)["y"], expected, atol=1e-5)

@@ -167,3 +167,25 @@ def test_a_model_at_a_url(tmp_path, server):
     source = OnnxFile(f"{server.url}/gone", sha256(content), (f"{server.url}/m",))
     source.fetch(tmp_path)
     assert source.load(tmp_path).graph.name == "residual"
+
+
+def test_an_output_that_has_two_rows_at_any_batch_is_not_taken_for_a_batch(caplog):
+    text = "g (float[N,2] x) => (float[N,2] y, float[2,1] z) { y = Relu(x)  z = Identity(priors) }"
+    assert dimensions(imported(text, priors=noise(2, 1)).graph.inputs[0])[0] == 1
+    assert "'z' is 2x1 for a batch of 1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "asked", "part"),
+    [
+        ("int64", {"fills": {"k": 0.3}}, "whole numbers"),
+        ("float", {"min_size": (8, 8)}, "takes no image"),
+        ("bfloat16", {}, "FP32 or FP16"),
+    ],
+)
+def test_what_would_be_lost_on_an_input_is_refused(kind, asked, part):
+    text = (
+        f"g (float[N,2] x, {kind}[N,2] k) => (float[N,2] y) {{ c = Cast<to=1>(k)  y = Add(x, c) }}"
+    )
+    with refused(part):
+        normalise(ir.from_proto(onnx_proto(text)), InputRequest(**asked))

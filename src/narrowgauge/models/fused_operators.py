@@ -9,6 +9,7 @@ import onnx
 import onnx.parser
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
+from onnxscript import optimizer
 
 from narrowgauge.backends.session import run_on_zeros
 from narrowgauge.common.errors import NarrowgaugeError
@@ -199,5 +200,6 @@ def spell_out_fused(model: ir.Model) -> None:
         _call(model, node, own or _standard_body(node, _schema(node, model)))
     passes.InlinePass()(model)
     passes.RemoveUnusedNodesPass()(model)
+    optimizer.fold_constants_ir(model)  # so that a norm's epsilon is seen for what it is
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.ShapeInferencePass(strict_mode=False)(model)

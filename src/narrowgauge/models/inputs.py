@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
@@ -41,6 +42,12 @@ def _fill(spec: TensorSpec, request: InputRequest) -> Fill:
             raise NarrowgaugeError(
                 f"model.inputs: {spec.name!r} is {spec.dtype} of {shape_text(spec.shape)}, and an "
                 "image is float or uint8 with four dimensions. Give it another value."
+            )
+        is_whole = isinstance(fill, str) or not np.mod(fill, 1).any()
+        if spec.dtype.kind != "f" and not is_whole:
+            raise NarrowgaugeError(
+                f"model.inputs gives {spec.name!r} {fill}, and it takes {spec.dtype}. Give it "
+                "whole numbers."
             )
         return fill
     if spec.name in _USUAL_FILLS and spec.name not in request.shapes:
@@ -182,6 +189,10 @@ def settle_inputs(graph: ir.Graph, request: InputRequest) -> ModelInputs:
             own = _request_for_further(specs[name], main, request) if main else request
             images[name] = _settle_image(specs[name], own)
             main = main or images[name]
+    if not images and (request.min_size or request.max_size):
+        raise NarrowgaugeError(
+            "model.min_size or model.max_size is set, and the model takes no image. Unset them."
+        )
     batch = lead_input(list(specs.values())).shape[0]
     others = {
         name: _settle_other(spec, fills[name], batch, main, request)

@@ -49,6 +49,11 @@ def _refuse_unsupported_operators(model: ir.Model) -> None:
 
 def require_numeric_tensors(graph: ir.Graph) -> None:
     for value in (*graph.inputs, *graph.outputs):
+        if value.dtype == ir.DataType.BFLOAT16:
+            raise NarrowgaugeError(
+                f"The model's input or output {value.name!r} is bfloat16, which cannot be run on a "
+                "CPU. Export the model in FP32 or FP16."
+            )
         if value.type is not None and not isinstance(value.type, ir.TensorType):
             fault = "is no tensor"
         elif value.dtype == ir.DataType.STRING:

@@ -64,6 +64,10 @@ class OnnxFile(ModelSource):
     def __post_init__(self) -> None:
         if self.path.startswith("hf://"):
             hub_parts(self.path)
+            if self.mirrors:
+                raise NarrowgaugeError(
+                    "model.mirrors is for a URL, and model.path is on the hub. Unset it."
+                )
         elif is_url(self.path):
             check_download([self.path, *self.mirrors], self.checksum, "model.checksum")
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import Feed, sample_count
+from narrowgauge.common.feeds import Feed, part_of, sample_count
 from narrowgauge.common.model_input import shape_text
 
 # The largest difference from the original's output, as a share of that output's largest value.
@@ -36,20 +36,26 @@ def _is_same_selection(found: np.ndarray, wanted: np.ndarray) -> bool:
     return bool(gaps.sum() <= (1 - _LEAST_SAME_SELECTION) * np.abs(wanted.astype(float)).sum())
 
 
+def _require_batch_first(outputs: Feed, count: int) -> None:
+    for name, output in outputs.items():
+        if output.shape[:1] != (count,):
+            raise BatchAxisError(
+                f"The output {name!r} is {shape_text(output.shape) or 'one number'} for a batch of "
+                f"{count}, so its rows cannot be told apart by sample. For a dynamic batch, export "
+                "it with the batch alone as its first dimension."
+            )
+
+
 def require_same_outputs(model: ir.Model, original: Session, probe: Feed) -> None:
     session = Session(model)
     # Freeing a batch can mix samples up, which only the strict comparison is sure to see.
     is_freed = original.fixed_batch and not session.fixed_batch
     expected = original.run(probe)
     found = session.run(probe)
-    count = sample_count(probe)
+    if not session.fixed_batch:
+        _require_batch_first(found, sample_count(probe))
+        _require_batch_first(session.run(part_of(probe, 0, 1)), 1)  # lest that was by chance
     for name, wanted in expected.items():
-        if not session.fixed_batch and found[name].shape[:1] != (count,):
-            raise BatchAxisError(
-                f"The output {name!r} is {shape_text(found[name].shape) or 'one number'} for "
-                f"{count} samples, so its rows cannot be told apart by sample. For a dynamic "
-                "batch, export it with the batch alone as its first dimension."
-            )
         if name in session.facts.data_sized:  # the two may differ in having a batch axis
             found[name], wanted = found[name].ravel(), wanted.ravel()
         elif session.fixed_batch == 1 and found[name].ndim > wanted.ndim:

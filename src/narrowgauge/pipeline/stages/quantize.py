@@ -48,6 +48,11 @@ def run(settings: QuantizeSettings) -> None:
             "The model is quantised already, and tuned_for=dla needs a scale on every tensor. "
             "Give the float model, or choose another tuned_for."
         )
+    elif settings.options.has_budget or settings.options.exclude or settings.options.exclude_types:
+        raise NarrowgaugeError(
+            "The model is quantised already, so no layer can be left in float, by a budget or by "
+            "calibration.exclude. Give the float model, or unset those."
+        )
     else:
         write_bytes(paths.graph("int8"), paths.GIVEN_INT8.read_bytes())
         Scheme(warnings=(_AS_IT_CAME,)).save(paths.SCHEME)
