@@ -69,6 +69,7 @@ def numbering_fault(pixels: Pixels, miou: float, classes: int) -> str | None:
             f"{advice}"
         )
     # A model that is merely poor takes its classes for the background, and not each for another.
-    if len(set(moved.values()) - {0}) >= len(present) / 2:
+    is_renumbered = (pixels.values != pixels.labels).any()
+    if not is_renumbered and len(set(moved.values()) - {0}) >= len(present) / 2:
         return f"The masks seem not to be numbered as the model's classes are. {advice}"
     return None

@@ -64,7 +64,7 @@ def _shared_part(outputs: BatchOutputs, row: int, picture: np.ndarray) -> list[n
     """The parts of the picture and of its reference that show the same."""
     factors = np.tile(np.divide(picture.shape[1::-1], outputs.input_size), 2)
     left, top, width, height = np.rint(outputs.frame(row) * factors).astype(int).tolist()
-    target = outputs.manifest.target(row)
+    target = outputs.manifest.picture(row)
     spare = np.subtract(target.shape[1::-1], (width, height))
     if (spare < 0).any() or (spare >= factors[:2]).any():
         if tuple(outputs.frame(row)[2:]) == outputs.image_size(row):
@@ -79,7 +79,7 @@ def _shared_part(outputs: BatchOutputs, row: int, picture: np.ndarray) -> list[n
         )
     picture = picture[max(top, 0) : top + height, max(left, 0) : left + width]
     target = target[max(-top, 0) :, max(-left, 0) :][: picture.shape[0], : picture.shape[1]]
-    return [picture, np.atleast_3d(target // 257 if target.dtype == np.uint16 else target)]
+    return [picture, np.atleast_3d(target)]
 
 
 def _middle(picture: np.ndarray) -> np.ndarray:

@@ -69,12 +69,7 @@ def _at_target(
 
 def _confusion(outputs: BatchOutputs, row: int, planes: np.ndarray) -> np.ndarray:
     """Rows of the sample, a labelled class, the model's class, and how many pixels have both."""
-    target = outputs.manifest.target(row)
-    if target.ndim != 2:
-        raise NarrowgaugeError(
-            f"The target of {outputs.manifest.names[row]} is a colour picture, and an index mask "
-            "has each pixel's class as its value. Save it with one channel, or with a palette."
-        )
+    target = outputs.manifest.mask(row)
     pairs = _pairs(target, _at_target(outputs, row, planes, target.shape).astype(np.int64))
     return np.column_stack([np.full(len(pairs), row), pairs])
 
@@ -185,10 +180,6 @@ class SemanticSegmentation(Task):
     def _counted(self, found: Predictions, truth: Truth) -> tuple[np.ndarray, ...]:
         """The sample, the label, the answer, the pixels and the mask's value, where it counts."""
         rows, values, answers, counts = found.decoded["confusion"].T
-        # A model with only a foreground usually has black and white masks.
-        is_binary = found.decoded["planes"][0] <= 2 and answers.max() <= 1
-        if is_binary and set(values.tolist()) <= {0, 255}:
-            values = values // 255
         labels = labels_of(values, self.segmentation)
         columns = (rows, labels, answers - truth.label_offset, counts, values)
         return tuple(each[labels != LEFT_OUT] for each in columns)
@@ -262,7 +253,7 @@ class SemanticSegmentation(Task):
             return truth.class_name(number - truth.label_offset)
 
         def labelled(row: int) -> np.ndarray:
-            return self._true_mask(truth, truth.manifest.target(row))
+            return self._true_mask(truth, truth.manifest.mask(row))
 
         moves = _moves(before.predictions, after.predictions)
         shares = _changed_shares(moves)

@@ -94,7 +94,7 @@ class MaskReading(RawReading):
 
         def shown(answers: Sequence[Arrays], least: float) -> Counter[int]:
             areas = (np.bincount(each["mask"]) / len(each["mask"]) for each in answers)
-            return Counter(label for each in areas for label in np.flatnonzero(each > least))
+            return Counter(int(label) for each in areas for label in np.flatnonzero(each > least))
 
         counts = shown(expected, _LEAST_AREA), shown(found, _LEAST_AREA / 10)
         return {
