@@ -185,3 +185,11 @@ def test_attention_in_a_branch_is_spelt_out_too():
     weights = np.exp(x @ x.swapaxes(2, 3) / 8**0.5)
     expected = weights / weights.sum(axis=3, keepdims=True) @ x
     np.testing.assert_allclose(outputs_for(model, x)["y"], expected, atol=1e-5)
+
+
+def test_a_quantised_model_is_not_refused_for_the_last_bits_of_its_attention():
+    text = """g (float16[N,2,32,16] x) => (float16[N,2,32,16] y) { a = Attention(x, x, x)
+        q = QuantizeLinear(a, step, zero)  y = DequantizeLinear(q, step, zero) }"""
+    model = imported(text, 23, step=np.float16(0.01), zero=np.int8(0))
+    assert fixed_batch(model.graph) is None
+    assert "Attention" not in [node.op_type for node in model.graph]

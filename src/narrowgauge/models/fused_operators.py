@@ -183,10 +183,13 @@ def _call(model: ir.Model, node: ir.Node, body: onnx.FunctionProto) -> None:
     model.functions[function.identifier()] = function
 
 
+def fused_nodes(model: ir.Model) -> list[ir.Node]:
+    return [node for node in model.graph.all_nodes() if _is_fused(node, model)]
+
+
 def spell_out_fused(model: ir.Model) -> None:
     """The model's inputs must have their settled shapes."""
-    fused = [node for node in model.graph.all_nodes() if _is_fused(node, model)]
-    if not fused:
+    if not (fused := fused_nodes(model)):
         return
     plain = [node for node in fused if _is_plain_attention(node, model)]
     operands = list(dict.fromkeys(value for node in plain for value in node.inputs if value))

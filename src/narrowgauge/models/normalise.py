@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -24,7 +25,7 @@ from narrowgauge.common.graphs import (
 )
 from narrowgauge.common.model_input import InputRequest, ModelInputs
 from narrowgauge.models.fold_shapes import fold_shape_constants
-from narrowgauge.models.fused_operators import spell_out_fused
+from narrowgauge.models.fused_operators import fused_nodes, spell_out_fused
 from narrowgauge.models.inputs import settle_inputs
 from narrowgauge.models.mend import cast_bytes_first, keep_epsilons, mend_nodes
 from narrowgauge.models.probe import probe_feed
@@ -210,9 +211,12 @@ def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, Mode
     mend_nodes(original)
     _refuse_unsupported_operators(original)
     inputs = settle_inputs(original.graph, request)
-    if not any(node.op_type == "DequantizeLinear" for node in original.graph):
+    has_pairs = any(node.op_type == "DequantizeLinear" for node in original.graph)
+    if not has_pairs:
         widen(original)
     session = Session(original)
+    is_rounded_anew = has_pairs and bool(fused_nodes(original))
+    check = partial(require_same_outputs, original=session, is_rounded_anew=is_rounded_anew)
     if not request.min_size:
         inputs = _with_least_size_that_runs(inputs, session)
     batch = session.fixed_batch
@@ -222,7 +226,7 @@ def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, Mode
     if not is_kept and not cause:
         try:
             model = _simplified(original, inputs, batch=None)
-            require_same_outputs(model, session, probe_feed(inputs, 2 * (batch or 1)))
+            check(model, probe=probe_feed(inputs, 2 * (batch or 1)))
         except BatchAxisError as error:
             cause = str(error)
         except NarrowgaugeError:
@@ -232,7 +236,7 @@ def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, Mode
             return model, inputs
     batch = batch or 1
     model = _simplified(original, inputs, batch)
-    require_same_outputs(model, session, probe_feed(inputs, batch))
+    check(model, probe=probe_feed(inputs, batch))
     if not is_kept:
         log.warning("The engines keep a batch of %d. %s", batch, cause)
     return model, inputs

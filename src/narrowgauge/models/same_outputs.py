@@ -13,6 +13,7 @@ from narrowgauge.common.model_input import shape_text
 # The largest difference from the original's output, as a share of that output's largest value.
 TOLERANCE = 1e-3
 _LEAST_SAME_SELECTION = 0.9
+_LARGEST_RELATIVE_NOISE = 0.1
 
 
 class BatchAxisError(NarrowgaugeError):
@@ -36,6 +37,16 @@ def _is_same_selection(found: np.ndarray, wanted: np.ndarray) -> bool:
     return bool(gaps.sum() <= (1 - _LEAST_SAME_SELECTION) * np.abs(wanted.astype(float)).sum())
 
 
+def _is_within_noise(found: np.ndarray, wanted: np.ndarray) -> bool:
+    """A Q turns a change in the last bits into a whole level, here and there."""
+    if found.shape != wanted.shape:
+        return False
+    gap, size = (
+        np.linalg.norm(each) for each in (found - wanted.astype(float), wanted.astype(float))
+    )
+    return bool(gap <= _LARGEST_RELATIVE_NOISE * size)
+
+
 def _require_batch_first(outputs: Feed, count: int) -> None:
     for name, output in outputs.items():
         if output.shape[:1] != (count,):
@@ -46,7 +57,10 @@ def _require_batch_first(outputs: Feed, count: int) -> None:
             )
 
 
-def require_same_outputs(model: ir.Model, original: Session, probe: Feed) -> None:
+def require_same_outputs(
+    model: ir.Model, original: Session, probe: Feed, *, is_rounded_anew: bool
+) -> None:
+    """`is_rounded_anew` says that the model has pairs, and other arithmetic between them."""
     session = Session(model)
     # Freeing a batch can mix samples up, which only the strict comparison is sure to see.
     is_freed = original.fixed_batch and not session.fixed_batch
@@ -61,8 +75,10 @@ def require_same_outputs(model: ir.Model, original: Session, probe: Feed) -> Non
         elif session.fixed_batch == 1 and found[name].ndim > wanted.ndim:
             wanted = wanted[None]
         is_lenient = name in session.facts.selected and not is_freed
-        if not _is_close(found[name], wanted) and not (
-            is_lenient and _is_same_selection(found[name], wanted)
+        if not (
+            _is_close(found[name], wanted)
+            or (is_lenient and _is_same_selection(found[name], wanted))
+            or (is_rounded_anew and _is_within_noise(found[name], wanted))
         ):
             raise NarrowgaugeError(
                 f"After import, the output {name!r} differs from the original model's. Export the "

@@ -61,10 +61,11 @@ def _auto_scheme(
     statistics: Statistics,
     samples: Feeds,
     seen: int,
+    unseen: Sequence[int],
     method: Auto,
     compared_on: Callable[[Sequence[int]], Comparison],
 ) -> Scheme:
-    """Fit on the first samples, and keep the result only if it beats `mse` on the last ones.
+    """Fit on the first samples, and keep the result only if it beats `mse` on `unseen` ones.
 
     The samples come in the order of a seeded draw, so both parts are a fair spread of them all.
     """
@@ -76,7 +77,7 @@ def _auto_scheme(
     else:
         scheme = fit(plan, statistics, plain, samples, range(seen), method)
         checked = max(LEAST_CHECKED, CHECKED_VALUES // samples.values_per_sample())
-        rows = usual_rows(statistics, plain.grids, range(seen, len(samples)))[-checked:]
+        rows = usual_rows(statistics, plain.grids, unseen)[-checked:]
         comparison = compared_on(rows)
         ours, theirs = (
             comparison.error(Session(insert_qdq(plan, each)).run_all) for each in (scheme, plain)
@@ -104,19 +105,6 @@ def _with_a_range(statistics: Statistics, method: Calibration) -> set[str]:
     # A mask's infinity, or the huge number that stands for it, leaves a tensor no useful range.
     huge = {name for name, each in statistics.tensors.items() if each.peak > LARGEST_HALF}
     return set(method.known_tensors(statistics)) - huge - statistics.not_finite.keys()
-
-
-def with_float_scales(
-    model: ir.Model,
-    statistics: Statistics,
-    scheme: Scheme,
-    method: Calibration,
-    options: Int8Options,
-    placement: Placement,
-) -> ir.Model:
-    """The INT8 graph's pairs and weights, with all else in FP32 and in the model's own opset."""
-    plan = make_plan(model, options, placement, _with_a_range(statistics, method))
-    return insert_qdq(plan.only(scheme.layers), scheme)
 
 
 def quantize(
@@ -150,14 +138,16 @@ def quantize(
         seen = min(MOST_FOR_AUTO, len(samples) - spare)
 
     budget = None
+    unseen: Sequence[int] = range(seen, len(samples))
     if options.has_budget:
-        budget = Budget(model, range(seen, len(samples)), options, compared_on, graph_of)
+        budget = Budget(model, unseen, options, compared_on, graph_of)
+        unseen = budget.rows  # it holds the others back
     if isinstance(method, Auto):
-        scheme = _auto_scheme(plan, statistics, samples, seen, method, compared_on)
+        scheme = _auto_scheme(plan, statistics, samples, seen, unseen, method, compared_on)
         if budget and method.reconstruction and not budget.is_met_by(scheme):
             # Layers would go on making up for the errors of those that the budget takes out.
             independent = replace(method, reconstruction=False)
-            scheme = _auto_scheme(plan, statistics, samples, seen, independent, compared_on)
+            scheme = _auto_scheme(plan, statistics, samples, seen, unseen, independent, compared_on)
     else:
         scheme = plain_scheme(plan, statistics, method)
     if isinstance(method, RangeMethod) and not number_format.is_floating:
