@@ -209,7 +209,8 @@ def follow_the_yolo_guide(real_data, folder, settings=""):
 @pytest.mark.slow
 def test_the_yolo_guide_with_quick_settings(real_data, tmp_path):
     quick = "calibration=mse 'precisions=[fp32,int8]' backend=onnxruntime report.ranking_samples=0"
-    summary = follow_the_yolo_guide(real_data, tmp_path, quick)
+    # The known figures are of boxes that are not cut to the image.
+    summary = follow_the_yolo_guide(real_data, tmp_path, f"{quick} detection.clip=false")
     assert summary["fp32"]["map50"] == pytest.approx(37.06, abs=0.2)
     assert summary["fp32"]["map"] == pytest.approx(16.14, abs=0.2)
     assert summary["int8"]["drop_low"] < summary["int8"]["drop"] < summary["int8"]["drop_high"]

@@ -26,7 +26,11 @@ PHOTOS = "dataset.calibration={}/coco/images/train2017"
 COCO = f"dataset=detection {PHOTOS} dataset.evaluation={{}}/coco-mini"
 MODELS = {
     "yolo26n-seg_deq": (f"{COCO}/instances_val2017.json", {"mask_map": 39.84, "map": 43.53}),
-    "yolo11n-pose_deq": (f"{COCO}/person_keypoints_val2017.json", {"keypoint_map": 44.05}),
+    # The other code counts 20 people in an image, as COCO does.
+    "yolo11n-pose_deq": (
+        f"{COCO}/person_keypoints_val2017.json detection.most_per_class=20",
+        {"keypoint_map": 44.05},
+    ),
     "deimv2_atto": (f"{COCO}/instances_val2017.json preprocess=yolo", {"map": 30.07}),
     "mobilefacenet": (
         f"dataset=images {PHOTOS} dataset.evaluation={{}}/orl-faces task=embedding "
