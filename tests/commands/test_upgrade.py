@@ -164,6 +164,15 @@ def test_an_edit_that_cannot_be_carried_over_is_saved_and_named(old, name, befor
     assert Path(f"{name}.before-upgrade").read_text() == "an earlier one"
 
 
+def test_settings_that_are_gone_leave_a_users_files(old):
+    edit("params.yaml", "model:\n", "detection:\n  clip: null\nmodel:  # mine\n")
+    edit("conf/model/onnx.yaml", "path:", "export_defaults: true\npath:")
+    narrowgauge("upgrade")
+    assert "# mine" in Path("params.yaml").read_text()
+    assert "export_defaults" not in Path("conf/model/onnx.yaml").read_text()
+    assert configuration().sections["detection"].shared.clip is True
+
+
 def test_an_edit_stays_where_the_release_changed_nothing(old):
     edit("dvc.yaml", "KL divergence from FP32", "Mine")
     narrowgauge("upgrade")

@@ -56,25 +56,27 @@ def _plan_workflow(released: Released, changes: FileChanges) -> None:
         changes.write(workflow.path, workflow.text(new, like=written))
 
 
-def _without_export_defaults(path: Path, changes: FileChanges) -> str:
-    """The text of a file of settings without `model.export_defaults`, which is now always so."""
+def _without_retired_settings(path: Path, changes: FileChanges) -> str:
+    """The text of a file of settings without those that this release no longer has."""
     text = read_text(path)
-    if "export_defaults" not in text:
+    if not re.search(r"export_defaults|clip", text):
         return text
     read_params(path)  # which names the line of a mistake
     document = load_document(text)
-    model = document if path.parent.name == "model" else document.get("model")
-    if not isinstance(model, dict) or "export_defaults" not in model:
-        return text
-    if model.pop("export_defaults") is not True:
-        changes.save_beside(path, "turning model.export_defaults off")
-        changes.notes.append(
-            "An export by Ultralytics now always gets its own defaults. To have others, set "
-            "model.keep_batch and the keys of `detection`."
-        )
-    if not model:
-        document.pop("model", None)
-    return document_text(document, like=text)
+    sections = {"model": document} if path.parent.name == "model" else document
+    model, detection = sections.get("model"), sections.get("detection")
+    if isinstance(detection, dict) and detection.get("clip", True) is None:
+        detection["clip"] = True  # null stood for the default
+    if isinstance(model, dict) and "export_defaults" in model:
+        if model.pop("export_defaults") is not True:
+            changes.save_beside(path, "turning model.export_defaults off")
+            changes.notes.append(
+                "An export by Ultralytics now always gets its own defaults. To have others, set "
+                "model.keep_batch and the keys of `detection`."
+            )
+        if not model:
+            del sections["model"]
+    return text if document == load_document(text) else document_text(document, like=text)
 
 
 def _plan_choices(released: Released, changes: FileChanges) -> None:
@@ -88,7 +90,7 @@ def _plan_choices(released: Released, changes: FileChanges) -> None:
         if ours.is_file():
             changes.notes.append(f"{path} is yours, and stays in force in place of {ours}.")
         if path.parent.name == "model":
-            changes.write(path, _without_export_defaults(path, changes))
+            changes.write(path, _without_retired_settings(path, changes))
 
 
 def _plan_pins(changes: FileChanges) -> None:
@@ -126,9 +128,9 @@ def planned_upgrade() -> FileChanges:
     _plan_choices(released, changes)
     plan_own_folders(Path(), changes)
     _note_credentials(changes)
-    changes.write(paths.PARAMS, _without_export_defaults(paths.PARAMS, changes))
+    changes.write(paths.PARAMS, _without_retired_settings(paths.PARAMS, changes))
     primary = _FORMAT_VERSION.sub(
-        rf"\g<1>{PROJECT_FORMAT}", _without_export_defaults(PRIMARY, changes)
+        rf"\g<1>{PROJECT_FORMAT}", _without_retired_settings(PRIMARY, changes)
     )
     # The version is written last, so that after a kill the next run finishes the rest.
     is_untouched = released.gave(PRIMARY.as_posix(), _text(PRIMARY))
