@@ -305,6 +305,7 @@ def test_each_command_that_a_page_suggests_runs(failed, tmp_path, monkeypatch):
             change(project, compare={"least_share": 10 if "int8" in arguments else 99})
             with dvc_in_this_process(project):
                 narrowgauge(*arguments)
+            shutil.rmtree("deploy")
         else:
             with dvc_in_this_process(project):
                 assert dvc.cli.main(arguments) == 0, command

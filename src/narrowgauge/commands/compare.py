@@ -15,7 +15,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.secrets import without_secrets
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.params import parse_params
-from narrowgauge.configuration.provenance import WORKERS, flat_settings, params_hash
+from narrowgauge.configuration.provenance import flat_settings, params_hash
 from narrowgauge.evaluation.baseline import judge_against_baseline
 from narrowgauge.evaluation.checks import Limits
 from narrowgauge.evaluation.gate import Judgement
@@ -73,12 +73,9 @@ def compare(revision: str | None) -> tuple[Judgement, ChangedSettings]:
         if revision is not None:
             with noting_problems():
                 baseline = _baseline(revision)
-                # 0.1.0 recorded the workers, and knew fewer kinds of secret.
+                # An earlier release may have recorded a kind of secret that it did not know.
                 before = without_secrets(baseline.settings)
-                before.pop(WORKERS, None)
                 now = flat_settings(current)
-                # A baseline from before there was this setting had its task chosen for it.
-                before = {"task": "auto", **before} if "task" in now else before
                 pairs = {key: (before.get(key), now.get(key)) for key in {**now, **before}}
                 changes = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
         is_whole = False

@@ -75,7 +75,8 @@ def what_to_ship(judgement: Judgement) -> Choice:
     is_measured = bool(timed) and all(name in timed for name in passing if name != REFERENCE)
     on_speed = " ".join(_measured(timed) if is_measured else _estimated(run))
     if judgement.verdict == "error":
-        return Choice(None, is_measured, (), on_speed if len(run.outcomes) > 1 else "")
+        is_said = any(speed.HOW_TO_MEASURE in each for each in judgement.problems)
+        return Choice(None, is_measured, (), "" if is_said or len(run.outcomes) == 1 else on_speed)
     chosen = None
     if is_measured and timed.keys() & set(passing):
         chosen = _by_the_clock(passing, timed)
