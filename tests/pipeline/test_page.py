@@ -49,8 +49,8 @@ def make_project(folder):
     proto = onnx_proto(BRIGHTER, w=differences, same=np.eye(2, dtype="f4")[..., None, None])
     proto.graph.node[0].name = LAYER
     onnx.save(proto, folder / "model.onnx")
-    for number, colour in enumerate([(255, 0, 255), (101, 102, 0)]):
-        save_image(folder / f"calibration/{number}.png", plain(*colour))
+    for value in range(101, 117):
+        save_image(folder / f"calibration/{value}.png", plain(value, value + 1, 255))
     for value in range(1, 41):
         save_image(folder / f"{FILE}{value}.png", plain(value, value + 1, 0))
     (folder / "val.txt").write_text("".join(f"{FILE}{value}.png,1\n" for value in range(1, 41)))
@@ -58,7 +58,7 @@ def make_project(folder):
     settings = (
         "model=onnx model.path=model.onnx dataset=images dataset.calibration=calibration "
         "dataset.evaluation=val.txt dataset.classes=classes.txt preprocess=plain "
-        "calibration=percentile calibration.percentile=100 calibration.samples=2 "
+        "calibration=percentile calibration.percentile=100 calibration.samples=16 "
         "backend=onnxruntime precisions=[fp32,int8] report.thumbnails=5"
     )
     with pytest.MonkeyPatch.context() as patch:
@@ -192,7 +192,7 @@ def rejudged(page, results, **limits):
         results=results,
         ranked=page.planned,
         settings=page.settings,
-        calibration_samples=2,
+        calibration_samples=16,
         came_quantised=page.came_quantised,
     )
     return replace(page, results=results, judgement=judgement, remedies=remedies.all())
@@ -291,6 +291,7 @@ def test_each_command_that_a_page_suggests_runs(failed, tmp_path, monkeypatch):
     pages = [
         page,
         rejudged(page, page.results, least_share=10),
+        rejudged(page, page.results, least_share=None, least_agreement=80),
         rejudged(replace(page, worst_layers=[], settings=unranked), page.results, least_share=None),
     ]
     suggested = list(dict.fromkeys(each for one in pages for each in commands(one.html())))

@@ -13,9 +13,12 @@ from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.checks import Check
 from narrowgauge.evaluation.gate import Judgement
+from narrowgauge.evaluation.metric import AGREEMENT
+from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.shipping import what_to_ship
 from narrowgauge.evaluation.speed import deciding_timings, other_builder
+from narrowgauge.quantize.budget_limits import DROP, Limit
 from narrowgauge.quantize.options import Int8Options
 
 MOST_EXCLUDED = 3
@@ -103,9 +106,7 @@ class Remedies:
             yield Advice("Calibrate on more samples.", {"calibration.samples": "512"})
         if check.precision == "int8":
             yield from self._excluding_the_worst()
-        if budget := self._budget(check):
-            reason = "Let a budget choose the layers that stay in FP16, on calibration samples."
-            yield Advice(reason, budget)
+        yield from self._budgeting(check)
         if not settings["calibration.extra_nodes"] and settings["tuned_for"] != "dla":
             yield Advice(
                 "Allow extra nodes. They lose less, but the engine may be no faster than FP16's.",
@@ -125,22 +126,33 @@ class Remedies:
                 excluding(list(worst.index), self.settings),
             )
 
-    def _budget(self, check: Check) -> dict[str, str]:
-        """The budget that matches a check, unless it is set already or cannot be met."""
-        keys = {"agreement": "least_agreement", "output error": "largest_output_error"}
-        key, limit = keys.get(check.measure.removeprefix("estimated ")), check.limit
+    def _budget(self, check: Check) -> Limit | None:
+        """The budget that matches a check, and that the calibration samples can measure."""
+        metrics = {each.name: each for each in self.results.metrics}
         if check.change and check.change.metric == self.results.metric:
-            if self.has_calibration_labels or not check.change.metric.needs_labels:
-                key = "largest_drop"
-            elif "agreement" in self.results.summary[REFERENCE]:
-                key, limit = "least_agreement", 99
-        # With one layer there is nothing to choose, and where FP16 fails, no layer to fall back on.
-        is_hopeless = self.ranked["precision"].eq("int8").sum() < 2 or self.judgement.failure(
-            "fp16"
-        )
-        if key is None or is_hopeless or self.settings.get(f"calibration.{key}") is not None:
-            return {}
-        return {f"calibration.{key}": f"{limit:g}"}
+            metric = check.change.metric
+            if self.has_calibration_labels or not metric.needs_labels:
+                return Limit("calibration.largest_drop", check.limit, DROP, metric)
+        if check.measure.endswith(OUTPUT_ERROR.title):
+            setting = "calibration.largest_output_error"
+            return Limit(setting, check.limit, OUTPUT_ERROR.name, OUTPUT_ERROR)
+        if AGREEMENT.name in metrics and (check.change or check.measure == AGREEMENT.title):
+            least = 99 if check.change else check.limit
+            setting = "calibration.least_agreement"
+            return Limit(setting, least, AGREEMENT.name, metrics[AGREEMENT.name])
+        return None
+
+    def _budgeting(self, check: Check) -> Iterator[Advice]:
+        budget = self._budget(check)
+        # With one layer there is nothing to choose, and where FP16 fails, nothing to fall back on.
+        layers = self.ranked["precision"].eq("int8").sum()
+        is_hopeless = layers < 2 or self.judgement.failure("fp16")
+        if budget is None or is_hopeless or self.settings.get(budget.setting) is not None:
+            return
+        # Some samples are fitted on, and some held back; the rest must be enough to choose.
+        if self.calibration_samples > 3 * budget.least_samples():
+            reason = "Let a budget choose the layers that stay in FP16, on calibration samples."
+            yield Advice(reason, {budget.setting: f"{budget.value:g}"})
 
     def _for_speed(self) -> Iterator[Advice]:
         int8 = self.results.summary.get("int8", {})
