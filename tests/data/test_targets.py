@@ -1,5 +1,7 @@
 """Masks and reference pictures, in each form that tools save them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import pixels, refused, save_image
@@ -95,6 +97,11 @@ def test_each_black_and_white_mask_may_have_its_own_form(tmp_path):
         np.testing.assert_array_equal(manifest.mask(row), DISCS[0])
 
 
+def test_the_masks_of_an_older_manifest_are_surveyed_as_it_is_read(tmp_path):
+    older = replace(stored(tmp_path, [grey(255 * DISCS[0])], ["jpg"]), target_form=None)
+    np.testing.assert_array_equal(older.mask(0), DISCS[0])
+
+
 def test_cut_outs_serve_as_masks_and_as_pictures(tmp_path):
     photo = pixels(40, 48, 3)
     manifest = stored(tmp_path, [with_alpha(photo, 255 * disc) for disc in DISCS])
@@ -173,7 +180,7 @@ def test_a_picture_with_a_palette_is_its_colours(tmp_path, colours, mode):
 
 def test_a_picture_of_16_bits_is_scaled(tmp_path):
     manifest = stored(tmp_path, [Image.fromarray(np.uint16(pixels(40, 48)) * 257)])
-    np.testing.assert_array_equal(manifest.target(0), pixels(40, 48))
+    np.testing.assert_array_equal(manifest.picture(0), pixels(40, 48))
 
 
 def test_a_turned_mask_is_refused(tmp_path):

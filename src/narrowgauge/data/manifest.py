@@ -81,10 +81,6 @@ class Manifest:
         """A sample's target as HWC bytes, or HW bytes if it is grey."""
         return as_picture(self._target_file(row))
 
-    def target(self, row: int) -> np.ndarray:
-        """A sample's mask or its reference picture, whichever the set seems to have."""
-        return self.mask(row) if self._form.kind == "masks" else self.picture(row)
-
     def labelling(self) -> Labelling:
         if self.boxes is not None:
             return Labelling("boxes")
