@@ -30,7 +30,7 @@ def _stop_descendants() -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while any(map(is_alive, descendants)) and time.monotonic() < deadline:
         time.sleep(0.05)
-    for process in filter(is_alive, descendants):
+    for process in filter(is_alive, [*descendants, *psutil.Process().children(recursive=True)]):
         with suppress(psutil.Error):
             process.kill()
 

@@ -17,6 +17,7 @@ from narrowgauge.commands.sweep.scratch import clear_abandoned
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import unknown
+from narrowgauge.configuration.template import require_upgraded
 from narrowgauge.evaluation.ranking import Entry, rank
 from narrowgauge.pipeline.record import Record
 from narrowgauge.report.ranking_text import ranking_text
@@ -50,6 +51,7 @@ def _fetch_outputs(workspace: Workspace, commits: list[str]) -> None:
 def sweep(overrides: Sequence[str], executor: Executor, rank_by: str | None) -> bool:
     """Print the ranking, and say whether every point succeeded."""
     require_project()
+    require_upgraded()
     clear_abandoned(paths.SCRATCH)
     workspace = Workspace.snapshot()
     if executor.through_remote and "remote" not in dvc_settings(workspace.folder)["core"]:
