@@ -191,12 +191,14 @@ def test_a_classifier_that_is_hard_to_quantise_passes_on_a_device(classes, are_p
         logits + random.normal(0, noise, logits.shape) for noise in (0, 0.6, 0.6)
     )
     assert np.mean(fp32.argmax(axis=1) != graph.argmax(axis=1)) > 0.08
+    if are_probabilities:
+        fp32, graph, engine = (
+            np.exp(y) / np.exp(y).sum(axis=1, keepdims=True) for y in (fp32, graph, engine)
+        )
     batch = Decoding(Classification()).batch({"y": fp32}, {}, manifest_for({"y": fp32}), range(128))
     reading = Classification().reading(batch)
 
     def errors(*pair):
-        if are_probabilities:
-            pair = [np.exp(each) / np.exp(each).sum(axis=1, keepdims=True) for each in pair]
         return reading.errors(*([reading.answer({"y": row[None]}, {}) for row in y] for y in pair))
 
     own = errors(fp32, graph)

@@ -52,6 +52,7 @@ def test_map_is_that_of_pycocotools(seed):
         for row in rows
     ]
     evaluation = COCOeval(coco(labelled, 12), coco(found, 12), "bbox")
+    evaluation.params.maxDets = [len(rows)]
     evaluation.evaluate()
     evaluation.accumulate()
     precision = 100 * evaluation.eval["precision"][..., 0, -1].mean(axis=1)

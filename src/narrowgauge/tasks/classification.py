@@ -24,12 +24,13 @@ from narrowgauge.evaluation.task import (
     kind_of_change,
 )
 from narrowgauge.runner.readings.classes import ScoresReading
+from narrowgauge.runner.readings.folding import as_rows
 from narrowgauge.runner.readings.reading import Reading
 from narrowgauge.runner.readings.vectors import cosines
 from narrowgauge.tasks.embedding import COSINE
 from narrowgauge.tasks.kept_scores import KeptScores, to_keep
 from narrowgauge.tasks.label_checks import chance_fault, label_warnings, require_a_folder_per_class
-from narrowgauge.tasks.scores import is_score_row
+from narrowgauge.tasks.scores import are_probabilities, is_score_row
 
 TOP1 = Metric("top1", "top-1", pairing="flips")
 TOP5 = Metric("top5", "top-5")
@@ -106,7 +107,10 @@ class Classification(Task):
 
     def reading(self, outputs: BatchOutputs) -> Reading:
         unordered, unread = sorted(outputs.facts.selected), self.unread_outputs(outputs)
-        return ScoresReading(unordered, unread, output=outputs.name_of_main())
+        probabilities = are_probabilities(as_rows(outputs.main()))
+        return ScoresReading(
+            unordered, unread, output=outputs.name_of_main(), are_probabilities=probabilities
+        )
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
         scores = outputs.main()

@@ -1,6 +1,6 @@
 """`task=semantic_segmentation`: a class for each pixel, scored by mIoU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,6 @@ from narrowgauge.evaluation.intervals import percent
 from narrowgauge.evaluation.metric import AGREEMENT, Metric
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.predictions import Predictions, packed
-from narrowgauge.evaluation.previews import opened
 from narrowgauge.evaluation.task import (
     Arrays,
     BatchOutputs,
@@ -34,6 +33,13 @@ from narrowgauge.runner.readings.classes import (
 )
 from narrowgauge.runner.readings.reading import Reading
 from narrowgauge.tasks import sampling
+from narrowgauge.tasks.mask_moves import (
+    changed_shares,
+    class_loss,
+    class_pairs,
+    mask_moves,
+    move_caption,
+)
 from narrowgauge.tasks.mask_numbers import LEFT_OUT, Pixels, labels_of, numbering_fault
 from narrowgauge.tasks.mask_pictures import key_of, side_by_side
 from narrowgauge.tasks.planes import picture_name, picture_output, plane_layout
@@ -41,8 +47,6 @@ from narrowgauge.tasks.settings import SegmentationSettings
 
 MIOU = Metric("miou", "mIoU", pairing="resampled", is_gradual=True)
 PIXEL_ACCURACY = Metric("pixel_accuracy", "pixel accuracy")
-# In the error, a class counts in full from this share of all the pixels on.
-_RARE_CLASS = 0.001
 
 
 def _at_target(
@@ -70,7 +74,7 @@ def _at_target(
 def _confusion(outputs: BatchOutputs, row: int, planes: np.ndarray) -> np.ndarray:
     """Rows of the sample, a labelled class, the model's class, and how many pixels have both."""
     target = outputs.manifest.mask(row)
-    pairs = _pairs(target, _at_target(outputs, row, planes, target.shape).astype(np.int64))
+    pairs = class_pairs(target, _at_target(outputs, row, planes, target.shape).astype(np.int64))
     return np.column_stack([np.full(len(pairs), row), pairs])
 
 
@@ -79,44 +83,6 @@ def _place(outputs: BatchOutputs, row: int) -> list[float]:
     left, top, width, height = outputs.frame(row)
     corners = np.divide([left, top, left + width, top + height], np.tile(outputs.input_size, 2))
     return [*corners, *outputs.image_size(row)]
-
-
-def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Rows of a class in the first mask, one in the second, and how many pixels have both."""
-    pairs, counts = np.unique(first.astype(np.int64) * MOST_CLASSES + second, return_counts=True)
-    return np.column_stack([*np.divmod(pairs, MOST_CLASSES), counts])
-
-
-def _moves(reference: Predictions, found: Predictions) -> list[np.ndarray]:
-    """For each of the reference's samples, the `_pairs` of both masks."""
-    moves = []
-    for ours, theirs in zip(reference.unpacked("masks"), found.unpacked("masks"), strict=False):
-        before, after = opened(ours), opened(theirs)
-        if before.shape != after.shape:
-            raise NarrowgaugeError(
-                f"{found.runtime} gives masks of {after.shape}, and the project's model of "
-                f"{before.shape}. Score an engine in its own model's project."
-            )
-        moves.append(_pairs(before, after))
-    return moves
-
-
-def _changed_shares(moves: Sequence[np.ndarray]) -> np.ndarray:
-    """The share of each sample's pixels that have another class."""
-    return np.array([np.average(each[:, 0] != each[:, 1], weights=each[:, 2]) for each in moves])
-
-
-def _class_loss(moves: Sequence[np.ndarray]) -> float:
-    """The mean share of its pixels that a class loses, which no background can swamp."""
-    was, now, counts = np.concatenate(moves).T
-    pixels, lost = np.bincount(was, counts), np.bincount(was, counts * (was != now))
-    weights = np.minimum(pixels / (_RARE_CLASS * pixels.sum()), 1)
-    return float(np.average(lost / np.maximum(pixels, 1), weights=weights))
-
-
-def _caption(share: float, moves: np.ndarray, name: Callable[[int], str]) -> str:
-    was, now, _ = max(moves.tolist(), key=lambda move: move[2] * (move[0] != move[1]))
-    return f"{100 * share:.3g}% of its pixels, most often from {name(was)} to {name(now)}"
 
 
 def _class_count(found: Predictions) -> int:
@@ -219,14 +185,14 @@ class SemanticSegmentation(Task):
         )
 
     def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
-        moves = _moves(reference, found)
-        changed = float(_changed_shares(moves).mean())
-        error = max(changed, _class_loss(moves))
+        moves = mask_moves(reference, found)
+        changed = float(changed_shares(moves).mean())
+        error = max(changed, class_loss(moves))
         return {AGREEMENT.name: percent(1 - changed), OUTPUT_ERROR.name: float(f"{error:.4g}")}
 
     def error(self, reference: Predictions, found: Predictions) -> float:
         """On the few samples that quantising compares, one object may be a whole class."""
-        return float(_changed_shares(_moves(reference, found)).mean())
+        return float(changed_shares(mask_moves(reference, found)).mean())
 
     def check(self, reference: Scored, truth: Truth) -> list[str]:
         if truth.manifest.targets and not reference.marks.figures:
@@ -255,9 +221,9 @@ class SemanticSegmentation(Task):
         def labelled(row: int) -> np.ndarray:
             return self._true_mask(truth, truth.manifest.mask(row))
 
-        moves = _moves(before.predictions, after.predictions)
-        shares = _changed_shares(moves)
-        samples = furthest_samples(shares, lambda row: _caption(shares[row], moves[row], name))
+        moves = mask_moves(before.predictions, after.predictions)
+        shares = changed_shares(moves)
+        samples = furthest_samples(shares, lambda row: move_caption(shares[row], moves[row], name))
         ours, theirs = (each.predictions.unpacked("masks") for each in (before, after))
         decoded = before.predictions.decoded
         places = decoded.get("places", np.tile([0, 0, 1, 1, 1, 1], (len(ours), 1)))

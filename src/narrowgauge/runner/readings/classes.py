@@ -59,11 +59,14 @@ def _worst_class_loss(expected: Counter[int], found: Counter[int]) -> float:
 @dataclass(frozen=True)
 class ScoresReading(RawReading):
     output: str = ""
+    are_probabilities: bool = False
 
     check_samples: ClassVar[int] = 128
 
     def answer(self, outputs: Arrays, inputs: Arrays) -> Arrays:
         scores = finite(as_rows(outputs[self.output]).astype(np.float32))
+        if self.are_probabilities:  # whose roots do not turn on a few doubtful samples
+            scores = np.sqrt(scores.clip(0))
         # Logits mean the same after any shift, and a large one would hide their differences.
         own = {"class": scores.argmax(axis=1), "scores": shortened(scores - scores.mean())[0]}
         return {**super().answer(outputs, inputs), **own}
