@@ -40,6 +40,7 @@ def test_its_engine_is_proved_from_the_build_log(finished, tmp_path, monkeypatch
     model = onnx_proto(text, w0=noise(32, 3, 1, 1), w1=noise(32, 32, 3, 3))
     data = [f"dataset.{split}={finished.parent}/data" for split in ("calibration", "evaluation")]
     settings = ["preprocess=inception", "backend=tensorrt_rtx", "precisions=[fp32,fp8]"]
+    settings.append("calibration.attention=true")
     limits = ["compare.least_fp8_share=99.5", "compare.largest_output_error=0.2"]
     project = project_of(
         tmp_path, model, "dataset=images", *data, *settings, *limits, "task=outputs"
@@ -49,6 +50,7 @@ def test_its_engine_is_proved_from_the_build_log(finished, tmp_path, monkeypatch
     rows = csv.DictReader((project / "metrics/precisions.csv").read_text().splitlines())
     assert [row["precision"] for row in rows if row["engine"] == "fp8"] == ["fp16", "fp8"]
     assert summary(project)["fp8"]["fp8_share"] == pytest.approx(100 * 288 / 291, abs=1e-3)
+    assert "FP8: calibration.attention=true changes" in (project / "report/summary.txt").read_text()
     monkeypatch.chdir(project)
     assert "FP8's FP8 share" in narrowgauge("compare", status=1)
 

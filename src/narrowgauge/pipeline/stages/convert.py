@@ -1,6 +1,7 @@
 """The stage that makes the graphs in narrow floats: FP16, and FP8 if it is asked for."""
 
 from narrowgauge.common.files import write_bytes, write_text
+from narrowgauge.common.graph_facts import store_warnings
 from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
@@ -24,4 +25,6 @@ def run(settings: QuantizeSettings | NoSettings) -> None:
     elif came_in() == "fp8":
         write_bytes(paths.graph("fp8"), paths.GIVEN_INT8.read_bytes())
     else:
-        save_graph(settings.quantized(model, statistics, FP8).model, paths.graph("fp8"), seal=True)
+        quantized = settings.quantized(model, statistics, FP8)
+        store_warnings(quantized.model, quantized.scheme.warnings)
+        save_graph(quantized.model, paths.graph("fp8"), seal=True)
