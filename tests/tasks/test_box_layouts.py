@@ -82,7 +82,7 @@ def test_zeroing_every_score_is_the_whole_error_beside_large_boxes():
     after = before * np.float32([1, 1, 1, 1, 0])[:, None]
     summary = scored(AutoTask(), {"y": before}, {"y": after})
     assert (summary["output_error"], summary["agreement"]) == (1, 0)
-    assert summary["outputs"]["y"]["relative_error"] < 0.001
+    assert summary["outputs"]["y"]["relative_error"] == 1
 
 
 @given(seed=st.integers(0, 999))
