@@ -91,8 +91,8 @@ def _speed(results: Results, precision: str) -> str:
     timed = timings(results)
     if precision in timed:
         return f"With {timed[precision].source}, a batch takes {times_text(timed)}."
-    text = "The engines were built and not run" if results.engines else "No engine was built"
-    return f"{text}, so nothing was timed, and the accuracy is that of the graphs on the CPU."
+    text = "The engines were built and not timed" if results.engines else "Nothing was timed"
+    return f"{text}. The accuracy was measured by {results.summary[precision]['runtime']}."
 
 
 def _sizes(results: Results, precision: str) -> Iterator[str]:
