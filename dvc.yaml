@@ -92,6 +92,7 @@ stages:
     deps:
       - artifacts/config/convert.json
       - artifacts/onnx/fp32.onnx
+      - artifacts/imported
       - artifacts/statistics.npz
       - artifacts/batches/calibration
     outs:
@@ -121,7 +122,17 @@ stages:
         - artifacts/batches/evaluation
       outs:
         - artifacts/predictions/${item}.npz
+        - artifacts/evaluated/${item}.json
         - artifacts/stamps/evaluate_${item}.json
+
+  measure:
+    cmd: python stages/measure.py
+    deps:
+      - artifacts/config/measure.json
+      - artifacts/evaluated
+    outs:
+      - artifacts/measurement.json
+      - artifacts/stamps/measure.json
 
   report:
     cmd: python stages/report.py
@@ -135,6 +146,7 @@ stages:
       - artifacts/onnx
       - artifacts/engines
       - artifacts/predictions
+      - artifacts/measurement.json
       - metrics/layers.csv
       - artifacts/stamps
     outs:
@@ -146,6 +158,10 @@ stages:
       - metrics/classes.csv:
           cache: false
       - metrics/precisions.csv:
+          cache: false
+      - metrics/devices.csv:
+          cache: false
+      - metrics/layer_times.csv:
           cache: false
     metrics:
       - metrics/engines.json:

@@ -19,11 +19,13 @@ import numpy as np
 from narrowgauge import NarrowgaugeError
 from narrowgauge.backends.auto import AutoBackend
 from narrowgauge.backends.backend import Backend
-from narrowgauge.backends.gpu.discovery import find_gpu
 from narrowgauge.backends.graph_rules import quantized_layers
 from narrowgauge.backends.tensorrt import TensorRT
+from narrowgauge.common.feeds import Feed
 from narrowgauge.common.files import write_text
-from narrowgauge.common.graphs import dimensions, load_graph
+from narrowgauge.common.graphs import dimensions, load_graph, name_of
+from narrowgauge.runner.cuda.discovery import find_gpu
+from narrowgauge.runner.machine import ModelFile, timings
 
 GRAPHS = {
     "fp16": "FP16",
@@ -69,26 +71,19 @@ def model_folders(work: Path, names: list[str] | None) -> list[Path]:
     return wanted
 
 
-def time_graph(backend: Backend, path: Path, scratch: Path) -> Row:
-    graph = load_graph(path).graph
-    sample_shape = [size or 0 for size in dimensions(graph.inputs[0])[1:]]
+def noise_for(path: Path) -> Feed:
+    image = load_graph(path).graph.inputs[0]
+    sample_shape = [size or 0 for size in dimensions(image)[1:]]
     if not sample_shape or not all(sample_shape):
         raise NarrowgaugeError(f"{path} does not fix the size of its input.")
     # Not zeros: a GPU draws less power on them, and so may clock higher than it does in use.
-    samples = np.random.default_rng(0).random((1, *sample_shape), np.float32)
-    with tempfile.TemporaryDirectory() as folder:
-        built = backend.build(path, Path(folder), scratch)
-        assert built is not None  # a backend that runs engines builds them
-        with backend.load(built.engine) as engine:
-            timings = engine.latency({engine.inputs[0].name: samples})
-    quantized = quantized_layers(graph)
-    in_int8 = sum(built.precisions.get(name) == "int8" for name in quantized)
-    return {**timings, "quantised_layers": len(quantized), "int8_layers": in_int8}
+    return {name_of(image): np.random.default_rng(0).random((1, *sample_shape), np.float32)}
 
 
-def time_model(backend: Backend, folder: Path) -> dict[str, Row]:
-    """A graph that cannot be timed does not stop the others."""
+def time_model(backend: Backend, folder: Path, scratch: Path) -> dict[str, Row]:
+    """A graph that cannot be built does not stop the others, which are then timed in turns."""
     rows: dict[str, Row] = {}
+    files, feeds = {}, {}
     for name in GRAPHS:
         path = folder / f"{name}.onnx"
         if not path.exists():
@@ -96,10 +91,24 @@ def time_model(backend: Backend, folder: Path) -> dict[str, Row]:
             rows[name] = {"failed": "missing"}
             continue
         try:
-            rows[name] = time_graph(backend, path, folder / "engines")
+            feeds[name] = noise_for(path)
+            built = backend.build(path, scratch, folder / "engines")
         except NarrowgaugeError as error:
             print(error, file=sys.stderr)
             rows[name] = {"failed": "failed"}
+            continue
+        assert built is not None  # a backend that runs engines builds them
+        files[name] = ModelFile(built.engine)
+        quantized = quantized_layers(load_graph(path).graph)
+        in_int8 = sum(built.precisions.get(layer) == "int8" for layer in quantized)
+        rows[name] = {"quantised_layers": len(quantized), "int8_layers": in_int8}
+    for name, timing in (timings(backend.machine(), files, feeds) if files else {}).items():
+        rows[name] |= {
+            "batch": timing.batch,
+            "latency_median_ms": timing.median_ms,
+            "latency_p99_ms": timing.p99_ms,
+            "timed_with": timing.timed_with,
+        }
     return rows
 
 
@@ -141,7 +150,8 @@ def main() -> None:
     print(f"Timed by {runtime}. The speed-up is over FP16.\n", flush=True)
     models = {}
     for folder in folders:
-        models[folder.name] = time_model(backend, folder)
+        with tempfile.TemporaryDirectory() as scratch:
+            models[folder.name] = time_model(backend, folder, Path(scratch))
         print(table(folder.name, models[folder.name]), flush=True)
         results = {"runtime": runtime, "models": models}
         write_text(arguments.work / "gpu.json", json.dumps(results, indent=1) + "\n")

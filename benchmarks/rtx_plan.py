@@ -18,8 +18,9 @@ from collections import Counter
 from pathlib import Path
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.backends.log_layers import EngineLayer, LoggedTensor, layers_from_log
-from narrowgauge.backends.tensorrt import LOG_NAME, TensorRT
+from narrowgauge.backends.engine_build import LOG_NAME
+from narrowgauge.backends.tensorrt import TensorRT
+from narrowgauge.runner.log_layers import EngineLayer, LoggedTensor, layers_from_log
 
 TARGET = 89
 MB = 1e6

@@ -10,6 +10,7 @@ import doubles
 import pytest
 from hypothesis import HealthCheck, settings
 from projects import commit, new_project, repro
+from ssh_server import running_server
 
 settings.register_profile(
     "seeded",
@@ -118,3 +119,15 @@ def project(finished, tmp_path, monkeypatch):
 def _own_import_path(monkeypatch):
     """Commands add the project's folder to it, and the next test has another project."""
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(scope="session")
+def sshd(tmp_path_factory):
+    with running_server(tmp_path_factory.mktemp("sshd")) as running:
+        yield running
+
+
+@pytest.fixture
+def sent(sshd, tmp_path, monkeypatch):
+    """`ssh` reaches the test's server. Each call gives the bytes sent there since the last."""
+    return sshd.use(monkeypatch, tmp_path)

@@ -16,7 +16,6 @@ import pytest
 from PIL import Image
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.backends.log_layers import layers_from_log
 from narrowgauge.backends.session import Session
 from narrowgauge.backends.tensorrt import TensorRT
 from narrowgauge.common.feeds import image_feeds
@@ -31,6 +30,7 @@ from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.observe import observe
 from narrowgauge.quantize.options import Int8Options
+from narrowgauge.runner.log_layers import layers_from_log
 from narrowgauge.tasks.auto import AutoTask
 
 ROOT = Path(__file__).parents[1]

@@ -7,12 +7,12 @@ import sys
 import pytest
 from helpers import ROOT, needs_rtx, noise, observed, quantize_arrays, run, sample_graph
 
-from narrowgauge.backends.log_layers import EngineLayer, LoggedTensor
 from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.common.model_input import InputRequest
 from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.fp16 import to_fp16
 from narrowgauge.quantize.ranges import Max
+from narrowgauge.runner.log_layers import EngineLayer, LoggedTensor
 
 GPU, RTX_PLAN = (
     runpy.run_path(str(ROOT / f"benchmarks/{name}.py")) for name in ("gpu", "rtx_plan")
@@ -36,7 +36,7 @@ def work(tmp_path):
 @pytest.fixture
 def benchmark(monkeypatch):
     """Its exit status or message. It runs in this process, where the doubles are."""
-    monkeypatch.setattr("narrowgauge.backends.timing.TIMED_RUNS", 5)
+    monkeypatch.setattr("narrowgauge.runner.timing.ROUNDS", 2)
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["gpu.py", *map(str, arguments)])
@@ -94,7 +94,6 @@ def test_a_missing_or_failing_graph_does_not_stop_the_others(pretend, work, benc
     [
         ({"package": None}, [], "Nothing was timed, since no GPU was found"),
         ({"version": None}, [], "tensorrt_rtx is not installed"),
-        ({"version": "1.7.1", "capability": (9, 0)}, [], "not built for Double (SM90"),
         ({}, ["--backend", "tensorrt_rtx"], "pip install tensorrt-rtx"),
         ({}, ["--models", "Other"], "Other. `python benchmarks/int8.py DATA"),
     ],

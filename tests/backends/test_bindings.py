@@ -68,7 +68,7 @@ def test_the_graph_calls_take_as_many_arguments_as_we_give():
     counts = {
         "cudaStreamBeginCapture": 2,
         "cudaStreamEndCapture": 1,
-        "cudaGraphInstantiate": 2,
+        "cudaGraphInstantiateWithFlags": 2,
         "cudaGraphLaunch": 2,
         "cudaGraphDestroy": 1,
         "cudaGraphExecDestroy": 1,

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.backends.gpu.cuda_bindings import CudaBindingsDevice
-from narrowgauge.backends.gpu.device import Buffer
-from narrowgauge.backends.gpu.pycuda import PycudaDevice
+from narrowgauge.runner.cuda.cuda_bindings import CudaBindingsDevice
+from narrowgauge.runner.cuda.device import Buffer
+from narrowgauge.runner.cuda.pycuda import PycudaDevice
 
 DEVICES = {"cuda-bindings": CudaBindingsDevice, "pycuda": PycudaDevice}
 

@@ -4,6 +4,7 @@ import doubles
 import numpy as np
 import onnx_ir as ir
 import pytest
+from doubles.tensorrt import OLDEST
 from helpers import (
     RESIDUAL,
     imported,
@@ -23,10 +24,12 @@ from narrowgauge.common.model_input import InputRequest
 from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.fp16 import to_fp16
 from narrowgauge.quantize.ranges import Max
+from narrowgauge.runner.timing import time_in_turns
 
 SAMPLES = noise(11, 3, 8, 8)
 MACHINES = [
-    *zip(doubles.VERSIONS, ["pycuda", "cuda-bindings"] * 2, strict=True),
+    (OLDEST, "cuda-python"),
+    *zip(doubles.VERSIONS, ["cuda-bindings", *["pycuda", "cuda-bindings"] * 2], strict=True),
     *(pytest.param((name, None), marks=pytest.mark.gpu) for name in ("tensorrt", "tensorrt_rtx")),
 ]
 
@@ -36,7 +39,7 @@ def library(request, pretend):
     version, package = request.param
     if package:
         pretend(version, package)
-        return doubles.VERSIONS[version]
+        return doubles.VERSIONS.get(version, "tensorrt")
     try:
         if TensorRT(library=version).runs_engines():
             return version
@@ -48,6 +51,10 @@ def library(request, pretend):
 def built(backend, model, folder):
     save_graph(model, folder / "m.onnx")
     return backend.build(folder / "m.onnx", folder, folder)
+
+
+def timing_of(engine, feed):
+    return time_in_turns({"engine": (engine, feed)})["engine"]
 
 
 def outputs(backend, model, folder, samples=SAMPLES):
@@ -73,7 +80,12 @@ def test_an_engine_follows_its_graph_to_the_last_short_batch(
     backend = TensorRT(opt_batch=4, library=library)
     found = outputs(backend, model, tmp_path)["y"]
     np.testing.assert_allclose(found, outputs_for(model, SAMPLES)["y"], atol=tolerance)
-    assert built(backend, model, tmp_path).precisions["body"] == precision
+    again = built(backend, model, tmp_path)
+    # The double does not choose types, as TensorRT 8 does.
+    assert again.precisions["body"] == precision or (again.variant, precision) in (
+        ("fp32_scales", "fp16"),
+        ("tensorrt_8_5", "fp16"),
+    )
 
 
 def test_outputs_are_matched_by_name_and_a_batch_below_the_least_is_filled(library, tmp_path):
@@ -105,11 +117,14 @@ def test_latency_and_memory_are_reported(library, tmp_path):
     backend = TensorRT(library=library)
     path = built(backend, imported(RESIDUAL, **residual_weights()), tmp_path).engine
     with backend.load(path) as engine:
-        measured = engine.latency({"x": SAMPLES[:3]})
-        assert engine.device_memory() > 0
-    assert measured["batch"] == 8
-    assert 0 < measured["latency_median_ms"] <= measured["latency_p99_ms"]
-    assert measured["timed_with"] in ("cuda_graph", "plain_launches")
+        timing = timing_of(engine, {"x": SAMPLES[:3]})
+    assert timing.memory_bytes > 0
+    assert timing.batch == 8
+    assert 0 < timing.median_ms <= timing.p99_ms
+    assert timing.timed_with in ("cuda_graph", "plain_launches")
+    (body,) = (layer for layer in timing.layers if "body" in layer.nodes)
+    assert body.precision == "fp32"
+    assert 0 < body.ms < sum(layer.ms for layer in timing.layers)
 
 
 def test_a_foreign_engine_and_a_wrong_shape_are_refused(library, tmp_path):
@@ -133,7 +148,7 @@ def test_each_sample_at_its_own_size(library, tmp_path):
     with backend.load(built(backend, model, tmp_path).engine) as engine:
         for feed, found in zip(feeds, list(engine.run_all(feeds)), strict=True):
             assert np.array_equal(found["y"], feed["x"] + 1)
-        assert engine.latency(feeds[0])["latency_median_ms"] > 0
+        assert timing_of(engine, feeds[0]).median_ms > 0
         with refused("1x3x301x2", "32x3x300x300", "model.max_size"):
             list(engine.run_all([{**feeds[0], "x": noise(1, 3, 301, 2)}]))
 
@@ -147,7 +162,7 @@ def test_an_output_whose_size_the_data_decides(library, tmp_path):
     backend = TensorRT(library=library)
     with backend.load(built(backend, model, tmp_path).engine) as engine:
         found = list(engine.run_all({"x": sample} for sample in samples))
-        assert engine.latency({"x": samples[0]})["timed_with"] == "plain_launches"
+        assert timing_of(engine, {"x": samples[0]}).timed_with == "plain_launches"
     for sample, outputs in zip(samples, found, strict=True):
         assert np.array_equal(outputs["y"], [sample[sample > 0]])
         assert np.array_equal(outputs_for(model, sample)["y"], outputs["y"])

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from narrowgauge.backends.engine_layers import precisions_from_inspector
 from narrowgauge.backends.graph_rules import fallback_warnings
 from narrowgauge.evaluation.engines import share_in
+from narrowgauge.runner.engine_layers import precisions_from_inspector
 
 INT8_GEMM = "sm80_xmma_gemm_i8f32_i8i32_f32_tn_n"
 HALF_GEMM = "sm80_xmma_gemm_f16f16_f16f32_f32_tn_n"

@@ -2,18 +2,31 @@
 
 import gc
 import sys
+import threading
 
 import doubles
 import numpy as np
 import pytest
-from helpers import RESIDUAL, imported, noise, refused, residual_weights
+from doubles.tensorrt import OLDEST
+from helpers import (
+    RESIDUAL,
+    imported,
+    noise,
+    observed,
+    outputs_for,
+    quantize_arrays,
+    refused,
+    residual_weights,
+)
 
 from narrowgauge.backends.auto import AutoBackend
-from narrowgauge.backends.engine import Engine
-from narrowgauge.backends.gpu.cuda_bindings import CudaBindingsDevice
 from narrowgauge.backends.tensorrt import TensorRT
 from narrowgauge.commands.doctor import findings
 from narrowgauge.common.graphs import save_graph
+from narrowgauge.quantize.fp16 import to_fp16
+from narrowgauge.quantize.ranges import Max
+from narrowgauge.runner.cuda.cuda_bindings import CudaBindingsDevice
+from narrowgauge.runner.engine import Engine
 
 CLASSIC = TensorRT(library="tensorrt")
 BATCHES = [noise(8, 3, 8, 8, seed=seed) for seed in range(3)]
@@ -114,6 +127,13 @@ def test_settings_that_a_version_lacks_are_refused(pretend):
         TensorRT(compute_capabilities=(86,), library="tensorrt").describe()
     with refused("has no same_compute_capability"):
         TensorRT(hardware_compatibility="same_compute_capability", library="tensorrt").describe()
+    pretend(OLDEST)
+    for setting in ({"version_compatible": True}, {"optimisation_level": 5}):
+        with refused(f"backend.{next(iter(setting))}", "tensorrt 8.5.2"):
+            TensorRT(**setting, library="tensorrt").describe()
+    pretend("8.4.1")
+    with refused("8.5 or later"):
+        CLASSIC.describe()
     pretend("1.7.1")
     with refused("cannot target [90]", "75, 80, 86, 89, 120, 121"):
         TensorRT(compute_capabilities=(90,)).describe()
@@ -152,7 +172,7 @@ def test_a_failed_build_shows_the_error_and_keeps_the_log(pretend, build, tmp_pa
         ({"package": None}, False, "auto chose onnxruntime, since tensorrt needs a GPU"),
         ({"version": "1.7.1"}, True, "auto chose tensorrt_rtx, since tensorrt is not installed"),
         ({"version": "1.7.1", "package": None}, False, "pip install cuda-bindings"),
-        ({"version": "1.7.1", "capability": (9, 0)}, False, "not built for Double (SM90"),
+        ({"version": "1.7.1", "capability": (9, 0)}, True, "on Double (SM90"),
         ({"version": None}, False, "tensorrt_rtx is not installed"),
     ],
 )
@@ -181,3 +201,77 @@ def test_doctor(pretend):
     assert found["test engine"].startswith("ran")
     pretend(None, None)
     assert dict(findings())["test engine"].startswith("not run")
+
+
+NORMALISED = """g (float[N,3,8,8] x) => (float[N,32] y) {
+    f = Flatten(x)  [wide] h = Gemm(f, w)  n = LayerNormalization(h, g)  [out] y = Gemm(n, v) }"""
+
+
+def save_precision(folder, precision):
+    weights = {"w": noise(192, 32) / 9, "g": noise(32, seed=1), "v": noise(32, 32, seed=2) / 5}
+    model = imported(NORMALISED, **weights)
+    statistics = observed(model, BATCHES[0])
+    if precision == "int8":
+        model = quantize_arrays(model, statistics, BATCHES[0], Max()).model
+    else:
+        model = to_fp16(model, statistics)
+    save_graph(model, folder / "m.onnx")
+    return outputs_for(model, np.concatenate(BATCHES))["y"]
+
+
+@pytest.mark.parametrize(
+    ("version", "precision", "variant", "flags"),
+    [
+        (OLDEST, "int8", "tensorrt_8_5", {"INT8", "FP16"}),
+        (OLDEST, "fp16", "tensorrt_8_5", {"FP16"}),
+        ("8.6.1", "int8", "fp32_scales", {"INT8", "FP16"}),
+        ("10.0.1", "int8", "as_made", set()),
+    ],
+)
+def test_the_graph_follows_the_version(
+    pretend, build, tmp_path, version, precision, variant, flags
+):
+    expected = save_precision(tmp_path, precision)
+    gpu = pretend(version)
+    built = build()
+    assert built.variant == variant
+    assert gpu.configs[-1]._flags - {"PREFER_PRECISION_CONSTRAINTS"} == flags
+    np.testing.assert_allclose(scores(built.engine), expected, atol=0.1)
+
+
+@pytest.mark.parametrize("version", ["10.16.1", "11.4.0"])
+def test_a_build_that_fails_on_fp16_scales_is_tried_with_fp32_ones(
+    pretend, build, tmp_path, version
+):
+    expected = save_precision(tmp_path, "int8")
+    pretend(version).refuses_fp16_scales = True
+    built = build()
+    assert (built.variant, built.precisions["wide"]) == ("fp32_scales", "int8")
+    assert "no implementation for FP16 scales" in (tmp_path / "build.log").read_text()
+    np.testing.assert_allclose(scores(built.engine), expected, atol=0.1)
+
+
+def test_a_build_that_hangs_is_given_up(pretend, build):
+    released = threading.Event()
+    pretend().while_building = released.wait
+    with refused("has not finished a build", "backend.build_minutes"):
+        build(TensorRT(library="tensorrt", build_minutes=0.001))
+    released.set()
+
+
+@pytest.mark.parametrize(("capability", "targets"), [((8, 6), {}), ((9, 0), {0: "CURRENT"})])
+def test_rtx_builds_for_a_card_that_is_not_among_its_usual_targets(
+    pretend, build, capability, targets
+):
+    gpu = pretend("1.7.1", capability=capability)
+    build(TensorRT())
+    assert gpu.configs[-1]._targets == targets
+
+
+def test_an_engine_with_the_header_of_ultralytics_loads(pretend, build, tmp_path):
+    pretend()
+    plain = build().engine
+    header = b'{"names": {"0": "person"}, "task": "detect"}'
+    theirs = tmp_path / "theirs.engine"
+    theirs.write_bytes(len(header).to_bytes(4, "little") + header + plain.read_bytes())
+    assert np.array_equal(scores(theirs), scores(plain))

@@ -13,12 +13,15 @@ __all__ = ["VERSIONS", "Gpu", "Misuse", "modules"]
 
 def modules(gpu, version, package):
     """Entries for `sys.modules`, where `None` is a module that is not installed."""
-    entries = dict.fromkeys(["tensorrt", "tensorrt_rtx", "cuda.bindings.runtime", "pycuda.driver"])
+    entries = dict.fromkeys(["tensorrt", "tensorrt_rtx", "pycuda.driver"])
+    entries.update(dict.fromkeys(["cuda.bindings.runtime", "cuda.cudart"]))
     if version:
         module = tensorrt(gpu, version)
         entries[module.__name__] = module
     if package == "cuda-bindings":
         entries["cuda.bindings.runtime"] = cuda_bindings(gpu)
+    if package == "cuda-python":
+        entries["cuda.cudart"] = cuda_bindings(gpu)
     if package == "pycuda":
         entries["pycuda.driver"] = pycuda_driver(gpu)
     return entries

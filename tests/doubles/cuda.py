@@ -78,7 +78,7 @@ def cuda_bindings(gpu):
         "cudaEventSynchronize": gpu.wait_for,
         "cudaEventElapsedTime": gpu.milliseconds,
         "cudaStreamBeginCapture": begin_capture,
-        "cudaGraphInstantiate": lambda graph, flags: gpu.instantiate(graph),
+        "cudaGraphInstantiateWithFlags": lambda graph, flags: gpu.instantiate(graph),
         "cudaGraphLaunch": gpu.launch,
         "cudaGraphDestroy": gpu.destroy_graph,
         "cudaGraphExecDestroy": gpu.destroy_executable,

@@ -36,6 +36,9 @@ class Gpu:
         self.clock_ms = 0.0
         self.launch_ms = 0.0  # what launching an engine's kernels one by one adds to a run
         self.engines_synchronise = False  # as those with loops do, so they cannot be captured
+        self.refuses_fp16_scales = False  # as TensorRT 10.16 does on an Orin
+        self.while_building = lambda: None
+        self.int8_speed = 1  # how many times as fast an engine with Q/DQ is
         self.last_error = None
         self._capture = None
         self._graphs, self._executables = {}, {}
@@ -48,6 +51,10 @@ class Gpu:
         if call in self.failing:
             self.failing[call] -= 1
         return self.failing.get(call, 0) == -1
+
+    def speed_of(self, graph):
+        is_quantised = any(node.op_type == "QuantizeLinear" for node in graph.node)
+        return self.int8_speed if is_quantised else 1
 
     def leaks(self):
         kinds = {

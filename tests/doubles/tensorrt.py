@@ -13,11 +13,14 @@ from doubles.cuda import module_of
 from doubles.gpu import require
 
 VERSIONS = {
+    "8.6.1": "tensorrt",
     "10.0.1": "tensorrt",
     "10.16.1": "tensorrt",
     "11.4.0": "tensorrt",
     "1.7.1": "tensorrt_rtx",
 }
+# JetPack 5's. NVIDIA has not published its bindings apart from its libraries.
+OLDEST = "8.5.2"
 STRATEGY = "DynamicShapesKernelSpecializationStrategy"
 # A run's time: as a rule, with TensorRT-RTX's fallback kernels, and on a GPU that is still cold.
 RUN_MS, FALLBACK_MS, COLD_MS, COLD_RUNS = 2, 5, 100, 20
@@ -51,6 +54,25 @@ class IOutputAllocator:
         self._is_initialised = True
 
 
+class IProfiler:
+    def __init__(self):
+        self._is_initialised = True
+
+
+def _has_fp16_scales(model):
+    halves = {t.name for t in model.graph.initializer if t.data_type == onnx.TensorProto.FLOAT16}
+    return any(n.op_type == "QuantizeLinear" and n.input[1] in halves for n in model.graph.node)
+
+
+def _unparsed(model, version):
+    """Why this version's parser refuses the graph, if it does."""
+    if version.startswith("8.") and _has_fp16_scales(model):
+        return "a scale must be FP32"
+    if version == OLDEST and "LayerNormalization" in (n.op_type for n in model.graph.node):
+        return "no importer for LayerNormalization"
+    return None
+
+
 class _Strict:
     """Like a real binding, it refuses to set an attribute that it does not have."""
 
@@ -72,12 +94,17 @@ def _described_layers(graph):
         elif types.get(node.input[0]) == onnx.TensorProto.FLOAT16:
             kind = "Channel major FP16 format where channel % 8 == 0"
         inputs, metadata = [{"Format/Datatype": kind}], f"[ONNX Layer: {node.name}]"
-        yield {"LayerType": "CaskConvolution", "Inputs": inputs, "Metadata": metadata}
+        yield {
+            "Name": f"kernel of {node.name}",
+            "LayerType": "CaskConvolution",
+            "Inputs": inputs,
+            "Metadata": metadata,
+        }
 
 
 def _building(gpu, version, enums):
-    is_rtx, stamp = VERSIONS[version] == "tensorrt_rtx", f"{version} {gpu.name}"
-    has_dla = version.startswith("10.")
+    is_rtx, stamp = VERSIONS.get(version, "tensorrt") == "tensorrt_rtx", f"{version} {gpu.name}"
+    has_dla = version.startswith(("8.", "10."))
 
     class ILogger:
         Severity = _enum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE")
@@ -133,13 +160,24 @@ def _building(gpu, version, enums):
 
         def parse(self, model):
             self._network._model = onnx.load_from_string(model)
-            return True
+            self._reason = _unparsed(self._network._model, version)
+            self.num_errors = int(bool(self._reason))
+            return not self._reason
 
         def get_error(self, index):
-            raise IndexError(index)
+            error = ParserError()
+            error._reason = [self._reason][index]
+            return error
 
     class ParserError:
-        node_name = desc = None
+        def desc(self):
+            return self._reason
+
+        def node(self):
+            return 0
+
+        if not version.startswith("8."):
+            node_name = node
 
     class IOptimizationProfile:
         def __init__(self):
@@ -153,7 +191,9 @@ def _building(gpu, version, enums):
             return self._content + b"+"
 
     class IBuilderConfig(_Strict):
-        profiling_verbosity = builder_optimization_level = hardware_compatibility_level = None
+        profiling_verbosity = None
+        if version != OLDEST:
+            builder_optimization_level = hardware_compatibility_level = None
         if has_dla:
             default_device_type = DLA_core = None
 
@@ -199,9 +239,10 @@ def _building(gpu, version, enums):
             self._logger = logger
 
         def create_network(self, flags):
-            typed = enums["NetworkDefinitionCreationFlag"].STRONGLY_TYPED
+            (kind,) = enums["NetworkDefinitionCreationFlag"]
+            require(flags or kind.name != "EXPLICIT_BATCH", "an implicit batch")
             network = INetworkDefinition()
-            network._is_typed = flags == 1 << typed
+            network._is_typed = flags == 1 << kind and kind.name == "STRONGLY_TYPED"
             return network
 
         def create_builder_config(self):
@@ -215,9 +256,17 @@ def _building(gpu, version, enums):
                 self._logger.log(ILogger.Severity.ERROR, "no implementation for node stem")
                 return None
             is_on_dla = getattr(config, "DLA_core", None) is not None
-            require(network._is_typed != is_on_dla, "strong types on DLA, or none on the GPU")
+            require(not (network._is_typed and is_on_dla), "strong types on DLA")
+            require(network._is_typed or has_dla, "no strong types, where there is nothing else")
+            require(not (network._is_typed and config._flags & {"FP16", "INT8"}), "types and flags")
+            operators = {node.op_type for node in network._model.graph.node}
+            is_told = network._is_typed or "INT8" in config._flags
+            require(is_told or "QuantizeLinear" not in operators, "Q/DQ without the INT8 flag")
+            if gpu.refuses_fp16_scales and _has_fp16_scales(network._model):
+                self._logger.log(ILogger.Severity.ERROR, "no implementation for FP16 scales")
+                return None
+            gpu.while_building()
             if is_on_dla:
-                operators = {node.op_type for node in network._model.graph.node}
                 require("QuantizeLinear" not in operators, "Q/DQ on DLA")
                 require(all(len(set(s)) == 1 for s in config._profile.values()), "dynamic DLA")
             for warning in gpu.warnings:
@@ -237,12 +286,14 @@ def _building(gpu, version, enums):
 
 
 def _running(gpu, version, enums, severity):
-    is_rtx = VERSIONS[version] == "tensorrt_rtx"
+    is_rtx = VERSIONS.get(version, "tensorrt") == "tensorrt_rtx"
 
     class IRuntimeConfig(_Strict):
         dynamic_shapes_kernel_specialization_strategy = None
 
     class IExecutionContext:
+        profiler = None
+
         def __init__(self, engine, config):
             self._engine, self._shapes, self._addresses, self._queued = engine, None, {}, []
             self._told, self._allocators = {}, {}
@@ -272,7 +323,7 @@ def _running(gpu, version, enums, severity):
             return True
 
         def _array(self, name, shape):
-            dtype = self._engine.get_tensor_dtype(name)
+            dtype = self._engine._dtype(name)
             raw = gpu.device_bytes(self._addresses.get(name), math.prod(shape) * dtype.itemsize)
             return raw.view(dtype).reshape(shape)
 
@@ -285,7 +336,7 @@ def _running(gpu, version, enums, severity):
                 allocator = self._allocators.get(name, lambda: None)()
                 require(allocator, "an output of unknown size with no living allocator")
                 asked = (name, 0, max(result.nbytes, 1), 256)
-                if version == "10.0.1":
+                if version.startswith(("8.", "10.0")):
                     self._addresses[name] = allocator.reallocate_output(*asked)
                 else:
                     self._addresses[name] = allocator.reallocate_output_async(*asked, stream)
@@ -316,13 +367,21 @@ def _running(gpu, version, enums, severity):
             unsized = [name for name, shape in self._shapes.items() if -1 in shape]
             sized = self._size_outputs(unsized, stream_handle) if unsized else {}
             arrays = {n: self._array(n, shape) for n, shape in (self._shapes | sized).items()}
-            session, queued, inputs = self._engine._session, self._queued, self._engine._inputs
+            session, queued = self._engine._session, self._queued
+            inputs = {name: self._engine._graph_dtype(name) for name in self._engine._inputs}
             outputs = [name for name in arrays if name not in inputs]
             context, shapes = weakref.ref(self), self._shapes
-            run_ms = self._run_ms + (0 if is_captured else gpu.launch_ms)
+            layers = [layer["Name"] for layer in _described_layers(self._engine._graph)]
+            own_ms = self._run_ms / gpu.speed_of(self._engine._graph)
+            run_ms = own_ms + (0 if is_captured else gpu.launch_ms)
+            if self.profiler:
+                require(self.profiler._is_initialised, "a profiler whose base was not initialised")
+                require(not is_captured, "a capture with a profiler")
+                for name in layers:
+                    self.profiler.report_layer_time(name, own_ms / len(layers))
 
             def work():
-                results = session.run(outputs, {name: arrays[name] for name in inputs})
+                results = session.run(outputs, {n: arrays[n].astype(inputs[n]) for n in inputs})
                 for name, result in zip(outputs, results, strict=True):
                     arrays[name][:] = result
                 if is_captured:
@@ -351,7 +410,7 @@ def _running(gpu, version, enums, severity):
 
     class ICudaEngine:
         num_io_tensors = None
-        if version == "10.0.1":
+        if version.startswith(("8.", "10.0")):
             device_memory_size = 4096
         else:
             device_memory_size_v2 = 4096
@@ -376,6 +435,14 @@ def _running(gpu, version, enums, severity):
             return enums["TensorIOMode"]["INPUT" if name in self._inputs else "OUTPUT"]
 
         def get_tensor_dtype(self, name):
+            own = self._dtype(name).name
+            return enums["DataType"][{"float32": "FLOAT", "float16": "HALF"}.get(own, own.upper())]
+
+        def _dtype(self, name):
+            own = self._graph_dtype(name)
+            return np.dtype(np.int32) if own == np.int64 and version.startswith("8.") else own
+
+        def _graph_dtype(self, name):
             kind = self._values[name].type.tensor_type.elem_type
             return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(kind))
 
@@ -404,8 +471,9 @@ def _running(gpu, version, enums, severity):
             return inspector
 
     class Runtime(_Strict):
-        engine_host_code_allowed = False
-        if version.startswith("10."):
+        if version != OLDEST:
+            engine_host_code_allowed = False
+        if version.startswith(("8.", "10.")):
             DLA_core = property(fset=lambda self, core: gpu.history.append(f"DLA core {core}"))
 
         def __init__(self, logger):
@@ -415,39 +483,51 @@ def _running(gpu, version, enums, severity):
         def deserialize_cuda_engine(self, plan):
             header, _, content = plan.partition(b"\n")
             header = json.loads(header) if header.startswith(b"{") else {}
-            is_allowed = self.engine_host_code_allowed or not header.get("host_code")
+            is_allowed = not header.get("host_code") or self.engine_host_code_allowed
             if header.get("stamp") != f"{version} {gpu.name}" or not is_allowed:
                 self._logger.log(severity.ERROR, "the plan is not compatible")
                 return None
             return ICudaEngine(header, content)
 
-    classes = [IExecutionContext, IOutputAllocator, EngineInspector, ICudaEngine, Runtime]
+    classes = [
+        IExecutionContext,
+        IOutputAllocator,
+        IProfiler,
+        EngineInspector,
+        ICudaEngine,
+        Runtime,
+    ]
     return [*classes, IRuntimeConfig] if is_rtx else classes
 
 
 def tensorrt(gpu, version):
-    levels = "NONE AMPERE_PLUS" + ("" if version == "10.0.1" else " SAME_COMPUTE_CAPABILITY")
-    flags = "TF32 VERSION_COMPATIBLE"
-    if version.startswith("10."):
+    levels = "NONE AMPERE_PLUS" + (
+        "" if version.startswith(("8.", "10.0")) else " SAME_COMPUTE_CAPABILITY"
+    )
+    flags = "TF32" if version == OLDEST else "TF32 VERSION_COMPATIBLE"
+    kind = "EXPLICIT_BATCH" if version.startswith("8.") else "STRONGLY_TYPED"
+    if version.startswith(("8.", "10.")):
         flags += " FP16 INT8 GPU_FALLBACK PREFER_PRECISION_CONSTRAINTS"
     enums = [
-        _enum("NetworkDefinitionCreationFlag", "STRONGLY_TYPED", int(version.startswith("10."))),
+        _enum("NetworkDefinitionCreationFlag", kind, int(version.startswith("10."))),
         _enum("BuilderFlag", flags),
         _enum("ProfilingVerbosity", "DETAILED"),
         _enum("MemoryPoolType", "WORKSPACE"),
-        _enum("HardwareCompatibilityLevel", levels),
+        _enum("DataType", "FLOAT HALF INT8 INT32 BOOL UINT8" + " INT64" * (version[:2] != "8.")),
         _enum("TensorIOMode", "INPUT OUTPUT"),
         _enum("LayerInformationFormat", "JSON"),
     ]
-    if VERSIONS[version] == "tensorrt_rtx":
-        enums.append(_enum("ComputeCapability", "SM75 SM80 SM86 SM89 SM120 SM121"))
+    if version != OLDEST:
+        enums.append(_enum("HardwareCompatibilityLevel", levels))
+    if VERSIONS.get(version, "tensorrt") == "tensorrt_rtx":
+        enums.append(_enum("ComputeCapability", "CURRENT SM75 SM80 SM86 SM89 SM120 SM121"))
         enums.append(_enum(STRATEGY, "LAZY EAGER NONE"))
-    if version.startswith("10."):
+    if version.startswith(("8.", "10.")):
         enums.append(_enum("DeviceType", "GPU DLA"))
     members = {each.__name__: each for each in enums}
     members |= {each.__name__: each for each in _building(gpu, version, members)}
     running = _running(gpu, version, members, members["ILogger"].Severity)
     members |= {each.__name__: each for each in running}
-    others = {"__version__": version, "nptype": lambda dtype: dtype.type, "float16": "float16"}
+    others = {"__version__": version, "float16": "float16", "float32": "float32"}
     others["init_libnvinfer_plugins"] = lambda logger, namespace: gpu.plugins.append(namespace)
-    return module_of(VERSIONS[version], members | others)
+    return module_of(VERSIONS.get(version, "tensorrt"), members | others)

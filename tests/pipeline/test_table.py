@@ -12,7 +12,6 @@ from helpers import ROOT
 from narrowgauge import run_stage
 from narrowgauge.configuration import paths
 from narrowgauge.pipeline.code_fingerprint import code_fingerprint
-from narrowgauge.pipeline.dvc_cache import unlink_small_outputs
 from narrowgauge.pipeline.dvc_file import dvc_text
 from narrowgauge.pipeline.memo import Memo
 from narrowgauge.pipeline.table import STAGES, settings_behind
@@ -37,7 +36,6 @@ def test_each_stage_opens_only_what_the_table_says_it_reads(project):
         # All but `configure`, and `report`, which checks every other stage's stamp.
         for stage in list(STAGES.values())[1:-1]:
             item = {"decode": "evaluation", "build": "int8", "evaluate": "int8"}.get(stage.name)
-            unlink_small_outputs()
             opened.clear()
             run_stage(stage.name, *filter(None, [item]))
             allowed = tuple(map(str, [*stage.inputs(item), *stage.outputs(item), paths.WORKERS]))

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from narrowgauge.backends.backend import Backend, Built, OnnxRuntime
 from narrowgauge.backends.build_settings import BuildSettings
-from narrowgauge.backends.engine import Engine
-from narrowgauge.backends.gpu.device import Gpu
-from narrowgauge.backends.gpu.discovery import find_gpu
-from narrowgauge.backends.library import load_library
 from narrowgauge.backends.tensorrt import TensorRT
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.runner.cuda.device import Gpu
+from narrowgauge.runner.cuda.discovery import find_gpu
+from narrowgauge.runner.library import load_library
+from narrowgauge.runner.machine import Machine
+from narrowgauge.runner.model import Model
 
 
 def _lack(library: str) -> str | None:
@@ -55,8 +56,14 @@ class AutoBackend(BuildSettings, Backend):
     def runs_engines(self) -> bool:
         return self._choice()[0].runs_engines()
 
+    def machine(self) -> Machine:
+        return self._choice()[0].machine()
+
+    def remote_library(self) -> str:
+        return "auto"
+
     def build(self, graph: Path, folder: Path, scratch: Path) -> Built | None:
         return self._choice()[0].build(graph, folder, scratch)
 
-    def load(self, engine: Path) -> AbstractContextManager[Engine]:
+    def load(self, engine: Path) -> AbstractContextManager[Model]:
         return self._choice()[0].load(engine)

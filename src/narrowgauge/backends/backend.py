@@ -5,8 +5,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from narrowgauge.backends.engine import Engine
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.runner.machine import ONNX_RUNTIME, Machine
+from narrowgauge.runner.measurement import AS_MADE
+from narrowgauge.runner.model import Model
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Built:
     precisions: dict[str, str] = field(default_factory=dict)  # what each ONNX node really got
     evidence: str = ""  # where those were read
     warnings: tuple[str, ...] = ()
+    variant: str = AS_MADE  # the form of the graph that it was built from
 
 
 class Backend(ABC):
@@ -43,7 +46,18 @@ class Backend(ABC):
         """A sentence for the user on what builds, what evaluates, and why."""
         return self.describe()
 
-    def load(self, engine: Path) -> AbstractContextManager[Engine]:
+    def machine(self) -> Machine:
+        """This machine, as the runner sees it. It is asked only of one that `runs_engines`."""
+        raise NotImplementedError
+
+    def remote_library(self) -> str:
+        """What the runner on a remote device is to use."""
+        raise NarrowgaugeError(
+            f"The backend {type(self).__name__} works only on this machine. Choose device=local, "
+            "or one of narrowgauge's own backends."
+        )
+
+    def load(self, engine: Path) -> AbstractContextManager[Model]:
         raise NarrowgaugeError(
             f"{engine} cannot be run here: {self.explain()}. `narrowgauge doctor` shows what is "
             "missing."
@@ -55,7 +69,10 @@ class OnnxRuntime(Backend):
     """The backend that builds no engines, since ONNX Runtime runs graphs as they are."""
 
     def describe(self) -> str:
-        return "onnxruntime"
+        return ONNX_RUNTIME
+
+    def remote_library(self) -> str:
+        return ONNX_RUNTIME
 
     def explain(self) -> str:
         return "ONNX Runtime evaluates the graphs, and no engines are built"

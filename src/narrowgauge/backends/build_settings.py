@@ -1,20 +1,23 @@
-"""The settings of a TensorRT build, and how they reach the builder."""
+"""The settings of a TensorRT build."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
 
 import onnx_ir as ir
-from annotated_types import Interval
+from annotated_types import Gt, Interval
 
-from narrowgauge.backends.library import Library
 from narrowgauge.common.bounded import Count, Index
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import input_specs
-from narrowgauge.common.graph_facts import size_profile
+from narrowgauge.common.graph_facts import GraphFacts, size_profile
 from narrowgauge.common.model_input import Shape
+from narrowgauge.runner.building import BuildJob
+from narrowgauge.runner.machine import ModelFile
 
 ShapeRanges = dict[str, list[Shape]]
+Settings = TypeVar("Settings", bound="BuildSettings")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class BuildSettings:
     hardware_compatibility: Literal["none", "ampere_plus", "same_compute_capability"] = "none"
     timing_cache: bool = True
     dla_core: Index | None = None
+    build_minutes: Annotated[float, Gt(0)] | None = 120.0
 
     def __post_init__(self) -> None:
         if not self.min_batch <= self.opt_batch <= self.max_batch:
@@ -37,57 +41,46 @@ class BuildSettings:
                 f"{self.opt_batch} and {self.max_batch}. They must not decrease."
             )
 
-    def check(self, library: Library) -> None:
-        """Refuse a setting that this TensorRT does not have."""
-        trt = library.trt
-        known = [
-            name[2:] for name in dir(getattr(trt, "ComputeCapability", None)) if name[:2] == "SM"
-        ]
-        if missing := [each for each in self.compute_capabilities if str(each) not in known]:
-            choices = (
-                ", ".join(sorted(known, key=int)) or "none; it builds for the GPU that it finds"
-            )
-            raise NarrowgaugeError(
-                f"backend.compute_capabilities: {library.name} cannot target {missing}. Valid "
-                f"choices: {choices}."
-            )
-        if not hasattr(trt.HardwareCompatibilityLevel, self.hardware_compatibility.upper()):
-            raise NarrowgaugeError(
-                f"backend.hardware_compatibility: {library.name} has no "
-                f"{self.hardware_compatibility}. Choose another, or upgrade TensorRT."
-            )
+    @staticmethod
+    def of(backend: object) -> "BuildSettings":
+        """A backend's own, or the defaults if it has none."""
+        if not isinstance(backend, BuildSettings):
+            return BuildSettings()
+        return BuildSettings(**{f.name: getattr(backend, f.name) for f in fields(BuildSettings)})
 
-    def configured(self, library: Library, builder: Any, ranges: ShapeRanges) -> Any:
-        trt = library.trt
-        config = builder.create_builder_config()
-        # Only at this level do the log and the inspector say which precision each layer got.
-        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-        config.clear_flag(trt.BuilderFlag.TF32)
-        config.builder_optimization_level = self.optimisation_level
-        if self.workspace_mib:
-            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, self.workspace_mib << 20)
-        if self.version_compatible:
-            config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
-        if self.hardware_compatibility != "none":
-            level = getattr(trt.HardwareCompatibilityLevel, self.hardware_compatibility.upper())
-            config.hardware_compatibility_level = level
-        targets = sorted(set(self.compute_capabilities))
-        if targets:
-            config.num_compute_capabilities = len(targets)
-        for index, target in enumerate(targets):
-            if not config.set_compute_capability(
-                getattr(trt.ComputeCapability, f"SM{target}"), index
-            ):
-                raise library.failure(f"target SM{target}", "Change backend.compute_capabilities.")
-        if ranges:
-            profile = builder.create_optimization_profile()
-            for name, shapes in ranges.items():
-                profile.set_shape(name, *shapes)
-            if config.add_optimization_profile(profile) < 0:
-                raise library.failure(
-                    "take the inputs' sizes", "Change backend.max_batch or model.max_size."
-                )
-        return config
+    def at(self: Settings, precision: str) -> Settings:
+        """As they hold for one precision. DLA has only FP16 and INT8."""
+        return self if precision in ("fp16", "int8") else replace(self, dla_core=None)
+
+    def deciding(self) -> dict[str, Any]:
+        """Those that a measurement is bound to, as JSON. An engine's own record names its DLA."""
+        settings = asdict(BuildSettings.of(self))
+        settings["compute_capabilities"] = list(self.compute_capabilities)
+        for key in ("timing_cache", "build_minutes", "dla_core"):
+            del settings[key]
+        return settings
+
+    def job(self) -> BuildJob:
+        return BuildJob(
+            workspace_mib=self.workspace_mib,
+            optimisation_level=self.optimisation_level,
+            compute_capabilities=list(self.compute_capabilities),
+            version_compatible=self.version_compatible,
+            hardware_compatibility=self.hardware_compatibility,
+            dla_core=self.dla_core,
+        )
+
+    def engine_file(self, path: Path, facts: GraphFacts | None = None) -> ModelFile:
+        """How to load what these settings built from a graph with these facts, or that graph."""
+        facts = facts or GraphFacts()
+        return ModelFile(
+            path,
+            host_code_allowed=self.version_compatible,
+            dla_core=self.dla_core,
+            runs_singly=bool(facts.varying),
+            batch=self.opt_batch,
+            rows=tuple(sorted(facts.rows)),
+        )
 
     def shape_ranges(self, model: ir.Model) -> ShapeRanges:
         """The least, usual and most shape of each input of an imported graph that is dynamic."""

@@ -4,13 +4,19 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+from narrowgauge.common.console import run_relayed
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration, compose
+from narrowgauge.configuration.overrides import apply_overrides
 from narrowgauge.configuration.params import read_params
+from narrowgauge.configuration.template import template_folder
+from narrowgauge.devices.device import SshDevice
+from narrowgauge.devices.site import Site
 from narrowgauge.pipeline.memo import Memo
 from narrowgauge.pipeline.record import Record
 from narrowgauge.pipeline.resolve import stage_files
@@ -33,16 +39,41 @@ def configuration() -> Configuration:
     return compose(paths.CONF, read_params(paths.PARAMS), Path())
 
 
-def dvc(*arguments: str, env: dict[str, str] | None = None, **options: Any) -> Any:
+def configuration_with(settings: Sequence[str]) -> Configuration:
+    """The project's configuration, or outside one the defaults, with these settings on top."""
+    folder = Path() if paths.PARAMS.is_file() and paths.CONF.is_dir() else template_folder()
+    paths.allow_own_classes()
+    conf = folder / paths.CONF
+    return compose(
+        conf, apply_overrides(conf, read_params(folder / paths.PARAMS), settings), Path()
+    )
+
+
+def site_of(current: Configuration, scratch: Path = paths.SCRATCH) -> Site:
+    device = current.sections["device"].target
+    remote = device if isinstance(device, SshDevice) else None
+    return Site(current.sections["backend"].target, remote, scratch)
+
+
+def dvc(
+    *arguments: str,
+    env: dict[str, str] | None = None,
+    shown_in: TextIO | None = None,
+    **options: Any,
+) -> Any:
     """Run DVC so that its stages get this Python, whether or not its environment is active."""
     search = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     environment = {**os.environ, "PATH": search, **(env or {})}
-    return subprocess.run([sys.executable, "-m", "dvc", *arguments], env=environment, **options)
+    command = [sys.executable, "-m", "dvc", *arguments]
+    if shown_in:
+        status = run_relayed(command, shown_in, env=environment, **options)
+        return subprocess.CompletedProcess(command, status)
+    return subprocess.run(command, env=environment, **options)
 
 
 def bring_up_to_date(*stages: str) -> None:
     """Run these stages, so that a command never uses what older settings or data left behind."""
-    if dvc("repro", *stages, stdout=sys.__stderr__).returncode:
+    if dvc("repro", *stages, shown_in=sys.stderr).returncode:
         raise NarrowgaugeError(f"`dvc repro {' '.join(stages)}` failed. Mend the fault above.")
     asked = [(stage, item) for stage, item in steps() if stage.address(item) in stages]
     trace(dict.fromkeys(step for each in asked for step in steps_behind(*each))).require_whole()

@@ -1,47 +1,130 @@
-"""`narrowgauge score`: an engine of the user's own, on the project's evaluation set."""
+"""`narrowgauge score`: an engine of the user's own, measured on the project's device."""
 
 import logging
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from narrowgauge.commands.current import bring_up_to_date, configuration
-from narrowgauge.common.files import existing
+from narrowgauge.commands.current import bring_up_to_date, configuration, site_of
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import digest, existing, replacing_folder
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.schema import instantiate
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.configuration.compose import Configuration
+from narrowgauge.devices.predicting import Predictor
+from narrowgauge.devices.records import RECORD_NAME, DeviceRecord
+from narrowgauge.devices.site import graph_file
+from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.evaluation.runs import run_engine
+from narrowgauge.evaluation.results import Results
+from narrowgauge.evaluation.runs import evaluation_manifest
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth
+from narrowgauge.pipeline.device_files import device_file, runnable_engine
+from narrowgauge.pipeline.measured_project import decoding_settings, project_identity
+from narrowgauge.runner.measurement import AS_MADE, Accuracy, EngineRecord, Measurement
 
 log = logging.getLogger(__name__)
+_PREDICTIONS = "predictions.npz"
+
+
+def _measure(
+    current: Configuration, path: Path, predictor: Predictor, folder: Path
+) -> DeviceRecord:
+    """The project's FP16 is timed in the same rounds, if it has one."""
+    site = site_of(current)
+    is_graph = path.suffix.lower() == ".onnx"
+    facts = GraphFacts.of(load_graph(paths.graph(REFERENCE)))
+    with ExitStack() as cleanup:
+        own = cleanup.enter_context(graph_file(load_graph(path))) if is_graph else path
+        files = {path.name: site.settings("int8").engine_file(own, facts)}
+        fp16_engine = (
+            None if is_graph or "fp16" not in current.precisions else runnable_engine("fp16")
+        )
+        if is_graph or fp16_engine:
+            fp16 = device_file(site, "fp16", load_graph(paths.graph("fp16")), as_graph=is_graph)
+            files["fp16"] = cleanup.enter_context(fp16)
+        link = cleanup.enter_context(site.link(for_graphs=is_graph))
+        predictor.predict(link, files[path.name], "scoring").save(folder / _PREDICTIONS)
+        timings = link.time(files, predictor.chunks)
+    identity = project_identity(current)
+    predictions_hash = digest(folder / _PREDICTIONS)
+    measurements = [
+        Measurement(
+            precision=path.name,
+            graph=identity.graphs[REFERENCE],
+            machine=link.machine,
+            build_settings=None,
+            engine=None if is_graph else EngineRecord(digest(path), path.stat().st_size),
+            accuracy=Accuracy(identity.samples, identity.decoding, _PREDICTIONS, predictions_hash),
+            timing=timings[path.name],
+        )
+    ]
+    if "fp16" in timings:
+        variant = fp16_engine["variant"] if fp16_engine else AS_MADE
+        settings = identity.build_settings
+        baseline = Measurement("fp16", identity.graphs["fp16"], link.machine, settings, variant)
+        measurements.append(replace(baseline, timing=timings["fp16"]))
+    return DeviceRecord(measurements, current.sections["device"].target.name)
+
+
+def _judged(current: Configuration, scorer: Scorer, runs: dict[str, Predictions]) -> Judgement:
+    """By the project's limits on accuracy. The others are about its own graphs."""
+    scored = {name: scorer.score(found) for name, found in runs.items()}
+    results = Results(
+        name="this engine",
+        data_hash=scorer.truth.identity[0],
+        metrics=scorer.task.metrics,
+        summary={n: {**s.summary, "runtime": s.predictions.runtime} for n, s in scored.items()},
+        engines={},
+        outcomes={name: scorer.outcomes(each) for name, each in scored.items()},
+        warnings=tuple(scorer.warnings()),
+        faults=tuple(scorer.faults()),
+        unmeasured=tuple(scorer.unmeasured()),
+    )
+    limits = current.sections["compare"].shared
+    judgement = Judgement(
+        replace(limits, least_int8_share=None, least_fp8_share=None, least_speedup=None)
+    )
+    judgement.against_fp32(results)
+    return judgement
 
 
 def score_engine(path: Path, output: str | None) -> dict[str, Any]:
     current = configuration()
-    backend = current.sections["backend"].target
-    model = current.sections["model"].shared
-    folder = paths.BATCHES / "evaluation"
-    with backend.load(existing(path, "ENGINE")):
-        pass  # before the long part, in case it cannot be loaded
-    bring_up_to_date(f"evaluate@{REFERENCE}")
-    task = instantiate("task", current.task_settings())
-    facts = GraphFacts.of(load_graph(paths.graph(REFERENCE)))
-    decoding = Decoding(task, output or model.output, current.labelling(), facts)
-    with backend.load(path) as engine:
-        found = run_engine(engine, backend.describe(), folder, decoding, "scoring")
+    existing(path, "ENGINE")
+    is_graph = path.suffix.lower() == ".onnx"
+    site = site_of(current)
+    with site.link(for_graphs=is_graph) as link:  # before the long part, in case it does not load
+        if not is_graph:
+            if not link.machine.builds_engines:
+                raise NarrowgaugeError(f"{path} needs TensorRT, and backend is onnxruntime.")
+            link.node_precisions(site.settings("int8").engine_file(path))
+    baseline = ["build@fp16"] if "fp16" in current.precisions else []
+    bring_up_to_date(f"evaluate@{REFERENCE}", "quantize", "convert", *baseline)
+    manifest = evaluation_manifest(paths.BATCHES / "evaluation")
+    decoding = decoding_settings(current).decoding()
+    decoding = replace(decoding, output=output or decoding.output)
+    predictor = Predictor.of_whole_outputs(load_graph(paths.graph(REFERENCE)), manifest, decoding)
+    target = paths.SCORED / path.name
+    with replacing_folder(target) as folder:
+        record = _measure(current, path, predictor, folder)
+        record.save(folder / RECORD_NAME)
+    found = Predictions.load(target / _PREDICTIONS)
     reference = Predictions.load(paths.predictions(REFERENCE))
-    scorer = Scorer(task, reference, Truth(Manifest.load(folder), model.label_offset))
-    for warning in (*scorer.faults(), *scorer.warnings()):
+    truth = Truth(manifest, current.sections["model"].shared.label_offset)
+    scorer = Scorer(decoding.task, reference, truth)
+    judgement = _judged(current, scorer, {REFERENCE: reference, "engine": found})
+    failed = [f"{check.sentence()}." for check in judgement.checks if check.verdict == "fail"]
+    for warning in (*judgement.problems, *failed, *judgement.warnings()):
         log.warning("%s", warning)
     return {
         **scorer.score(found).summary,
-        **found.measured,
-        "engine_bytes": path.stat().st_size,
-        "runtime": found.runtime,
+        **record.figures(record.measurements[0]),
         "reference_runtime": reference.runtime,
+        "verdict": judgement.verdict,
+        "measurement": (target / RECORD_NAME).as_posix(),
     }

@@ -1,5 +1,5 @@
-"""The one exception for faults that a user can mend."""
+"""The one exception for faults that a user can mend. The runner defines it, to stand alone."""
 
+from narrowgauge.runner.errors import NarrowgaugeError
 
-class NarrowgaugeError(Exception):
-    """Bad input or settings. The message names the file, the place and the remedy."""
+__all__ = ["NarrowgaugeError"]

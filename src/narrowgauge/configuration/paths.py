@@ -13,7 +13,6 @@ REQUIREMENTS = Path("ci-requirements.txt")
 SCRATCH = Path(".narrowgauge")
 MEMO = SCRATCH / "configure.json"
 ARTIFACT_HASHES = SCRATCH / "artifacts.json"
-CHECKED_CACHE = SCRATCH / "cache.json"
 LOCK = Path("dvc.lock")
 
 ARTIFACTS = Path("artifacts")
@@ -32,6 +31,10 @@ GRAPHS = Path("artifacts/onnx")
 PREDICTIONS = Path("artifacts/predictions")
 ENGINES = Path("artifacts/engines")
 TO_RUN = "to_run"  # within an engine's folder
+EVALUATED = Path("artifacts/evaluated")  # what a device ran for each precision, if one did
+MEASUREMENT = Path("artifacts/measurement.json")
+SCORED = Path("artifacts/scored")
+MEASUREMENTS = Path("measurements")  # those that were attached, a folder each
 CALIBRATION_CACHE = Path("artifacts/calibration.cache")
 DLA = Path("artifacts/dla")  # it has these files only if the project is tuned for it
 DLA_GRAPH = DLA / "dla.onnx"
@@ -44,6 +47,8 @@ LAYERS = METRICS / "layers.csv"
 TABLE = METRICS / "table.csv"
 CLASSES = METRICS / "classes.csv"
 LAYER_PRECISIONS = METRICS / "precisions.csv"
+DEVICES = METRICS / "devices.csv"
+LAYER_TIMES = METRICS / "layer_times.csv"
 REPORT = Path("report")
 SWEEPS = Path("sweeps")
 # How a sweep tells the stages in its copy of a project where the real one is.
@@ -56,6 +61,10 @@ def graph(precision: str) -> Path:
 
 def predictions(precision: str) -> Path:
     return PREDICTIONS / f"{precision}.npz"
+
+
+def evaluated(precision: str) -> Path:
+    return EVALUATED / f"{precision}.json"
 
 
 def user_root() -> Path:

@@ -1,4 +1,4 @@
-"""Running a graph or an engine over a set of samples."""
+"""Running a graph over a set of samples."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,6 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from narrowgauge.backends.engine import Engine
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feeds
@@ -19,7 +18,7 @@ from narrowgauge.evaluation.predictions import Predictions
 BATCH_VALUES = 2**15
 
 
-def _manifest(folder: Path) -> Manifest:
+def evaluation_manifest(folder: Path) -> Manifest:
     manifest = Manifest.load(folder)
     if not manifest.names:
         raise NarrowgaugeError(
@@ -49,26 +48,9 @@ def run_graph(
     model: ir.Model, folder: Path, decoding: Decoding, title: str, rows: Sequence[int] | None = None
 ) -> Predictions:
     """ONNX Runtime's predictions for the samples in a folder, or for these rows of them."""
-    manifest = _manifest(folder)
+    manifest = evaluation_manifest(folder)
     session = Session(model)
     samples = stored_feeds(manifest, session.inputs)
     rows = range(len(samples)) if rows is None else rows
     decoding = replace(decoding, facts=session.facts)
     return predict(session, samples, rows, manifest.only(rows), decoding, title)
-
-
-def run_engine(
-    engine: Engine, runtime: str, folder: Path, decoding: Decoding, title: str
-) -> Predictions:
-    """An engine's predictions for the samples in a folder, with its timings.
-
-    An engine has no metadata, so `decoding` must have the facts of its graph.
-    """
-    manifest = _manifest(folder)
-    samples = stored_feeds(manifest, engine.inputs)
-    is_single = manifest.has_own_sizes or decoding.facts.data_sized
-    size = 1 if is_single else engine.batch_size
-    feeds = samples.batches(range(len(samples)), size)
-    found = collect(engine.run_all, feeds, manifest, runtime, decoding, title)
-    timings = engine.latency(samples.batch(range(min(size, len(samples)))))
-    return replace(found, measured={**timings, "device_memory_bytes": engine.device_memory()})

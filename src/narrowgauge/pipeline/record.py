@@ -34,8 +34,12 @@ def _describe_the_metrics(content: Content) -> None:
     content |= {"made_from": {}, "warnings": [], "faults": []}
 
 
+def _add_no_devices(content: Content) -> None:
+    content |= {"devices": [], "unmeasured": []}
+
+
 # Its version stands for the whole of metrics/.
-FORMAT = StoredFormat([_describe_the_metrics])
+FORMAT = StoredFormat([_describe_the_metrics, _add_no_devices])
 
 
 def _figures_hash(results: Results) -> str:
@@ -67,6 +71,8 @@ class Record:
             "figures_hash": _figures_hash(results),
             "warnings": results.warnings,
             "faults": results.faults,
+            "unmeasured": results.unmeasured,
+            "devices": results.devices,
             "metrics": list(map(asdict, results.metrics)),
             "outcomes": {name: each.to_json() for name, each in results.outcomes.items()},
         }
@@ -107,6 +113,8 @@ class Record:
                 outcomes=outcomes,
                 warnings=tuple(own["warnings"]),
                 faults=tuple(own["faults"]),
+                unmeasured=tuple(own["unmeasured"]),
+                devices=tuple(map(dict, own["devices"])),
             )
             return cls(
                 results,

@@ -1,13 +1,16 @@
 """The configuration, cut into one file for each stage, with all that it depends on and no more."""
 
 import logging
+import os
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cached_property
 from importlib import metadata
 from typing import Any
 
+from narrowgauge.backends.backend import OnnxRuntime
 from narrowgauge.backends.build_settings import BuildSettings
+from narrowgauge.backends.gpu.host import OFFLINE_VARIABLE
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
@@ -15,10 +18,11 @@ from narrowgauge.configuration.compose import Configuration, compose
 from narrowgauge.configuration.conf_folder import packaged_conf, yaml_files
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.provenance import flat_settings, model_name, params_hash
-from narrowgauge.configuration.schema import Settings, field_names
+from narrowgauge.configuration.schema import TARGET, Settings, field_names
 from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.folders import walk
 from narrowgauge.data.selection import Draw
+from narrowgauge.devices.device import SshDevice
 from narrowgauge.pipeline.code_fingerprint import code_fingerprint
 from narrowgauge.pipeline.fingerprints import files_fingerprint
 from narrowgauge.pipeline.hidden_settings import with_secrets_hidden
@@ -32,6 +36,7 @@ from narrowgauge.pipeline.stages.evaluate import EvaluateSettings
 from narrowgauge.pipeline.stages.fetch_dataset import FetchDatasetSettings
 from narrowgauge.pipeline.stages.fetch_model import FetchModelSettings
 from narrowgauge.pipeline.stages.import_model import ImportSettings
+from narrowgauge.pipeline.stages.measure import MeasureSettings
 from narrowgauge.pipeline.stages.rank_layers import RankSettings
 from narrowgauge.pipeline.stages.report import Presentation, ReportSettings
 from narrowgauge.pipeline.table import CONFIGURE, settings_files
@@ -67,8 +72,24 @@ class Resolver:
         return self._configuration.labelling()
 
     @cached_property
-    def _builder(self) -> str | None:
-        return self._sections["backend"].target.describe() if self._on_this_host else None
+    def _building_site(self) -> dict[str, Any]:
+        """The fields of `SiteSettings`. No remote device is reached here, so CI needs none."""
+        backend, device = (self._sections[name] for name in ("backend", "device"))
+        if os.environ.get(OFFLINE_VARIABLE):
+            only_graphs = Target[Any]("backend", {TARGET: "narrowgauge.targets.OnnxRuntime"})
+            return {"backend": only_graphs, "builder": OnnxRuntime().describe()}
+        if isinstance(device.target, SshDevice):
+            backend.target.remote_library()  # which refuses a backend that cannot travel
+            unnamed = {key: value for key, value in device.settings.items() if key != "name"}
+            return {"backend": self._target("backend"), "device": Target("device", unnamed)}
+        builder = backend.target.describe() if self._on_this_host else None
+        return {"backend": self._target("backend"), "builder": builder}
+
+    @cached_property
+    def _running_site(self) -> dict[str, Any]:
+        site = self._building_site
+        runs_here = site.get("builder") and site["backend"].make().runs_engines()
+        return site if runs_here or "device" in site else {}
 
     def fetch_dataset(self) -> FetchDatasetSettings:
         return FetchDatasetSettings(self._target("dataset"))
@@ -96,7 +117,7 @@ class Resolver:
             draw=Draw(calibration.samples, calibration.seed) if split == "calibration" else None,
             skip_unreadable=dataset.shared.skip_unreadable,
             samples_per_file=decode.samples_per_file,
-            as_bytes=decode.evaluation_as_bytes and split == "evaluation",
+            as_bytes=decode.evaluation_as_bytes if split == "evaluation" else False,
         )
 
     def calibrate(self) -> NoSettings:
@@ -130,18 +151,19 @@ class Resolver:
 
     def build(self) -> BuildStageSettings:
         is_for_dla = self._sections["tuned_for"].target.is_implicit
-        return BuildStageSettings(self._target("backend"), self._builder, is_for_dla)
+        return BuildStageSettings(**self._building_site, is_for_dla=is_for_dla)
 
     def evaluate(self) -> EvaluateSettings:
-        settings = EvaluateSettings(**self._decoding(only_measures=False))
-        if self._on_this_host and self._sections["backend"].target.runs_engines():
-            return replace(settings, backend=self._target("backend"), builder=self._builder)
-        return settings
+        return EvaluateSettings(**self._decoding(only_measures=False), **self._running_site)
+
+    def measure(self) -> MeasureSettings:
+        precisions = self._configuration.precisions if self._running_site else []
+        return MeasureSettings(**self._running_site, precisions=precisions)
 
     def report(self) -> ReportSettings:
         configuration = self._configuration
         backend = self._sections["backend"].target
-        build = backend if isinstance(backend, BuildSettings) else BuildSettings()
+        attached = [paths.MEASUREMENTS, *walk(paths.MEASUREMENTS)]
         flat = flat_settings(configuration)
         libraries = dict(sorted(self.versions.items()))
         return ReportSettings(
@@ -149,7 +171,10 @@ class Resolver:
             precisions=configuration.precisions,
             tuned_for=configuration.tuned_for,
             linted_as=self._sections["tuned_for"].target.linted_as,
-            batch=build.opt_batch,
+            build=BuildSettings.of(backend),
+            runs_graphs=isinstance(backend, OnnxRuntime),
+            device_name=self._sections["device"].target.name,
+            attached=files_fingerprint(attached, self._memo),
             label_offset=self._sections["model"].shared.label_offset,
             recipe_samples=self._sections["report"].shared.recipe_samples,
             output=self._sections["model"].shared.output,
@@ -160,7 +185,6 @@ class Resolver:
             presentation=Presentation(
                 limits=self._sections["compare"].shared,
                 settings=flat,
-                thumbnails=self._sections["report"].shared.thumbnails,
                 templates=files_fingerprint(sorted(TEMPLATES.iterdir()), self._memo),
             ),
         )
@@ -181,6 +205,15 @@ def stage_files(
     return files
 
 
+def _where_models_run(configuration: Configuration) -> str:
+    if os.environ.get(OFFLINE_VARIABLE):
+        return f"device: none, since {OFFLINE_VARIABLE} is set; attached measurements stand for it"
+    device = configuration.sections["device"].target
+    if isinstance(device, SshDevice):
+        return f"device: {device.host}, by SSH"
+    return f"backend: {configuration.sections['backend'].target.explain()}"
+
+
 def resolve_project(memo: Memo) -> dict[str, Settings]:
     """The stage files of the project in the current folder. `memo` records what they rest on."""
     memo.watch([paths.PARAMS, paths.CONF, *walk(paths.CONF), *yaml_files(packaged_conf())])
@@ -194,5 +227,5 @@ def resolve_project(memo: Memo) -> dict[str, Settings]:
     files[paths.WORKERS.stem] = {"decode": configuration.sections["decode"].shared.workers}
     log.info("recipe: %s", configuration.choices["preprocess"])
     log.info("tuned for: %s", configuration.tuned_for)
-    log.info("backend: %s", configuration.sections["backend"].target.explain())
+    log.info("%s", _where_models_run(configuration))
     return files

@@ -25,6 +25,7 @@ from narrowgauge.evaluation.set_checks import (
 )
 from narrowgauge.evaluation.task import Scored, Task, Truth
 from narrowgauge.pipeline.cost_estimate import CostEstimate
+from narrowgauge.pipeline.device_results import DeviceResults
 from narrowgauge.pipeline.receipts import read_receipt
 from narrowgauge.quantize.scheme import Scheme
 
@@ -45,7 +46,7 @@ class ScoredRun:
 
 def score_run(
     task: Task,
-    precisions: Sequence[str],
+    devices: DeviceResults,
     label_offset: int,
     estimate: CostEstimate,
     logged: Sequence[str],
@@ -56,8 +57,12 @@ def score_run(
     model = load_graph(paths.graph(REFERENCE))
     names = class_names(model.metadata_props)
     evaluation = replace(evaluation, classes=evaluation.classes or names[label_offset:])
-    predictions = {name: Predictions.load(paths.predictions(name)) for name in precisions}
-    receipts = {name: read_receipt(paths.ENGINES / name) for name in precisions}
+    precisions = devices.precisions
+    measured = devices.predictions(devices.main)
+    predictions = {
+        name: measured.get(name) or Predictions.load(paths.predictions(name)) for name in precisions
+    }
+    receipts = {name: devices.receipt(name) for name in precisions}
     layer_costs = read_receipt(paths.IMPORTED)["multiply_accumulates"]
     scheme = Scheme.load(paths.SCHEME)
 
@@ -71,12 +76,8 @@ def score_run(
         *scheme.warnings,
         *scorer.warnings(),
         *estimate.warnings,
+        *devices.warnings(),
     ]
-    if scorer.task.reads_one_output and len(model.graph.outputs) > 1:
-        warnings.append(
-            f"Only one of the model's {len(model.graph.outputs)} outputs is compared with FP32's. "
-            "task=outputs compares them all."
-        )
     runs = {name: scorer.score(found) for name, found in predictions.items()}
     summary: dict[str, dict[str, Any]] = {}
     engines = {}
@@ -99,10 +100,13 @@ def score_run(
                 )
             summary[precision]["builder"] = receipt["builder"]
             engines[precision] = {
-                **scored.predictions.measured,
                 "engine_bytes": receipt["engine_bytes"],
                 "runtime": receipt["builder"],
             }
+        if figures := devices.main_figures(precision, scorer):
+            engines[precision] = figures
+        if precision in measured:
+            summary[precision]["device"] = figures["device"]
     warnings += [new for new in logged if not any(new in known for known in warnings)]
     data_hash, _ = truth.identity
     results = Results(
@@ -113,7 +117,10 @@ def score_run(
         engines=engines,
         outcomes={precision: scorer.outcomes(scored) for precision, scored in runs.items()},
         warnings=tuple(dict.fromkeys(warnings)),
-        faults=tuple(scorer.faults()),
+        faults=(*scorer.faults(), *devices.faults()),
+        unmeasured=tuple(scorer.unmeasured()),
+        devices=tuple(devices.rows(scorer, runs)),
+        layer_times=tuple(devices.layer_times()),
     )
     return ScoredRun(
         task=scorer.task,

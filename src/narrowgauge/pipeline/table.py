@@ -101,7 +101,7 @@ _AFTER_CONFIGURE = (
     Stage(
         name="convert",
         is_costly=True,
-        reads=(_FP32, paths.STATISTICS, _CALIBRATION_BATCHES),
+        reads=(_FP32, paths.IMPORTED, paths.STATISTICS, _CALIBRATION_BATCHES),
         writes=(paths.graph("fp16"), paths.graph("fp8")),
     ),
     Stage(
@@ -121,8 +121,10 @@ _AFTER_CONFIGURE = (
             paths.ENGINES / ITEM / paths.TO_RUN / "receipt.json",
             _EVALUATION_BATCHES,
         ),
-        writes=(paths.predictions(ITEM),),
+        writes=(paths.predictions(ITEM), paths.evaluated(ITEM)),
     ),
+    # What it reads has the hashes of the engines and the samples, and changes only with a device.
+    Stage(name="measure", reads=(paths.EVALUATED,), writes=(paths.MEASUREMENT,)),
     Stage(
         name="report",
         has_stamp=False,  # metrics/run.json is its own
@@ -135,10 +137,19 @@ _AFTER_CONFIGURE = (
             paths.GRAPHS,
             paths.ENGINES,
             paths.PREDICTIONS,
+            paths.MEASUREMENT,
             paths.LAYERS,
             paths.STAMPS,
         ),
-        writes=(paths.REPORT, paths.RECORD, paths.TABLE, paths.CLASSES, paths.LAYER_PRECISIONS),
+        writes=(
+            paths.REPORT,
+            paths.RECORD,
+            paths.TABLE,
+            paths.CLASSES,
+            paths.LAYER_PRECISIONS,
+            paths.DEVICES,
+            paths.LAYER_TIMES,
+        ),
         metrics=(paths.ENGINE_METRICS, paths.SUMMARY),
     ),
 )

@@ -1,1 +1,1 @@
-"""Device memory, streams and events, from cuda-bindings or pycuda."""
+"""What the machine says of its GPUs, without loading CUDA."""

@@ -3,16 +3,15 @@
 import os
 from pathlib import Path
 
-_DRIVER_VERSION = Path("/sys/module/nvidia/version")
+from narrowgauge.runner.host import driver_release
 
-
-def driver_release() -> str:
-    return _DRIVER_VERSION.read_text().strip() if _DRIVER_VERSION.exists() else ""
+# Set where there is no route to the project's device, as in CI.
+OFFLINE_VARIABLE = "NARROWGAUGE_OFFLINE"
 
 
 def host_signs() -> list[str]:
     """Cheap signs of the machine's state, which change whenever CUDA might find another GPU."""
-    variables = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
+    variables = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", OFFLINE_VARIABLE)
     boot = Path("/proc/sys/kernel/random/boot_id")
     return [
         driver_release(),

@@ -3,30 +3,25 @@
 import logging
 from dataclasses import dataclass
 
-from narrowgauge.backends.backend import Backend
 from narrowgauge.backends.graph_rules import fallback_warnings, quantized_layers, rule_faults
 from narrowgauge.common.files import digest, replacing_folder
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import Settings
-from narrowgauge.pipeline.current_backend import current_backend
 from narrowgauge.pipeline.receipts import write_receipt
-from narrowgauge.pipeline.settings_file import Target
+from narrowgauge.pipeline.site_settings import SiteSettings
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class BuildStageSettings:
-    backend: Target[Backend]
-    builder: str | None  # how the backend describes itself; None when resolved for another host
+@dataclass(frozen=True, kw_only=True)
+class BuildStageSettings(SiteSettings):
     is_for_dla: bool = False
 
 
 def run(settings: BuildStageSettings, precision: str) -> None:
-    configured = current_backend(settings.backend, settings.builder)
-    backend = configured.for_precision(precision)
-    builder = backend.describe()
+    site = settings.site()
+    assert site is not None
     is_implicit = settings.is_for_dla and precision == "int8"
     graph = load_graph(paths.graph(precision)).graph
     # Our own graphs passed these rules in `quantize`; this is for a model that came quantised.
@@ -34,16 +29,18 @@ def run(settings: BuildStageSettings, precision: str) -> None:
     quantized = quantized_layers(graph, is_implicit=is_implicit)
     for fault in faults:
         log.warning("%s", fault)
-    log.info("building %s with %s", precision, builder)
+    place = f"on {site.remote.host}" if site.remote else f"with {settings.builder}"
+    log.info("building %s %s", precision, place)
     with replacing_folder(paths.ENGINES / precision) as folder:
-        built = backend.build(paths.graph(precision), folder, paths.user_root() / paths.SCRATCH)
-        receipt: Settings = {"builder": builder, "engine": None, "warnings": []}
-        if built is None and builder != settings.builder:
+        built, builder, can_run = site.build(precision, paths.graph(precision), folder)
+        receipt: Settings = {"builder": builder, "engine": None, "quantised": quantized}
+        warnings = []
+        if built is None and not site.runs_graphs and builder != settings.builder:
             log.warning(
                 "No %s engine is built, since %s has no target with that precision. FP8 needs "
                 "SM89 or later. The graph is still evaluated, by ONNX Runtime.",
                 precision,
-                settings.builder,
+                settings.builder or builder,
             )
         elif built is None:
             log.info("this backend runs the graph as it is, and builds no engine")
@@ -51,21 +48,22 @@ def run(settings: BuildStageSettings, precision: str) -> None:
             warnings = [*built.warnings, *fallback_warnings(quantized, built.precisions, precision)]
             for warning in warnings:
                 log.warning("%s", warning)
+            warnings = faults + warnings
             receipt |= {
                 "engine": built.engine.name,
                 "engine_bytes": built.engine.stat().st_size,
-                "quantised": quantized,
                 "precisions": built.precisions,
                 "evidence": built.evidence,
-                "warnings": faults + warnings,
             }
-        write_receipt(folder, **receipt)
+        write_receipt(folder, **receipt, warnings=warnings)
         # `evaluate` depends on this alone, so a new engine reruns it only where engines are run.
         runnable = None
-        if built and backend.runs_engines():
+        if built and can_run:
             runnable = {
                 "name": built.engine.name,
                 "sha256": digest(built.engine),
-                "builder": settings.builder,
+                "builder": builder,
+                "variant": built.variant,
+                "precisions": built.precisions,
             }
         write_receipt(folder / paths.TO_RUN, engine=runnable)

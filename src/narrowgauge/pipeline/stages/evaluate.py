@@ -1,25 +1,26 @@
 """The stage that runs one precision's engine or graph on the evaluation samples."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
-from narrowgauge.backends.backend import Backend, OnnxRuntime
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import digest
-from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.evaluation.collect import Decoding, OutputError
+from narrowgauge.devices.predicting import Predictor
+from narrowgauge.devices.records import DeviceRecord
+from narrowgauge.devices.site import Site
+from narrowgauge.evaluation.collect import OutputError
 from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.evaluation.runs import run_engine, run_graph
-from narrowgauge.pipeline.current_backend import current_backend
+from narrowgauge.evaluation.runs import evaluation_manifest, run_graph
 from narrowgauge.pipeline.decoding_settings import DecodingSettings
-from narrowgauge.pipeline.receipts import read_receipt
-from narrowgauge.pipeline.settings_file import Target
+from narrowgauge.pipeline.device_files import device_file, runnable_engine
+from narrowgauge.pipeline.measured_project import decoding_hash, samples_hash
+from narrowgauge.pipeline.site_settings import SiteSettings, require_same_runtime
+from narrowgauge.runner.measurement import Accuracy, EngineRecord, Measurement
 
 # How many samples the CPU also runs, to compare an engine with its graph.
 COMPARED_SAMPLES = 256
@@ -27,54 +28,62 @@ _BATCHES = paths.BATCHES / "evaluation"
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(DecodingSettings):
-    # Only where engines can run. Elsewhere ONNX Runtime runs the graph.
-    backend: Target[Backend] | None = None
-    builder: str | None = None
+class EvaluateSettings(DecodingSettings, SiteSettings):
+    pass
 
 
-def _engine_path(precision: str, builder: str | None) -> Path:
-    """The precision's engine, if it is still the one that this builder built."""
-    built = read_receipt(paths.ENGINES / precision / paths.TO_RUN)["engine"] or {}
-    path: Path = paths.ENGINES / precision / built.get("name", "")
-    if built.get("builder") != builder or digest(path) != built["sha256"]:
-        raise NarrowgaugeError(
-            f"The {precision} engine is not the one that {builder} built. Run `dvc repro` to "
-            "build it again."
-        )
-    return path
+def _distance_from_graph(
+    found: Predictions, model: ir.Model, predictor: Predictor
+) -> dict[str, Any]:
+    rows = range(min(COMPARED_SAMPLES, len(predictor.manifest.names)))
+    expected = run_graph(model, _BATCHES, predictor.decoding, "running its graph", rows)
+    distance = predictor.decoding.task.that_made(expected).distance(expected, found)
+    return {**distance, "samples": len(rows), "runtime": expected.runtime}
 
 
-def _compared_with_graph(found: Predictions, model: ir.Model, decoding: Decoding) -> Predictions:
-    """An engine's predictions, with their distance from its graph's among the measurements."""
-    rows = range(min(COMPARED_SAMPLES, len(Manifest.load(_BATCHES).names)))
-    expected = run_graph(model, _BATCHES, decoding, "running its graph", rows)
-    compared = {
-        **decoding.task.that_made(expected).distance(expected, found),
-        "samples": len(rows),
-        "runtime": expected.runtime,
-    }
-    named = {f"graph_{key}": value for key, value in compared.items()}
-    return replace(found, measured={**found.measured, **named})
-
-
-def _predict(settings: EvaluateSettings, precision: str) -> Predictions:
+def _measured(settings: EvaluateSettings, site: Site, precision: str) -> Measurement:
     model = load_graph(paths.graph(precision))
-    decoding = replace(settings.decoding(), facts=GraphFacts.of(model))
-    title = f"evaluating {precision}"
-    backend: Backend = OnnxRuntime()
-    if settings.backend:
-        backend = current_backend(settings.backend, settings.builder).for_precision(precision)
-    if not backend.runs_engines():
-        return run_graph(model, _BATCHES, decoding, title)
-    with backend.load(_engine_path(precision, settings.builder)) as engine:
-        predictions = run_engine(engine, backend.describe(), _BATCHES, decoding, title)
-    return _compared_with_graph(predictions, model, decoding)
+    make = Predictor.of_kept_outputs if site.remote else Predictor.of_whole_outputs
+    predictor = make(model, evaluation_manifest(_BATCHES), settings.decoding())
+    built = runnable_engine(precision)
+    with device_file(site, precision, model, as_graph=not built) as file, site.link() as link:
+        if built:
+            require_same_runtime(built["builder"], link.machine)
+        found = predictor.predict(link, file, f"evaluating {precision}")
+    path = paths.predictions(precision)
+    found.save(path)
+    place = path.relative_to(paths.MEASUREMENT.parent).as_posix()
+    measurement = Measurement(
+        precision=precision,
+        graph=digest(paths.graph(precision)),
+        machine=link.machine,
+        build_settings=site.settings(precision).deciding(),
+        accuracy=Accuracy(samples_hash(), decoding_hash(settings), place, digest(path)),
+    )
+    if not built:
+        return measurement
+    size = file.path.stat().st_size
+    return replace(
+        measurement,
+        variant=built["variant"],
+        engine=EngineRecord(built["sha256"], size, built["precisions"], file.dla_core),
+        from_graph=_distance_from_graph(found, model, predictor),
+    )
+
+
+def _evaluate(settings: EvaluateSettings, precision: str) -> list[Measurement]:
+    site = settings.site()
+    if site and (site.runs_graphs or runnable_engine(precision)):
+        return [_measured(settings, site, precision)]
+    model = load_graph(paths.graph(precision))
+    found = run_graph(model, _BATCHES, settings.decoding(), f"evaluating {precision}")
+    found.save(paths.predictions(precision))
+    return []
 
 
 def run(settings: EvaluateSettings, precision: str) -> None:
     try:
-        predictions = _predict(settings, precision)
+        measurements = _evaluate(settings, precision)
     except OutputError as error:
         # This fails in its own words if the sample, and not the precision, is at fault.
         reference = load_graph(paths.graph(REFERENCE))
@@ -83,4 +92,4 @@ def run(settings: EvaluateSettings, precision: str) -> None:
             f"{error.fault} The FP32 graph is sound there, so {precision} is at fault. Calibrate "
             "on samples like this one, or name the last layers in calibration.exclude."
         ) from error
-    predictions.save(paths.predictions(precision))
+    DeviceRecord(measurements).save(paths.evaluated(precision))

@@ -1,8 +1,8 @@
 """The stage that scores the predictions, judges the figures, and writes them and the page."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
+from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.common.files import digest, replacing_folder, write_text
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.model_input import ModelInputs
@@ -14,20 +14,18 @@ from narrowgauge.data.manifest import Manifest
 from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.checks import Limits
 from narrowgauge.evaluation.gate import Judgement
-from narrowgauge.evaluation.layer_table import read_layers
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.tables import accuracy_table, class_table, csv_text
 from narrowgauge.pipeline.cost_estimate import CostEstimate
 from narrowgauge.pipeline.decoding_settings import DecodingSettings
+from narrowgauge.pipeline.device_results import DeviceResults, device_table, layer_time_table
+from narrowgauge.pipeline.measured_project import identity_of
 from narrowgauge.pipeline.recipe_search import RecipeSearch, scores_poorly
 from narrowgauge.pipeline.record import Record
+from narrowgauge.pipeline.run_page import page_html
 from narrowgauge.pipeline.scored_run import ScoredRun, score_run
 from narrowgauge.pipeline.stamps import Hashes, trace
 from narrowgauge.pipeline.table import STAGES, steps
-from narrowgauge.quantize.statistics import Statistics
-from narrowgauge.report.charts import worst_layers
-from narrowgauge.report.page import Page
-from narrowgauge.report.remedies import Remedies
 from narrowgauge.report.text import run_text
 from narrowgauge.tasks.auto import AutoTask
 
@@ -38,7 +36,6 @@ class Presentation:
 
     limits: Limits
     settings: Settings
-    thumbnails: int
     templates: str  # their fingerprint
 
 
@@ -47,13 +44,20 @@ class ReportSettings(DecodingSettings):
     precisions: list[str]
     tuned_for: str
     linted_as: TunedFor
-    batch: int
+    build: BuildSettings
+    runs_graphs: bool  # whether the backend is ONNX Runtime
+    device_name: str | None
+    attached: str  # the fingerprint of measurements/
     label_offset: int
     recipe_samples: int
     model_name: str
     params_hash: str
     versions: dict[str, str]
     presentation: Presentation
+
+    @property
+    def batch(self) -> int:
+        return self.build.opt_batch
 
 
 def _estimate(settings: ReportSettings) -> CostEstimate:
@@ -102,47 +106,13 @@ def _provenance(settings: ReportSettings, scored: ScoredRun) -> dict[str, str]:
     }
 
 
-def _page(
-    scored: ScoredRun, judgement: Judgement, provenance: dict[str, str], shown: Presentation
-) -> Page:
-    ranked = read_layers(paths.LAYERS)
-    worst: list[Any] = []
-    if "int8" in scored.runs:
-        worst = worst_layers(ranked, scored.scheme, Statistics.load(paths.STATISTICS))
-    in_graph_order = ranked.set_index("layer").reindex(list(scored.layer_costs)).dropna(how="all")
-    evaluation = scored.truth.manifest
-    files = [] if evaluation.byte_values else evaluation.files
-    remedies = Remedies(
-        judgement=judgement,
-        results=scored.results,
-        ranked=ranked,
-        settings=shown.settings,
-        calibration_samples=scored.calibration_samples,
-        batch_bytes=sum((paths.BATCHES / "evaluation" / name).stat().st_size for name in files),
-    )
-    return Page(
-        remedies=[scored.recipe_advice] if scored.recipe_advice else remedies.all(),
-        judgement=judgement,
-        results=scored.results,
-        lints=scored.estimate.verdicts,
-        task=scored.task,
-        truth=scored.truth,
-        runs=scored.runs,
-        batches=paths.BATCHES / "evaluation",
-        most_thumbnails=shown.thumbnails,
-        worst_layers=worst,
-        planned=in_graph_order.reset_index(),
-        built=scored.built,
-        provenance=provenance,
-        settings=shown.settings,
-    )
-
-
 def _write_tables(scored: ScoredRun) -> None:
     # Programs read these columns, so those of our own tasks are there whatever the task.
     table = accuracy_table(scored.results, [*AutoTask.metrics, *scored.task.metrics])
     write_text(paths.TABLE, csv_text(table.reset_index()))
     write_text(paths.LAYER_PRECISIONS, csv_text(scored.built))
+    write_text(paths.DEVICES, csv_text(device_table(scored.results)))
+    write_text(paths.LAYER_TIMES, csv_text(layer_time_table(scored.results)))
     write_text(paths.CLASSES, csv_text(class_table(scored.runs, scored.truth.manifest.classes)))
 
 
@@ -151,7 +121,7 @@ def _render(
 ) -> None:
     provenance = _provenance(settings, scored)
     # The page is made before anything is written, since it is the most likely to fail.
-    html = _page(scored, judgement, provenance, settings.presentation).html()
+    html = page_html(scored, judgement, provenance, settings.presentation.settings)
     text = run_text(scored.results, scored.task.name, judgement)
     text += f"\nThe report is {paths.REPORT / 'index.html'}."
     flat = settings.presentation.settings
@@ -167,9 +137,10 @@ def run(settings: ReportSettings) -> None:
     lineage = trace(steps(settings.precisions))
     lineage.require_whole()
     task = settings.task.make()
-    scored = score_run(
-        task, settings.precisions, settings.label_offset, _estimate(settings), lineage.warnings
-    )
+    devices = DeviceResults(settings.precisions, settings.runs_graphs)
+    identity = identity_of(settings.precisions, settings.build.deciding(), settings)
+    devices.gather(identity, settings.device_name)
+    scored = score_run(task, devices, settings.label_offset, _estimate(settings), lineage.warnings)
     if advice := better_recipe(settings, scored.results):
         warnings = (advice.sentence(), *scored.results.warnings)
         results = replace(scored.results, warnings=warnings)

@@ -1,8 +1,10 @@
-"""Memory for an engine's output whose size TensorRT only learns while it runs."""
+"""What TensorRT calls while it runs: to ask for an output's memory, and to tell a layer's time."""
+
+from __future__ import annotations
 
 from typing import Any
 
-from narrowgauge.backends.gpu.device import Buffer, Device
+from .cuda.device import Buffer, Device
 
 
 class OutputMemory:
@@ -39,3 +41,16 @@ def output_allocator(trt: Any, memory: OutputMemory) -> Any:
             memory.shape = tuple(shape)
 
     return Allocator()
+
+
+def layer_profiler(trt: Any, times: dict[str, list[float]]) -> Any:
+    """It adds each layer's milliseconds to `times`."""
+
+    class Profiler(trt.IProfiler):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.IProfiler.__init__(self)
+
+        def report_layer_time(self, name: str, ms: float) -> None:
+            times.setdefault(name, []).append(ms)
+
+    return Profiler()

@@ -1,5 +1,7 @@
 """A device through NVIDIA's cuda-bindings, whose calls return a status and then their result."""
 
+from __future__ import annotations
+
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,14 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from narrowgauge.backends.gpu.device import Buffer, Device, Stream
-from narrowgauge.common.errors import NarrowgaugeError
+from ..errors import NarrowgaugeError
+from .device import Buffer, Device, Stream
+
+
+def _runtime_api() -> Any:
+    try:
+        return import_module("cuda.bindings.runtime")
+    except ModuleNotFoundError:
+        return import_module("cuda.cudart")  # its name in the releases for CUDA 11 and Python 3.8
 
 
 class CudaBindingsDevice(Device):
     def __init__(self) -> None:
         super().__init__()
-        self._cuda = import_module("cuda.bindings.runtime")
+        self._cuda = _runtime_api()
         if not self._call("cudaDriverGetVersion"):
             raise NarrowgaugeError("there is no NVIDIA driver")
         if not self._call("cudaGetDeviceCount"):
@@ -53,7 +62,7 @@ class CudaBindingsDevice(Device):
             finally:  # the stream is of no use until its capture has ended, well or not
                 graph = self._call("cudaStreamEndCapture", stream.native)
                 cleanup.callback(self._call, "cudaGraphDestroy", graph)
-            return self._call("cudaGraphInstantiate", graph, 0)
+            return self._call("cudaGraphInstantiateWithFlags", graph, 0)
 
     @contextmanager
     def captured(

@@ -1,30 +1,40 @@
 """Running a TensorRT engine. No GPU has run this code; the tests run it against a strict double."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict, Tuple
 
 import numpy as np
 
-from narrowgauge.backends.gpu.device import Buffer, Device
-from narrowgauge.backends.library import Library
-from narrowgauge.backends.output_memory import OutputMemory, output_allocator
-from narrowgauge.backends.timing import time_runs
-from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.feeds import (
+from .callbacks import OutputMemory, layer_profiler, output_allocator
+from .cuda.device import Buffer, Device
+from .engine_file import read_plan
+from .engine_layers import precision_of, precisions_from_inspector
+from .errors import NarrowgaugeError
+from .feeds import (
     Feed,
     TensorSpec,
     as_inputs,
     lead_input,
     repeated_to,
     sample_count,
+    shape_text,
     with_batch_axis,
 )
-from narrowgauge.common.model_input import shape_text
+from .library import Library
+from .log_layers import layers_from_inspector
+from .model import Model, Stopwatch, TimedLayer
 
-Shapes = dict[str, tuple[int, ...]]
+Shapes = Dict[str, Tuple[int, ...]]
+_PROFILED_RUNS = 10
+# TensorRT's own `nptype` fails in 8.5 under any NumPy from 1.24 on.
+_NUMPY_NAMES = {"FLOAT": "float32", "HALF": "float16"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,7 @@ class _Slot:
     finished: Any
 
 
-class Engine:
+class Engine(Model):
     """A loaded engine, with the memory and streams that run it.
 
     TensorRT's objects are held here alone, so that `close` frees them in the order it needs.
@@ -54,18 +64,19 @@ class Engine:
         self._slots: list[_Slot] = []
         self._shapes: Shapes = {}
         self._memories: dict[str, OutputMemory] = {}  # for outputs whose size the data decides
-        self._allocators: list[Any] = []  # TensorRT does not keep them alive
+        self._callbacks: list[Any] = []  # TensorRT does not keep them alive
 
     def open(self, path: Path, *, host_code_allowed: bool, dla_core: int | None = None) -> None:
         library = self._library
-        trt = self._library.trt
+        trt = library.trt
         library.lines.clear()
         self._runtime = trt.Runtime(library.logger)
         # A version-compatible engine carries code that runs on the host.
-        self._runtime.engine_host_code_allowed = host_code_allowed
+        if host_code_allowed:
+            self._runtime.engine_host_code_allowed = True
         if dla_core is not None:
             self._runtime.DLA_core = dla_core
-        self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
+        self._engine = self._runtime.deserialize_cuda_engine(read_plan(path))
         if self._engine is None:
             raise library.failure(
                 f"load {path}",
@@ -74,9 +85,7 @@ class Engine:
                 "backend.version_compatible=true.",
             )
         names = [self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)]
-        self._dtypes: dict[str, np.dtype[Any]] = {
-            n: np.dtype(trt.nptype(self._engine.get_tensor_dtype(n))) for n in names
-        }
+        self._dtypes = {name: self._dtype(name) for name in names}
         inputs = [n for n in names if self._engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
         self.inputs = [self._spec(name) for name in inputs]
         self._outputs = [name for name in names if name not in inputs]
@@ -85,6 +94,16 @@ class Engine:
         self._least_batch = least[0]
         self.batch_size = usual[0]
         self._takes_only_one = most[0] == 1
+
+    def _dtype(self, name: str) -> np.dtype[Any]:
+        kind: str = self._engine.get_tensor_dtype(name).name
+        try:
+            return np.dtype(_NUMPY_NAMES.get(kind, kind.lower()))
+        except TypeError as error:
+            raise NarrowgaugeError(
+                f"The engine's tensor {name!r} is {kind}, which NumPy does not have. Build it with "
+                "FP32 or FP16 inputs and outputs."
+            ) from error
 
     def _shape_range(self, spec: TensorSpec) -> list[tuple[int, ...]]:
         """An input's least, usual and most shape."""
@@ -106,13 +125,16 @@ class Engine:
             self._engine = None
             self._runtime = None
             self._slots.clear()
-            self._allocators.clear()
+            self._callbacks.clear()
             self._memories.clear()
             self._copying = self._computing = None
 
-    def layer_information(self) -> str:
+    def _layer_information(self) -> str:
         as_json = self._library.trt.LayerInformationFormat.JSON
         return str(self._engine.create_engine_inspector().get_engine_information(as_json))
+
+    def node_precisions(self) -> dict[str, str]:
+        return precisions_from_inspector(self._layer_information())
 
     def device_memory(self) -> int:
         """The bytes that a run needs, beside the weights and the inputs and outputs."""
@@ -165,8 +187,8 @@ class Engine:
 
     def _let_tensorrt_size(self, name: str) -> None:
         self._memories[name] = OutputMemory(self._device)
-        self._allocators.append(output_allocator(self._library.trt, self._memories[name]))
-        if not self._context.set_output_allocator(name, self._allocators[-1]):
+        self._callbacks.append(output_allocator(self._library.trt, self._memories[name]))
+        if not self._context.set_output_allocator(name, self._callbacks[-1]):
             raise self._library.failure(f"size {name!r}", "Build the engine again.")
 
     def _bind(self, slot: _Slot) -> None:
@@ -256,29 +278,61 @@ class Engine:
 
     def _usual(self, feed: Feed) -> Feed:
         """The feed's values, repeated or cut to the shapes that the engine is tuned for."""
-        arrays = as_inputs(feed, self.inputs)
-        usual = {name: np.resize(array, self._ranges[name][1]) for name, array in arrays.items()}
-        unbatched = {name: feed[name] for name in usual if feed[name].ndim > usual[name].ndim}
-        return usual | {
-            name: np.resize(array, (self.batch_size, *array.shape[1:]))
-            for name, array in unbatched.items()
-        }
+        usual = {}
+        for name, array in as_inputs(feed, self.inputs).items():
+            if feed[name].ndim > array.ndim:  # an input with no batch axis
+                usual[name] = np.resize(feed[name], (self.batch_size, *feed[name].shape[1:]))
+            else:
+                usual[name] = np.resize(array, self._ranges[name][1])
+        return usual
 
-    def latency(self, feed: Feed) -> dict[str, float | str]:
-        """The timings of a batch of the usual shape that is on the device already."""
+    @contextmanager
+    def stopwatch(self, feed: Feed) -> Iterator[Stopwatch]:
+        """It times by CUDA events, on a batch that is on the GPU already.
+
+        Launching kernels one by one can take longer than running them, which hides what INT8 gains
+        on a small model. A CUDA graph launches them all at once.
+        """
+        device = self._device
         # This run binds the tensors, and does the work that TensorRT puts off until a shape's
         # first run, which cannot be captured.
-        list(self.run_all([self._usual(feed)]))
+        self.run(self._usual(feed))
         stream = self._computing
+        start, end = device.event(), device.event()
+
+        def timed(launch: Callable[[], None]) -> float:
+            device.record(start, stream)
+            launch()
+            device.record(end, stream)
+            device.wait_for(end)
+            return device.milliseconds(start, end)
+
         # Only TensorRT-RTX can say beforehand. With the others, a capture just fails.
         capturable = not self._library.is_rtx or self._context.is_stream_capturable(stream.handle)
         # A run that sizes an output waits for the GPU, which a capture does not allow.
-        capturable = capturable and not self._memories
-        times, timed_with = time_runs(self._device, stream, self._enqueue, capturable=capturable)
-        return {
-            "batch": self.batch_size,
-            "latency_median_ms": float(np.median(times)),
-            "latency_p99_ms": float(np.percentile(times, 99)),
-            "samples_per_second": 1000 * self.batch_size / float(times.mean()),
-            "timed_with": timed_with,
-        }
+        if capturable and not self._memories:
+            with device.captured(stream, self._enqueue) as replay:
+                if replay:
+                    yield Stopwatch("cuda_graph", partial(timed, replay))
+                    return
+        yield Stopwatch("plain_launches", partial(timed, self._enqueue))
+
+    def layer_times(self, feed: Feed) -> list[TimedLayer]:
+        """A profiler stays with its context and slows it, so ask for these after all timing."""
+        self.run(self._usual(feed))
+        times: dict[str, list[float]] = {}
+        self._callbacks.append(layer_profiler(self._library.trt, times))
+        self._context.profiler = self._callbacks[-1]
+        for _ in range(_PROFILED_RUNS):
+            self._enqueue()
+            self._device.synchronise()
+        inspected = {each.name: each for each in layers_from_inspector(self._layer_information())}
+        layers = []
+        for name, own in times.items():
+            # A layer in a loop reports several times in each run.
+            ms = float(np.median(own)) * len(own) / _PROFILED_RUNS
+            known = (
+                (precision_of(inspected[name]), inspected[name].nodes) if name in inspected else ()
+            )
+            layers.append(TimedLayer(name, round(ms, 5), *known))
+        return layers

@@ -1,10 +1,12 @@
 """Finding a GPU through whichever CUDA package is installed."""
 
-from narrowgauge.backends.gpu.cuda_bindings import CudaBindingsDevice
-from narrowgauge.backends.gpu.device import Device, Gpu
-from narrowgauge.backends.gpu.host import driver_release
-from narrowgauge.backends.gpu.pycuda import PycudaDevice
-from narrowgauge.common.errors import NarrowgaugeError
+from __future__ import annotations
+
+from ..errors import NarrowgaugeError
+from ..host import driver_release
+from .cuda_bindings import CudaBindingsDevice
+from .device import Device, Gpu
+from .pycuda import PycudaDevice
 
 _PACKAGES = {"cuda-bindings": CudaBindingsDevice, "pycuda": PycudaDevice}
 
@@ -19,7 +21,9 @@ def open_device() -> Device:
         # Without a driver, pycuda fails at import, and some cuda-bindings at their first call.
         except (NarrowgaugeError, ImportError, RuntimeError) as error:
             reasons.append(f"{package}: {str(error).partition('. ')[0]}")
-    reason = "; ".join(reasons) or "to look for one, run `pip install cuda-bindings`"
+    reason = "; ".join(reasons) or (
+        "to look for one, run `pip install cuda-bindings`, in the version of the machine's CUDA"
+    )
     raise NarrowgaugeError(f"no GPU was found ({reason})")
 
 

@@ -1,5 +1,7 @@
 """The little of CUDA that running an engine needs."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,6 +16,10 @@ class Gpu:
     name: str
     capability: int  # 86 for compute capability 8.6
     driver: str
+
+    @property
+    def has_fp8(self) -> bool:
+        return self.capability >= 89  # Ada is the first
 
     def __str__(self) -> str:
         return f"{self.name} (SM{self.capability}, driver {self.driver})"
@@ -43,7 +49,7 @@ class Device(ABC):
         self._cleanup = ExitStack()
         self._streams: list[Stream] = []
 
-    def __enter__(self) -> "Device":
+    def __enter__(self) -> Device:
         return self
 
     def __exit__(self, *error: object) -> None:

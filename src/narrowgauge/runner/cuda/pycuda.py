@@ -1,13 +1,15 @@
 """A device through pycuda, whose calls raise on failure."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from narrowgauge.backends.gpu.device import Buffer, Device, Stream
-from narrowgauge.common.errors import NarrowgaugeError
+from ..errors import NarrowgaugeError
+from .device import Buffer, Device, Stream
 
 
 class PycudaDevice(Device):

@@ -1,19 +1,21 @@
 """The precision that each ONNX node really got, from TensorRT's account of an engine's layers."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable
 
-from narrowgauge.backends.log_layers import (
+from .log_layers import (
     EngineLayer,
     LoggedTensor,
     layers_from_inspector,
     layers_from_log,
 )
-from narrowgauge.common.precisions import PRECISIONS
 
 # As in `sm80_xmma_gemm_i8f32_…` and `turing_fp16_i8816cudnn_int8_…`, which both write floats.
 _TACTICS = {"int8": re.compile(r"_(i8|int8)"), "fp8": re.compile(r"_(e4m3|fp8)")}
-_PRECISIONS = {"half": "fp16", "float": "fp32"} | {name: name for name in PRECISIONS}
+_PRECISIONS = {name: name for name in ("fp32", "fp16", *_TACTICS)}
+_PRECISIONS.update(half="fp16", float="fp32")
 
 
 def _type_of(tensor: LoggedTensor) -> str:
@@ -21,7 +23,7 @@ def _type_of(tensor: LoggedTensor) -> str:
     return next((_PRECISIONS[word] for word in words if word in _PRECISIONS), "unknown")
 
 
-def _precision(layer: EngineLayer) -> str:
+def precision_of(layer: EngineLayer) -> str:
     inputs = [_type_of(tensor) for tensor in layer.inputs] or ["unknown"]
     low = next((each for each in inputs if each in _TACTICS), None)
     if low is None:
@@ -42,7 +44,7 @@ def _precisions(layers: Iterable[EngineLayer]) -> dict[str, str]:
     found: dict[str, str] = {}
     # A node shows in the kernels around it too, so the layer that multiplies has the last word.
     for layer in sorted(layers, key=lambda each: each.multiplies):
-        found.update(dict.fromkeys(layer.nodes, _precision(layer)))
+        found.update(dict.fromkeys(layer.nodes, precision_of(layer)))
     return found
 
 

@@ -1,5 +1,7 @@
 """An engine's layers, as TensorRT-RTX's build log or any TensorRT's engine inspector lists them."""
 
+from __future__ import annotations
+
 import json
 import re
 from dataclasses import dataclass

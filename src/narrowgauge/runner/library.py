@@ -1,16 +1,19 @@
 """TensorRT's Python module, whichever it is, with the one logger that it allows."""
 
-from functools import cache
+from __future__ import annotations
+
+from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from narrowgauge.common.errors import NarrowgaugeError
+from .errors import NarrowgaugeError
 
 INSTALL = {
     "tensorrt": "pip install tensorrt cuda-bindings",
     "tensorrt_rtx": "pip install tensorrt-rtx cuda-bindings",
 }
+ERROR_STARTS = ("[ERROR] ", "[INTERNAL_ERROR] ")
 
 
 class Library:
@@ -29,17 +32,15 @@ class Library:
         self.name = f"{module.__name__} {module.__version__}"
         # TensorRT-RTX's version numbers start again from 1, so features tell the two apart.
         self.is_rtx = hasattr(module, "ComputeCapability")
-
-    def logged(self, *severities: str) -> list[str]:
-        starts = tuple(f"[{severity}] " for severity in severities)
-        return list(dict.fromkeys(line for line in self.lines if line.startswith(starts)))
+        self.version = tuple(map(int, module.__version__.split(".")[:2]))
 
     def failure(self, what: str, remedy: str) -> NarrowgaugeError:
-        errors = "".join(f"\n  {line}" for line in self.logged("ERROR", "INTERNAL_ERROR"))
+        logged = dict.fromkeys(line for line in self.lines if line.startswith(ERROR_STARTS))
+        errors = "".join(f"\n  {line}" for line in logged)
         return NarrowgaugeError(f"{self.name} could not {what}.{errors}\n{remedy}")
 
 
-@cache
+@lru_cache(maxsize=None)
 def _library(module: ModuleType) -> Library:
     return Library(module)
 
@@ -52,9 +53,10 @@ def load_library(name: str) -> Library:
             f"backend={name} cannot be loaded ({error}). Run `{INSTALL[name]}`, or choose "
             "backend=onnxruntime."
         ) from error
-    if not hasattr(module.NetworkDefinitionCreationFlag, "STRONGLY_TYPED"):
+    library = _library(module)
+    if not library.is_rtx and library.version < (8, 5):
         raise NarrowgaugeError(
-            f"{name} {module.__version__} has no strongly typed networks. Install TensorRT 10 or "
-            "later, or choose backend=onnxruntime and use `narrowgauge export`."
+            f"{library.name} is too old. Install TensorRT 8.5 or later, as JetPack 5.1 has it, or "
+            "choose backend=onnxruntime."
         )
-    return _library(module)
+    return library

@@ -1,0 +1,108 @@
+"""The runner on a remote device. Each method is a call to `runner/server.py`."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import pydantic
+
+from narrowgauge.backends.link import Link
+from narrowgauge.backends.sample_chunks import SampleChunks
+from narrowgauge.common.progress import progress
+from narrowgauge.devices.connection import Connection, connected
+from narrowgauge.devices.device import SshDevice
+from narrowgauge.runner.building import BuildJob, BuildOutcome
+from narrowgauge.runner.files import bytes_hash, digest
+from narrowgauge.runner.frames import file_in
+from narrowgauge.runner.machine import Machine, ModelFile
+from narrowgauge.runner.readings.reading import Arrays, Reading
+from narrowgauge.runner.timing import Timing
+
+_MANY_CHUNKS = 50
+# The runner gives up on a build by itself, unless TensorRT has stopped its every thread.
+_GRACE_SECONDS = 300
+
+
+class SshLink(Link):
+    is_remote = True
+
+    def __init__(self, device: SshDevice, connection: Connection, library: str) -> None:
+        self._device = device
+        self._connection = connection
+        self._offered: dict[str, Callable[[], bytes]] = {}
+        most_bytes = round(device.most_gb * 1e9)
+        found = self._result("start", library=library, folder=device.folder, most_bytes=most_bytes)
+        self.machine = pydantic.TypeAdapter(Machine).validate_python(found)
+
+    def _result(self, method: str, **arguments: object) -> Any:
+        return self._connection.call(method, self._offered, **arguments)[0]
+
+    def _offer_file(self, file: ModelFile) -> dict[str, Any]:
+        name = digest(file.path)
+        self._offered[name] = file.path.read_bytes
+        return {**asdict(file), "path": name}
+
+    def _offer_chunks(self, samples: SampleChunks, parts: Sequence[Sequence[int]]) -> list[str]:
+        """Each is made once for its hash, and again if the device lacks it."""
+        names = []
+        is_quick = len(parts) < _MANY_CHUNKS
+        with progress("hashing samples", sum(map(len, parts)), quiet=is_quick) as advance:
+            for rows in parts:
+                names.append(bytes_hash(samples.packed(rows)))
+                self._offered[names[-1]] = partial(samples.packed, rows)
+                advance(len(rows))
+        return names
+
+    def build(
+        self, graph: bytes, job: BuildJob, *, caches_timings: bool, minutes: float | None
+    ) -> BuildOutcome:
+        name = bytes_hash(graph)
+        late = (
+            f"{self._device.host} has stopped answering during a build. Lower "
+            "backend.optimisation_level, or raise backend.build_minutes."
+        )
+        with self._connection.within(minutes and 60 * minutes + _GRACE_SECONDS, late):
+            build_log, engines = self._connection.call(
+                "build",
+                {name: lambda: graph},
+                graph=name,
+                job=asdict(job),
+                caches=caches_timings,
+                minutes=minutes,
+            )
+        return BuildOutcome(file_in(engines[0]) if engines else None, build_log)
+
+    def node_precisions(self, file: ModelFile) -> dict[str, str]:
+        return dict(self._result("node_precisions", file=self._offer_file(file)))
+
+    def run(
+        self, file: ModelFile, samples: SampleChunks, reading: Reading
+    ) -> Generator[tuple[int, Arrays], None, None]:
+        parts = self._connection.parts(
+            "run",
+            self._offered,
+            file=self._offer_file(file),
+            chunks=self._offer_chunks(samples, samples.parts),
+            reading=reading.to_json(),
+        )
+        return ((header["count"], kept) for header, kept in parts)
+
+    def time(self, files: Mapping[str, ModelFile], samples: SampleChunks) -> dict[str, Timing]:
+        (chunk,) = self._offer_chunks(samples, samples.parts[:1])
+        described = {name: self._offer_file(file) for name, file in files.items()}
+        found = self._result("time", files=described, chunk=chunk)
+        return pydantic.TypeAdapter(dict[str, Timing]).validate_python(found)
+
+
+@contextmanager
+def ssh_link(device: SshDevice, library: str) -> Iterator[Link]:
+    """The device is this link's alone for as long as it is open."""
+    with connected(device) as connection:
+        yield SshLink(device, connection, library)
+
+
+def remote_inventory(device: SshDevice) -> dict[str, str]:
+    with connected(device) as connection:
+        return dict(connection.call("inventory", {})[0])

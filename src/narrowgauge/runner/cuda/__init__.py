@@ -1,0 +1,1 @@
+"""Device memory, streams and events, from cuda-bindings or pycuda."""

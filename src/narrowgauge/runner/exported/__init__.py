@@ -1,0 +1,1 @@
+"""What `check.py` does in an exported folder."""

@@ -1,0 +1,196 @@
+"""`check.py`: build, check, time and evaluate the models of an exported folder."""
+
+from __future__ import annotations
+
+import argparse
+import errno
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Mapping, Sequence
+
+from ..building import BuildHungError
+from ..errors import NarrowgaugeError
+from ..files import digest
+from ..library import INSTALL
+from ..lock import sole_use
+from ..machine import (
+    ONNX_RUNTIME,
+    Machine,
+    batch_outputs,
+    find_machine,
+    loaded,
+    node_precisions,
+    timings,
+)
+from ..measurement import VARIANTS, EngineRecord, Measurement
+from ..readings.reading import reading_from_json
+from ..timing import Timing
+from . import saving
+from .engines import Found, find, unknown_origin
+from .judging import answers_of, worst_distance
+from .plan import Plan, PlannedModel
+
+
+class Check:
+    def __init__(self, plan: Plan, machine: Machine) -> None:
+        self.plan = plan
+        self.machine = machine
+        self.found: dict[str, Found] = {}  # those that ran
+        self.failures: dict[str, str] = {}
+
+    def _judged(self, model: PlannedModel, found: Found) -> tuple[bool, str]:
+        plan = self.plan
+        reading = reading_from_json(model.reading)
+        graph, fp32 = plan.answers(model.answers), plan.answers(model.fp32_answers)
+        with loaded(self.machine, {model.name: found.file}) as models:
+            batches = batch_outputs(models[model.name], found.file, plan.feeds(model.chunks))
+            try:
+                answers = list(answers_of(reading, batches))
+                worst = worst_distance(reading, answers, graph, fp32, model.limits)
+            except (ValueError, KeyError, IndexError) as error:
+                return False, f"its outputs do not have the form of its graph's ({error!r})"
+        return worst.passes, f"on {len(answers)} samples, {worst}"
+
+    def judge(self, model: PlannedModel, engine: Path | None) -> None:
+        """One model's failure does not stop the others."""
+        title = model.name + (".engine" if self.machine.builds_engines else ".onnx")
+        gpu = self.machine.gpu
+        if model.measures == "fp8" and gpu and not gpu.has_fp8:
+            print(f"{title}: left out, since {gpu.name} has no FP8")
+            return
+        try:
+            found = find(self.plan, model, self.machine, engine)
+            passes, reason = self._judged(model, found)
+            self.found[model.name] = found
+        except BuildHungError:
+            raise
+        except NarrowgaugeError as error:
+            passes, reason = False, str(error)
+        if not passes:
+            self.failures[model.name] = reason
+        print(f"{title}: {'pass' if passes else 'FAIL'}, {reason}", flush=True)
+
+    def time(self) -> dict[str, Timing]:
+        plan = self.plan
+        files = {name: found.file for name, found in self.found.items()}
+        feeds = {m.name: next(plan.feeds(m.chunks)) for m in plan.models if m.name in files}
+        return timings(self.machine, files, feeds, plan.folder) if files else {}
+
+    def measurement(self, model: PlannedModel, timing: Timing) -> Measurement:
+        found = self.found[model.name]
+        assert model.measures is not None
+        assert found.variant is not None
+        project = self.plan.project
+        measured = Measurement(
+            precision=model.measures,
+            graph=project["graphs"][model.measures],
+            machine=self.machine,
+            build_settings=project["build_settings"],
+            variant=found.variant,
+            timing=timing,
+            failed_check=self.failures.get(model.name),
+        )
+        if self.machine.builds_engines:
+            path = found.file.path
+            precisions = node_precisions(self.machine, found.file)
+            engine = EngineRecord(
+                digest(path), path.stat().st_size, precisions, found.file.dla_core
+            )
+            measured = replace(measured, engine=engine)
+        if not self.plan.evaluation:
+            return measured
+        print(found.file.path.name if self.machine.builds_engines else f"{model.name}.onnx")
+        return replace(
+            measured, accuracy=saving.evaluate(self.plan, model, self.machine, found.file)
+        )
+
+
+def _print_times(check: Check, timed: Mapping[str, Timing]) -> None:
+    for name, timing in timed.items():
+        parts = [f"{timing.median_ms:.3f} ms for a batch of {timing.batch}"]
+        parts.append(f"{timing.p99_ms:.3f} at the 99th percentile")
+        if "fp16" in timed and name != "fp16":
+            speedup, low, high = timing.speedup_over(timed["fp16"])
+            parts.append(f"{speedup:.2f} times FP16's speed (95% interval {low:.2f} to {high:.2f})")
+        parts.append(f"timed with {timing.timed_with}")
+        parts.append(f"graph: {VARIANTS.get(check.found[name].variant or '', 'unknown')}")
+        print(f"{name}: {', '.join(parts)}")
+    for timing in list(timed.values())[:1]:
+        print("; ".join([f"Timed by {check.machine.runtime}", *timing.state.values()]))
+    if timed and not check.machine.builds_engines:
+        print("These are ONNX Runtime's times, and say nothing of TensorRT's.")
+
+
+def _chosen(plan: Plan, paths: Sequence[Path]) -> list[tuple[PlannedModel, Path | None]]:
+    by_name = {model.name: model for model in plan.models}
+    for path in paths:
+        if path.stem not in by_name:
+            raise NarrowgaugeError(f"{path} is not named as one of: {', '.join(by_name)}.")
+    named = [(by_name[path.stem], path if path.suffix == ".engine" else None) for path in paths]
+    return [(model, path if path and path.exists() else None) for model, path in named] or [
+        (model, None) for model in plan.models
+    ]
+
+
+def _save(check: Check, timed: Mapping[str, Timing], target: Path, name: str | None) -> None:
+    models = [each for each in check.plan.models if each.measures and each.name in timed]
+    for found in (check.found[model.name] for model in models):
+        if found.variant is None:
+            raise NarrowgaugeError(f"Nothing was saved, since {unknown_origin(found)}")
+    if not models:
+        raise NarrowgaugeError("Nothing was saved, since no model ran.")
+    measurements = [check.measurement(model, timed[model.name]) for model in models]
+    saving.save(check.plan, target, measurements, name or check.plan.project["device_name"])
+    if not check.plan.evaluation:
+        print("It has no accuracy, since the folder was exported without --with-evaluation.")
+    print(f"Wrote {target}. In the project, give it to `narrowgauge attach`.")
+
+
+def _run(folder: Path, options: argparse.Namespace) -> int:
+    plan = Plan.load(folder)
+    if not plan.models:
+        raise NarrowgaugeError("The project had no samples, so there is nothing to check on.")
+    chosen = _chosen(plan, options.engines)
+    target = options.save and options.save.expanduser()
+    if target:
+        saving.require_replaceable(target)
+    check = Check(plan, find_machine(options.runtime, instead="add --runtime onnxruntime"))
+    print(f"Checking against what {plan.answered_by} gave for the graphs.", flush=True)
+    with sole_use(print):
+        for model, engine in chosen:
+            check.judge(model, engine)
+        timed = check.time()
+        _print_times(check, timed)
+        if target:
+            try:
+                _save(check, timed, target, options.name)
+            except NarrowgaugeError as error:
+                print(f"error: {error}", file=sys.stderr)
+                return 1 if check.failures else 2
+    return 1 if check.failures else 0
+
+
+def main(folder: Path) -> None:
+    parser = argparse.ArgumentParser(
+        description="Build the engines that are missing, check them, and time them.",
+        epilog="The exit status is 1 if one fails, and 2 if they could not be checked.",
+    )
+    parser.add_argument("engines", type=Path, nargs="*", help="by default, all of this folder's")
+    parser.add_argument("--runtime", choices=["auto", *INSTALL, ONNX_RUNTIME], default="auto")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="for `narrowgauge attach`")
+    parser.add_argument("--name", help="what the project's tables are to call this device")
+    options = parser.parse_args()
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # so that no half-written file stays
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        sys.exit(_run(folder, options))
+    except KeyboardInterrupt:
+        print("Stopped. The next run goes on from what was finished.", file=sys.stderr)
+        sys.exit(130)
+    except (NarrowgaugeError, OSError) as error:
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        remedy = " The disk is full. Free some space, and run this again." if is_full else ""
+        print(f"error: {error}{remedy}", file=sys.stderr)
+        sys.exit(2)

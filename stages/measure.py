@@ -1,0 +1,3 @@
+from narrowgauge import run_stage
+
+run_stage("measure")
