@@ -102,7 +102,7 @@ def pretend(monkeypatch):
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory):
     project = new_project(tmp_path_factory.mktemp("finished"))
-    assert len(repro(project)) == 16
+    assert len(repro(project)) == 17
     commit(project)
     return project
 

@@ -2,24 +2,34 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import dimensions, fed_inputs, name_of
+from narrowgauge.runner.feeds import (
+    Feed,
+    TensorSpec,
+    as_inputs,
+    lead_input,
+    part_of,
+    repeated_to,
+    sample_count,
+    with_batch_axis,
+)
 
-# One batch: an array for each input, with the samples along its first axis.
-Feed = Mapping[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    """One input of a graph or an engine. A dynamic dimension is `None`."""
-
-    name: str
-    shape: tuple[int | None, ...]
-    dtype: np.dtype[Any]
+# The runner has these, since a device needs them too.
+__all__ = [
+    "Feed",
+    "TensorSpec",
+    "as_inputs",
+    "lead_input",
+    "part_of",
+    "repeated_to",
+    "sample_count",
+    "with_batch_axis",
+]
 
 
 def input_specs(graph: ir.Graph) -> list[TensorSpec]:
@@ -30,46 +40,8 @@ def input_specs(graph: ir.Graph) -> list[TensorSpec]:
     return specs
 
 
-def lead_input(specs: Sequence[TensorSpec]) -> TensorSpec:
-    """The input whose first axis is taken for the batch: the first of the highest rank."""
-    return max(specs, key=lambda spec: len(spec.shape))
-
-
 def fixed_batch(graph: ir.Graph) -> int | None:
     return lead_input(input_specs(graph)).shape[0]
-
-
-def as_inputs(feed: Feed, specs: Sequence[TensorSpec]) -> dict[str, np.ndarray]:
-    """The arrays as a runtime takes them. An input with no batch axis gets the first sample's."""
-    arrays = {}
-    for spec in specs:
-        array = feed[spec.name]
-        is_batched = array.ndim <= len(spec.shape)
-        arrays[spec.name] = np.asarray(array if is_batched else array[0], spec.dtype, order="C")
-    return arrays
-
-
-def with_batch_axis(output: np.ndarray, count: int, *, is_rows: bool) -> np.ndarray:
-    """An output with its samples along the first axis, which one sample's own may lack.
-
-    `is_rows` says that the data decides the length of its first axis, as with the boxes after NMS.
-    """
-    return output[None] if count == 1 and (is_rows or output.shape[:1] != (1,)) else output
-
-
-def sample_count(feed: Feed) -> int:
-    return len(next(iter(feed.values())))
-
-
-def repeated_to(feed: Feed, count: int) -> Feed:
-    """The feed with `count` samples, its own being repeated as often as that takes."""
-    if sample_count(feed) == count:
-        return feed
-    return {name: np.resize(array, (count, *array.shape[1:])) for name, array in feed.items()}
-
-
-def part_of(feed: Feed, start: int, stop: int) -> Feed:
-    return {name: array[start:stop] for name, array in feed.items()}
 
 
 class Rows(Protocol):
