@@ -101,21 +101,30 @@ def install_programs(folder, monkeypatch, **scripts):
     monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
+def install_deepstream(folder, monkeypatch):
+    """Also a git that clones an empty parser, make and deepstream-app, which note their calls."""
+    note = 'echo "$(basename "$0") $*" >> calls'
+    source = "DeepStream-Yolo/nvdsinfer_custom_impl_Yolo"
+    git = f"{note}; mkdir -p {source}; touch {source}/nvdsparsebbox_Yolo.cpp"
+    install_programs(folder, monkeypatch, git=git, make=note, **{"deepstream-app": note})
+
+
 def run_script(folder, name, *arguments):
     """Run an exported script in this process, with no narrowgauge. It gives the exit status."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.syspath_prepend(folder)
         patch.setattr(sys, "argv", [name, *map(str, arguments)])
-        for module in [each for each in sys.modules if each.startswith("narrowgauge")]:
+        for module in [each for each in sys.modules if each.partition(".")[0] == "narrowgauge"]:
             patch.setitem(sys.modules, module, None)
         try:
             runpy.run_path(str(folder / name), run_name="__main__")
         except SystemExit as ended:
             return ended.code
         finally:
-            for module in ("infer", "resize"):
-                sys.modules.pop(module, None)
+            for module in list(sys.modules):
+                if module.partition(".")[0] in ("infer", "resize", "narrowgauge_runner"):
+                    del sys.modules[module]
     return 0
 
 

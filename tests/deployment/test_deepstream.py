@@ -12,7 +12,8 @@ from narrowgauge.common.model_input import ModelInput, ModelInputs, OtherInput
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.deployment import parsers
-from narrowgauge.deployment.deepstream import Nvinfer, key_file
+from narrowgauge.deployment.deepstream import Nvinfer
+from narrowgauge.deployment.deepstream_keys import key_file
 from narrowgauge.deployment.labels import class_labels
 from narrowgauge.evaluation.task import BatchOutputs
 from narrowgauge.tasks.detection import BoxDetection
@@ -132,7 +133,15 @@ def in_deepstream(task, arrays, metadata):
     nvinfer = nvinfer_for(Recipe("stretch"), image, task, arrays, {"metadata": metadata})
     graph = nvinfer.graph(giving(arrays, 17))
     onnx.checker.check_model(ir.to_proto(graph), full_check=True)
-    outputs = Session(graph).run({"x": np.zeros((2, *image.shape), "f4")})
+    feed = {"x": np.zeros((2, *image.shape), "f4")}
+    outputs = Session(graph).run(feed)
+    reading = nvinfer.reading(graph)
+    sound, dead = (
+        [reading.answer({name: each[:1] * factor for name, each in outputs.items()}, feed)]
+        for factor in (1, 0)
+    )
+    assert max(reading.errors(sound, sound).values()) == 0
+    assert max(reading.errors(sound, dead).values()) > reading.greatest_limit
     return nvinfer, [outputs[value.name][1] for value in graph.graph.outputs]
 
 

@@ -1,7 +1,9 @@
 import importlib
 import json
+import runpy
 import shutil
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -148,25 +150,23 @@ def test_a_failed_build_gets_a_second_try_and_stops_no_other(project, failing, b
     assert ("did not build" in said) == bool(status)
     engines = {path.stem: path.read_text() for path in out.glob("*.engine")}
     assert engines == {name: f"{graph}.onnx\n" for name, graph in built.items()}
-    variants = {path.stem: path.read_text().strip() for path in out.glob("*.variant")}
-    assert variants == {name: graph.partition(".")[2] or "as_made" for name, graph in built.items()}
+    notes = {path.name: path.read_text().split()[1] for path in out.glob("*.sha256")}
+    assert notes == {f"{name}.engine.sha256": f"{graph}.onnx" for name, graph in built.items()}
     assert (plan.read_text() if plan.exists() else None) == engines.get("int8")
 
 
 def test_a_graph_that_failed_the_gate_is_exported_only_by_force(project):
     assert "lets fp16 and int8 through" in (exported(project) / "README.md").read_text()
-    change(project, use={"calibration": "percentile"}, calibration={"percentile": 1})
-    repro(project)
-    said = narrowgauge("export", "../refused", status=1)
-    assert said.startswith("error: int8.onnx FAILED the project's gate. INT8's")
+    change(project, compare={"inconclusive": "fail"})  # as ten samples are
+    for stage in ("configure", "report"):
+        repro(project, stage)
+        said = narrowgauge("export", "../refused", status=1)
+        assert said.startswith("error: int8.onnx FAILED the project's gate. INT8's")
     assert not (project.parent / "refused").exists()
-    for option in ("--force", "--precision=fp16"):
+    for option, first in (("--force", "int8"), ("--precision=fp32", "fp16")):
         readme = (exported(project, option) / "README.md").read_text()
-        assert readme.startswith("**int8.onnx FAILED")
-    change(project, compare={"least_share": 98})
-    repro(project, "configure")
-    assert "FAILED" in narrowgauge("export", "../refused", status=1)
-    change(project, calibration={"percentile": 2})
+        assert readme.startswith(f"**{first}.onnx FAILED")
+    change(project, use={"calibration": "max"})
     repro(project, "quantize")
     readme = (exported(project) / "README.md").read_text()
     assert readme.startswith("**The accuracy of these graphs has not been measured")
@@ -195,50 +195,22 @@ def test_tritons_repository(project):
     assert "cp int8.engine triton/model/1/model.plan" in (out / "trtexec.sh").read_text()
 
 
-def test_check_passes_and_times_good_engines_and_fails_others(project, pretend, capsys):
-    gpu = pretend("10.16.1")
-    out = exported(project)
-    assert run_script(out, "check.py") == 1
-    assert capsys.readouterr().out.count("not built") == 3
-    build_engines(out)
-    assert run_script(out, "check.py") == 0
-    said = capsys.readouterr().out
-    assert said.count(": pass") == said.count("2.000 ms for a batch of 8") == 3
-    assert "TensorRT 10.16.1 on Double" in said
-    assert gpu.plugins
-    model = onnx.load(out / "int8.onnx")
-    weights = next(each for each in model.graph.initializer if each.name == "body_weights")
-    weights.raw_data = weights.raw_data[::-1]
-    onnx.save(model, out / "int8.onnx")
-    build_engines(out)
-    assert run_script(out, "check.py", "fp16.engine", "int8.engine") == 1
-    assert "int8.engine: FAIL" in capsys.readouterr().out
-
-
 def shipped_recipe(name):
     settings = composed_by_hydra(ROOT / "conf", {"preprocess": name})["preprocess"]
     return {key: value for key, value in settings.items() if value != "???"}
 
 
 @pytest.fixture
-def scripts(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "src/narrowgauge/deployment/target")
+def infer(monkeypatch):
+    for module in ("", ".errors", ".machine", ".readings.detections", ".readings.reading"):
+        own = importlib.import_module(f"narrowgauge.runner{module}")
+        monkeypatch.setitem(sys.modules, f"narrowgauge_runner{module}", own)
     monkeypatch.setitem(sys.modules, "resize", resize)
-    yield importlib.import_module("infer"), importlib.import_module("check")
-    del sys.modules["infer"], sys.modules["check"]
-
-
-def test_checks_measure_sees_scores_beside_pixels_and_not_the_order_of_rows(scripts):
-    distance = scripts[1].distance
-    rows = np.float32([[[600, 400, 0.9], [300, 500, 0.4]]])
-    assert distance(rows * [1, 1, 0], rows, False) == 1
-    assert distance(rows[:, ::-1], rows, True) == 0 < distance(rows[:, ::-1], rows, False)
-    assert np.isnan(distance(rows * np.nan, rows, False))
-    assert distance(rows * [1, np.inf, 1], rows * [1, np.inf, 1], False) == 0
+    return SimpleNamespace(**runpy.run_path(ROOT / "src/narrowgauge/deployment/target/infer.py"))
 
 
 @pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
-def test_the_script_makes_our_own_tensors(scripts, tmp_path, path):
+def test_the_script_makes_our_own_tensors(infer, tmp_path, path):
     recipe = instantiate("preprocess", {"mean": 0.5} | shipped_recipe(path.stem))
     channels = 1 if recipe.channels == "grey" else 3
     for layout, size in (("chw", (41, 67)), ("hwc", (90, 23))):
@@ -246,7 +218,8 @@ def test_the_script_makes_our_own_tensors(scripts, tmp_path, path):
         file = save_image(tmp_path / "photo.png", pixels(*size, 3))
         described = {"recipe": vars(recipe), "is_own_recipe": False}
         described["input"] = {"name": "x", **vars(target)}
-        (found,) = scripts[0].inputs_for([file], json.loads(json.dumps(described)))["x"]
+        described = json.loads(json.dumps(described))
+        (found,) = infer.inputs_for([infer.opened(file, described["recipe"])], described)["x"]
         assert np.array_equal(found, recipe.tensor(recipe.pixels(load_image(file), target), target))
 
 
@@ -294,6 +267,59 @@ def test_further_inputs_and_odd_names(finished, tmp_path, pretend):
         ("TYPE_INT64", [1]),
     )
     assert config.output[1].HasField("reshape")
+
+
+@pytest.fixture(scope="module")
+def detector(tmp_path_factory):
+    """An Ultralytics export, in FP16 at its edges, that always sees one dog."""
+    folder = tmp_path_factory.mktemp("detector")
+    text = """g (float16[1,3,32,32] images) => (float16[1,6,16] output0) {
+        x = Cast<to=1>(images)  c = Conv<strides=[8,8]>(x, w)  rows = Reshape(c, shape)
+        y = Add(rows, dog)  output0 = Cast<to=10>(y) }"""
+    dog = np.zeros((1, 6, 16), "f4")
+    dog[0, :, 0], dog[0, :, 1] = [16, 16, 8, 4, 0, 0.75], [16, 16, 8, 5, 0, 0.5]
+    model = onnx_proto(text, w=abs(noise(6, 3, 1, 1)) * 1e-4, shape=[-1, 6, 16], dog=dog)
+    onnx.helper.set_model_props(model, {"stride": "32", "names": "{0: 'cat', 1: 'dög'}"})
+    for row in range(2):
+        save_image(folder / f"data/{row}.png", pixels(64, 128, 3, seed=row))
+    data = ["dataset=images", "dataset.calibration=data", "preprocess=ultralytics"]
+    project = project_of(folder, model, *data, "task=detection")
+    repro(project, "quantize", "convert", "decode@evaluation")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("narrowgauge.commands.export.bring_up_to_date", lambda *stages: None)
+        return exported(project, "--tensorrt=8.5")
+
+
+def test_the_script_prints_a_detectors_objects_in_the_pictures_pixels(detector, capsys):
+    """128x64 shrinks by 4, under 8 rows of padding. NMS leaves one of the two boxes."""
+    assert run_script(detector, "infer.py", "int8.onnx", "../data/0.png") == 0
+    *_, heading, found = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert heading == ["score", "left", "top", "right", "bottom", "class"]
+    assert [round(float(found[0]), 2), *found[1:]] == [0.75, "48.0", "24.0", "80.0", "40.0", "dög"]
+
+
+def test_ultralytics_gets_a_fixed_engine_after_its_metadata(detector, tmp_path, monkeypatch):
+    """As nn/backends/tensorrt.py reads it, in Ultralytics 8.4."""
+    assert "optShapes" not in trtexec_calls(detector, "8.5")["fixed_shape"]
+    (tmp_path / "trtexec").write_text(
+        'for a; do case $a in --saveEngine=*) echo "${1#*=}" > "${a#*=}";; esac; done'
+    )
+    (tmp_path / "trtexec").chmod(0o755)
+    folder = shutil.copytree(detector, tmp_path / "a folder")
+    run("sh", "-c", f"PATH='{tmp_path}':$PATH sh '{folder}/trtexec.sh'")
+    with (folder / "ultralytics.engine").open("rb") as file:
+        metadata = json.loads(file.read(int.from_bytes(file.read(4), "little")))
+        assert file.read() == b"fixed_shape.onnx\n"
+    wanted = {"task": "detect", "stride": "32", "batch": 1, "imgsz": [32, 32]}
+    assert {key: metadata[key] for key in wanted} == wanted
+    assert (metadata["names"], metadata["args"]["dynamic"]) == ("{0: 'cat', 1: 'dög'}", False)
+
+
+def test_every_graph_of_a_sound_detector_passes_the_check(detector, capsys):
+    assert run_script(detector, "check.py", "--runtime", "onnxruntime") == 0
+    said = capsys.readouterr().out
+    assert ("deepstream" in said, "fixed_shape" in said) == (True, True)
+    assert "model-engine-file=deepstream.engine" in (detector / "nvinfer.txt").read_text()
 
 
 def test_dla(project):

@@ -17,7 +17,6 @@ from narrowgauge.quantize.ranges import Max
 
 # Of the operators below, those that builtin_op_importers.cpp of onnx-tensorrt 8.5 does not define.
 NOT_IN_8_5 = {"Gelu", "GroupNormalization", "IsInf", "LayerNormalization", "Mish"}
-NOT_IN_8_5 |= {"RMSNormalization", "Swish"}
 WEIGHTS = {"s": noise(6, seed=1), "b": noise(6, seed=2), "wide": noise(4, 6, seed=3)}
 WEIGHTS |= {"last": [-1], "grid": noise(2, 3, 3, 2), "step": np.float32(0.05)}
 
@@ -45,12 +44,10 @@ def output(model, x):
         (17, "y = LayerNormalization<epsilon=0.3>(x, s, b)"),
         (17, "y = LayerNormalization<axis=2>(x, wide)"),
         (19, "y = LayerNormalization<axis=-2, epsilon=1e-12>(x, wide, wide)"),
-        (23, "y = RMSNormalization(x, s)"),
         (21, "y = GroupNormalization<num_groups=3>(x, s, b)"),
         (20, "y = Gelu(x)"),
         (20, 'y = Gelu<approximate="tanh">(x)'),
         (18, "y = Mish(x)"),
-        (24, "y = Swish<alpha=1.7>(x)"),
         (17, "r = Relu(x) l = Log(r) i = IsInf<detect_positive=0>(l) y = Cast<to=1>(i)"),
         (18, "y = ReduceMean<keepdims=0, noop_with_empty_axes=1>(x, last)"),
         (18, "p, q, y = Split<axis=1, num_outputs=3>(x)"),

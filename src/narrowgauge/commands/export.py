@@ -24,17 +24,17 @@ from narrowgauge.common.precisions import PRECISIONS, REFERENCE
 from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration
-from narrowgauge.configuration.schema import field_names, instantiate
+from narrowgauge.configuration.schema import instantiate
 from narrowgauge.data.manifest import Manifest
 from narrowgauge.data.stored_samples import stored_feeds
 from narrowgauge.deployment.builds import Builds
 from narrowgauge.deployment.bundle import Bundle
 from narrowgauge.deployment.deepstream import Nvinfer
 from narrowgauge.deployment.labels import class_labels
-from narrowgauge.deployment.samples import SAMPLE_COUNT
 from narrowgauge.deployment.version import TensorRTVersion
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.first_look import outputs_on_noise
+from narrowgauge.pipeline.measured_project import project_identity
 from narrowgauge.quantize.cache import read_cache
 
 log = logging.getLogger(__name__)
@@ -59,12 +59,7 @@ def _precisions(
 def _builds(
     current: Configuration, version: TensorRTVersion, graphs: dict[str, ir.Model]
 ) -> Builds:
-    backend = current.sections["backend"].target
-    settings = BuildSettings()
-    if isinstance(backend, BuildSettings):
-        settings = BuildSettings(
-            **{key: getattr(backend, key) for key in field_names(BuildSettings)}
-        )
+    settings = BuildSettings.of(current.sections["backend"].target)
     is_for_dla = current.sections["tuned_for"].target.is_implicit
     dla = implicit_form(graphs["int8"]) if is_for_dla else None
     return Builds(version=version, settings=settings, graphs=graphs, dla=dla)
@@ -108,10 +103,12 @@ def export(
         log.warning("%s", warning)
     graphs = {name: load_graph(paths.graph(name)) for name in precisions}
     manifests = [Manifest.load(paths.BATCHES / split) for split in SPLITS]
+    if with_evaluation and not manifests[-1].names:
+        raise NarrowgaugeError("--with-evaluation needs an evaluation set. Set dataset.evaluation.")
     # The evaluation set's samples, if the project has one.
     manifest = next((each for each in reversed(manifests) if each.names), manifests[0])
     feeds = stored_feeds(manifest, input_specs(graphs[REFERENCE].graph))
-    samples = list(feeds.batches(range(min(SAMPLE_COUNT, len(feeds))), 1))
+    samples = list(feeds.batches(range(min(1, len(feeds))), 1))
     nvinfer = _nvinfer(current, graphs[REFERENCE], manifest, samples)
     classes = next((each.classes for each in reversed(manifests) if each.classes), [])
     offset = current.sections["model"].shared.label_offset
@@ -120,7 +117,8 @@ def export(
         precision=standing.deployed,
         nvinfer=nvinfer,
         labels=class_labels(nvinfer.task, nvinfer.outputs, classes, offset),
-        samples=samples,
+        samples=feeds,
+        project=project_identity(current),
         with_evaluation=with_evaluation,
         plain_scales=read_cache(paths.CALIBRATION_CACHE).scales,
         warnings=standing.warnings,

@@ -46,7 +46,6 @@ class Builds:
             name=name,
             graph=f"{name}.onnx" if is_first else f"{name}.{variant}.onnx",
             model=model,
-            variant=variant,
             settings=replace(self.settings, dla_core=None),
             flags=flags,
             pinned=dict.fromkeys(kept_in_fp32(made, model) if "--fp16" in flags else (), "fp32"),
@@ -54,7 +53,7 @@ class Builds:
 
     def _on_the_gpu(self, name: str, precision: str, made: ir.Model) -> EngineBuild:
         first = self._of_variant(name, precision, made, self.version.graph_variant)
-        if first.variant == "as_made" and precision in QUANTIZED and computes_in_fp16(made):
+        if self.version.has_strong_types and precision in QUANTIZED and computes_in_fp16(made):
             # Some releases fail on FP16 scales, as 10.16 does on an Orin.
             return replace(first, second_try=self._of_variant(name, precision, made, "fp32_scales"))
         return first
@@ -90,7 +89,7 @@ class Builds:
         if any(build.second_try for build in engines.values()):
             notes.append(
                 "If TensorRT fails on a graph's FP16 scales, the script tries the same integers "
-                "with FP32 scales. Each engine's `.variant` file says which form it was built from."
+                "with FP32 scales. An engine's `.sha256` file names the graph that it came from."
             )
         if not self.version.has_strong_types:
             notes.append(

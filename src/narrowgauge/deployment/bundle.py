@@ -9,24 +9,28 @@ from typing import Any
 
 import jinja2
 
-from narrowgauge.common.feeds import Feed, fixed_batch
+from narrowgauge.common.feeds import fixed_batch
 from narrowgauge.common.files import write_bytes, write_json, write_text
 from narrowgauge.common.graphs import name_of, save_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.data import resize
 from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.stored_samples import StoredFeeds
 from narrowgauge.deployment import deepstream, parsers
 from narrowgauge.deployment.builds import DLA, DLA_CACHE, PLAIN_CACHE, Builds
+from narrowgauge.deployment.checks import CheckedModel, write_checks
 from narrowgauge.deployment.deepstream import Nvinfer
-from narrowgauge.deployment.samples import save_samples
+from narrowgauge.deployment.deepstream_keys import app_settings, key_file
 from narrowgauge.deployment.triton import MODEL_NAME, triton_config
 from narrowgauge.deployment.trtexec import EngineBuild, build_script, trtexec_command
 from narrowgauge.deployment.ultralytics_engine import UltralyticsEngine
+from narrowgauge.devices.identity import ProjectIdentity
 from narrowgauge.quantize.cache import CalibrationCache
+from narrowgauge.runner.readings.reading import Reading
 
 FORMAT_VERSION = 1
 _HERE = Path(__file__).parent
-_SCRIPTS = (_HERE / "target/infer.py", _HERE / "target/check.py", Path(resize.__file__))
+_SCRIPTS = (_HERE / "target/infer.py", Path(resize.__file__))
 _DEEPSTREAM, _ULTRALYTICS = "deepstream", "fixed_shape"
 
 
@@ -37,7 +41,8 @@ class Bundle:
     nvinfer: Nvinfer
     labels: Sequence[str]
     with_evaluation: bool
-    samples: Sequence[Feed]
+    samples: StoredFeeds
+    project: ProjectIdentity
     plain_scales: dict[str, float]
     warnings: Sequence[str]  # that a graph failed the gate, or was not measured
     assurance: str  # what was measured
@@ -70,9 +75,9 @@ class Bundle:
     def _deployed(self) -> EngineBuild:
         return self._engines[self._source]
 
-    @property
-    def _has_samples(self) -> bool:
-        return bool(self.samples) and not self.nvinfer.outputs.facts.data_sized
+    @cached_property
+    def _reading(self) -> Reading:
+        return self.nvinfer.task.reading(self.nvinfer.outputs)
 
     @property
     def _class_scores(self) -> str | None:
@@ -118,23 +123,28 @@ class Bundle:
             "recipe": asdict(recipe) if recipe else None,
             "is_own_recipe": recipe is not None and type(recipe) is not Recipe,
             "class_scores": self._class_scores,
-            "engines": list(self._engines),
+            "objects": self._reading.to_json() if self.nvinfer.is_detector else None,
             "dla_cores": {name: core for name, core in cores.items() if core is not None},
             "version_compatible": self.builds.settings.version_compatible,
         }
         write_json(folder / "recipe.json", content)
 
-    def _write_samples(self, folder: Path) -> None:
-        for name in self._engines:
-            precision = {"dla": "int8"}.get(
-                name, name if name in self.builds.graphs else self.precision
+    def _checked(self, name: str) -> CheckedModel:
+        graphs = self.builds.graphs
+        precision = name if name in graphs else "int8" if name == DLA else self.precision
+        graph, reference = graphs[precision], graphs[REFERENCE]
+        model = CheckedModel(name, graph, reference, self._engines[name].settings, self._reading)
+        if name == _DEEPSTREAM:
+            graph, reference = map(self.nvinfer.graph, (graph, reference))
+            reading = self.nvinfer.reading(reference)
+            return CheckedModel(
+                name, graph, reference, model.settings, reading, adapt=self.nvinfer.feed
             )
-            graph, reference = (self.builds.graphs[each] for each in (precision, REFERENCE))
-            feeds = self.samples
-            if name == _DEEPSTREAM:
-                graph, reference = map(self.nvinfer.graph, (graph, reference))
-                feeds = list(map(self.nvinfer.feed, feeds))
-            save_samples(folder / "samples" / name, graph, reference, feeds)
+        if name == _ULTRALYTICS:
+            return replace(model, graph=self._ultralytics.graph(graph))
+        # With DLA, it is that engine which stands for INT8.
+        is_standing_in = self.builds.dla and name == "int8"
+        return replace(model, measures=None if is_standing_in else precision)
 
     def _write_triton(self, folder: Path) -> None:
         outputs = self.nvinfer.outputs
@@ -155,10 +165,10 @@ class Bundle:
         groups = self.nvinfer.settings(
             build.name, self.precision, batch, len(self.labels), dla_core
         )
-        write_text(folder / "nvinfer.txt", deepstream.key_file(groups))
+        write_text(folder / "nvinfer.txt", key_file(groups))
         write_text(folder / deepstream.LABELS_NAME, self.nvinfer.labels_text(self.labels))
-        app = deepstream.app_settings(batch, draws_masks=self.nvinfer.parser == parsers.MASKS)
-        write_text(folder / "deepstream_app.txt", deepstream.key_file(app))
+        app = app_settings(batch, draws_masks=self.nvinfer.parser == parsers.MASKS)
+        write_text(folder / "deepstream_app.txt", key_file(app))
         if self.nvinfer.parser:
             write_text(folder / parsers.SCRIPT_NAME, self.nvinfer.parser.script())
 
@@ -177,7 +187,7 @@ class Bundle:
             warnings=self.warnings,
             assurance=self.assurance,
             engines=[f"`{name}.engine`" for name in self._engines],
-            has_samples=self._has_samples,
+            has_samples=bool(len(self.samples)),
             notes=self.builds.notes(self._engines),
             deployed=self._deployed.name,
             version_compatible=self.builds.settings.version_compatible,
@@ -194,8 +204,10 @@ class Bundle:
         self._write_recipe(folder)
         for script in _SCRIPTS:
             shutil.copyfile(script, folder / script.name)
-        if self._has_samples:
-            self._write_samples(folder)
+        models = list(map(self._checked, self._engines))
+        write_checks(
+            folder, models, self.samples, self.project, with_evaluation=self.with_evaluation
+        )
         self._write_triton(folder)
         if not self.nvinfer.obstacles():
             self._write_deepstream(folder)

@@ -1,57 +1,37 @@
 """A model as DeepStream's nvinfer runs it: its settings, and what its graph needs for that."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
 
+from narrowgauge.backends.session import Session
 from narrowgauge.common.feeds import Feed
 from narrowgauge.common.graphs import Editor, name_of
 from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.deployment import parsers
 from narrowgauge.deployment.box_rows import BoxRows, has_fixed_rows
+from narrowgauge.deployment.deepstream_keys import Groups, preprocessing, recipe_obstacles
 from narrowgauge.deployment.nvinfer_edges import SCALED_IMAGE, give_fp32, take_one_image
 from narrowgauge.deployment.outline_rows import MASK_SIDE, MOST_MASKS, OutlineRows
 from narrowgauge.evaluation.task import BatchOutputs, Task
 from narrowgauge.runner.readings.detections import CONFIDENT_SCORE
+from narrowgauge.runner.readings.reading import Reading
 from narrowgauge.tasks.classification import Classification
 from narrowgauge.tasks.detection import BoxDetection
 from narrowgauge.tasks.instance_segmentation import InstanceSegmentation, mask_planes
+from narrowgauge.tasks.outputs import Outputs
 from narrowgauge.tasks.pose import Pose
+from narrowgauge.tasks.settings import BoxLayout, DetectionSettings
 
 LABELS_NAME = "nvinfer_labels.txt"
 # The values of nvinfer's keys. FP8 has no mode, and none matters to an engine that is built.
 _NETWORK_MODES = {"fp32": 0, "int8": 1, "fp16": 2, "fp8": 2}
 _DETECTOR, _CLASSIFIER, _WITH_MASKS, _RAW_TENSORS = 0, 1, 3, 100
 _BY_NMS, _NOT_CLUSTERED = 2, 4
-_NEAREST, _BILINEAR, _CUBIC = 0, 1, 2
-_FILTERS = {"nearest": _NEAREST, "pillow_bicubic": _CUBIC, "stb": _CUBIC}
-_ON_THE_GPU = 1  # a Jetson otherwise scales on its VIC, where filter 2 is another
-Groups = Mapping[str, Mapping[str, object]]
-
-
-def key_file(groups: Groups) -> str:
-    return "\n".join(
-        f"[{group}]\n" + "".join(f"{key}={value}\n" for key, value in keys.items())
-        for group, keys in groups.items()
-    )
-
-
-def _recipe_obstacles(recipe: Recipe, image: ModelInput) -> Iterator[str]:
-    if recipe.resize == "centre_crop":
-        yield "it cannot crop the centre of an image; measure with preprocess.resize=stretch"
-    if recipe.resize == "fit_height":
-        yield "it cannot scale an image to a height and pad its width"
-    if image.size_range:
-        yield "it feeds one size, and the model's size may vary"
-    if image.channels not in (1, 3):
-        yield f"it feeds 1 or 3 channels, and the model takes {image.channels}"
-    if type(recipe) is not Recipe:
-        yield "the recipe is a class of your own"
 
 
 @dataclass(frozen=True)
@@ -110,7 +90,7 @@ class Nvinfer:
         """Why nvinfer cannot run the model."""
         if self.recipe is None or self.inputs.image is None:
             return ["the dataset's tensors came ready-made, so their recipe is not known"]
-        found = list(_recipe_obstacles(self.recipe, self._image))
+        found = list(recipe_obstacles(self.recipe, self._image))
         fills = [each.fill for each in self.inputs.others.values()]
         if len(self.inputs.images) > 1 or "dataset" in fills:
             found.append("it feeds one image, and the model takes more of each sample")
@@ -191,25 +171,18 @@ class Nvinfer:
         ((name, image),) = (each for each in feed.items() if each[0] not in self.inputs.others)
         return {name: image} if self._std is None else {SCALED_IMAGE: image * self._std}
 
-    def _preprocessing(self) -> dict[str, object]:
-        """nvinfer computes `factor * (x - offsets)`."""
-        recipe = self._recipe
-        image = self._image
-        offsets = np.broadcast_to(recipe.mean, image.channels) * recipe.scale
-        std = np.ravel(recipe.std)[0] if self._std is None else 1
-        is_bgr = recipe.channels == "bgr"
-        is_boxed = recipe.resize == "letterbox"
-        return {
-            "infer-dims": f"{image.channels};{image.height};{image.width}",
-            "network-input-order": int(image.layout == "hwc"),
-            "model-color-format": 2 if image.channels == 1 else int(is_bgr),
-            "net-scale-factor": f"{1 / (recipe.scale * std):.10g}",
-            "offsets": ";".join(f"{each:.10g}" for each in offsets[:: -1 if is_bgr else 1]),
-            "maintain-aspect-ratio": int(is_boxed),
-            "symmetric-padding": int(is_boxed),
-            "scaling-filter": _FILTERS.get(recipe.interpolation, _BILINEAR),
-            "scaling-compute-hw": _ON_THE_GPU,
-        }
+    def reading(self, graph: ir.Model) -> Reading:
+        """How `check.py` judges an engine of that graph."""
+        session = Session(graph)
+        feed = self.feed(self.outputs.inputs)
+        outputs = replace(self.outputs, by_name=session.run(feed), inputs=feed, facts=session.facts)
+        if self.parser is None:
+            return self.task.reading(outputs)
+        outputs = replace(outputs, main_name=None)
+        if self.parser == parsers.KEYPOINTS:
+            return Outputs().reading(outputs)
+        layout: BoxLayout = "end_to_end" if self.parser == parsers.BOXES else "labels_boxes_scores"
+        return BoxDetection(DetectionSettings(layout)).reading(outputs)
 
     def settings(
         self, engine: str, precision: str, batch: int, classes: int, dla_core: int | None
@@ -221,7 +194,7 @@ class Nvinfer:
             "labelfile-path": LABELS_NAME,
             "batch-size": batch,
             "network-mode": _NETWORK_MODES[precision],
-            **self._preprocessing(),
+            **preprocessing(self._recipe, self._image, divides_by_std=self._std is None),
         }
         if dla_core is not None:
             keys |= {"enable-dla": 1, "use-dla-core": dla_core}
@@ -258,19 +231,3 @@ class Nvinfer:
         """A detector has a line for each class. A classifier has one line, with `;` between."""
         separator = "\n" if self.is_detector else ";"
         return separator.join(label.replace(";", ",") for label in labels) + "\n"
-
-
-def app_settings(batch: int, *, draws_masks: bool) -> Groups:
-    """deepstream-app on a batch of copies of DeepStream's sample video, shown in a window."""
-    video = "file:///opt/nvidia/deepstream/deepstream/samples/streams/sample_1080p_h264.mp4"
-    frame = {"width": 1920, "height": 1080}
-    side = math.ceil(math.sqrt(batch))
-    return {
-        "application": {"enable-perf-measurement": 1, "perf-measurement-interval-sec": 5},
-        "source0": {"enable": 1, "type": 3, "uri": video, "num-sources": batch},
-        "streammux": {"batch-size": batch, "batched-push-timeout": 40000, **frame},
-        "primary-gie": {"enable": 1, "gie-unique-id": 1, "config-file": "nvinfer.txt"},
-        "tiled-display": {"enable": 1, "rows": side, "columns": side, **frame},
-        "osd": {"enable": 1, "border-width": 3, "text-size": 15, "display-mask": int(draws_masks)},
-        "sink0": {"enable": 1, "type": 2, "sync": 0},
-    }

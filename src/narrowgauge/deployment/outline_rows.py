@@ -166,7 +166,7 @@ class OutlineRows:
         across = self._node("Transpose", self._sampler(corners, 0, width), perm=[0, 1, 3, 2])
         masks = self._node("Sigmoid", self._node("MatMul", logits, across))
         self._replace_outputs(
-            corners=(corners, [count, 4]),
+            boxes=(corners, [count, 4]),
             scores=(scores, [count, 1]),
             classes=(self._columns(rows, 5, 6), [count, 1]),
             masks=(masks, [count, MASK_SIDE, MASK_SIDE]),

@@ -14,7 +14,7 @@ from narrowgauge.deployment.version import TensorRTVersion
 _HARDWARE = {"ampere_plus": "ampere+", "same_compute_capability": "sameComputeCapability"}
 # JetPack keeps trtexec in a folder that is not on the path.
 _SCRIPT_START = """\
-# Builds each engine, and goes on if one fails. NAME.variant says which form of its graph built.
+# Builds each engine, and goes on if one fails. NAME.engine.sha256 says what it was made from.
 cd "$(dirname "$0")" || exit
 PATH="$PATH:/usr/src/tensorrt/bin"
 if ! command -v trtexec > /dev/null; then
@@ -38,7 +38,6 @@ class EngineBuild:
     name: str
     graph: str  # a file's name
     model: ir.Model  # what that file holds
-    variant: str  # which form of the graph that is
     settings: BuildSettings
     flags: Sequence[str]  # those that decide its precision
     pinned: Mapping[str, str] = field(default_factory=dict)  # a precision for each of some nodes
@@ -104,13 +103,13 @@ def trtexec_command(build: EngineBuild, version: TensorRTVersion) -> str:
 
 
 def _steps(build: EngineBuild, version: TensorRTVersion, copies: Mapping[str, str]) -> list[str]:
-    engine, variant = f"{build.name}.engine", f"{build.name}.variant"
+    engine, note = f"{build.name}.engine", f"{build.name}.engine.sha256"
     # What an earlier run left must not pass for this one's.
-    lines = [" ".join(["rm -f", engine, variant, *copies])]
+    lines = [" ".join(["rm -f", engine, note, *copies])]
     for each in build.tries:
         lines.append("if" if each is build else "elif")
         lines += [f"    {trtexec_command(each, version)}", "then"]
-        lines.append(f"    echo {each.variant} > {variant}")
+        lines.append(f"    sha256sum {each.graph} {engine} trtexec.sh > {note}")
     lines += ["else", f"    rm -f {engine}", f'    failed="$failed {engine}"', "fi"]
     for name, command in copies.items():
         lines.append(f'[ ! -f {engine} ] || {{ {command}; }} || failed="$failed {name}"')

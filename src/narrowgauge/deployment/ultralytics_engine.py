@@ -32,7 +32,7 @@ class UltralyticsEngine:
     def is_possible(self) -> bool:
         """Whether the model is one of their exports."""
         has_metadata = {"stride", "names"} <= self.outputs.metadata.keys()
-        has_one_input = len(self.inputs.images) == 1 and not self.inputs.others
+        has_one_input = list(self.outputs.inputs) == [_INPUT_NAME]  # the name that they look up
         is_fixed = not self.outputs.facts.data_sized
         return bool(has_metadata and has_one_input and is_fixed and self._task_name)
 
@@ -41,7 +41,6 @@ class UltralyticsEngine:
         model = model.clone()
         assert self.inputs.image is not None
         (image,) = model.graph.inputs
-        image.name = _INPUT_NAME
         image.shape = ir.Shape([fixed_batch(model.graph) or 1, *self.inputs.image.shape])
         set_size_profile(model, {})
         return model

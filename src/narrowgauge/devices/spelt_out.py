@@ -1,4 +1,7 @@
-"""Operators that an older TensorRT's parser lacks, written with those that it has."""
+"""Operators that an older TensorRT's parser lacks, written with those that it has.
+
+Import has already done so for those of opset 23 and later.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -69,11 +72,6 @@ def _layer_normalization(parts: _Parts) -> ir.Value:
     return parts("Add", scaled, *bias) if bias else scaled
 
 
-def _rms_normalization(parts: _Parts) -> ir.Value:
-    value, scale = parts.inputs
-    return parts("Mul", _over_root_mean_square(parts, value), scale)
-
-
 def _group_normalization(parts: _Parts) -> ir.Value:
     value, scale, bias = parts.inputs
     groups = parts.attributes["num_groups"].as_int()
@@ -105,12 +103,6 @@ def _mish(parts: _Parts) -> ir.Value:
     return parts("Mul", value, parts("Tanh", parts("Softplus", value)))
 
 
-def _swish(parts: _Parts) -> ir.Value:
-    (value,) = parts.inputs
-    alpha = parts.attributes.get_float("alpha", 1.0)
-    return parts("Mul", value, parts("Sigmoid", parts("Mul", value, alpha)))
-
-
 def _is_inf(parts: _Parts) -> ir.Value:
     (value,) = parts.inputs
     # Nothing equals NaN, which so stands for a sign that is not looked for.
@@ -127,8 +119,6 @@ AFTER_8_6: Spellings = {
     "Gelu": _gelu,
     "GroupNormalization": _group_normalization,
     "Mish": _mish,
-    "RMSNormalization": _rms_normalization,
-    "Swish": _swish,
 }
 
 

@@ -2,25 +2,27 @@
 
     python infer.py int8.engine photo.jpg [--save outputs.npz]
 
-It needs TensorRT's Python package, cuda-bindings, NumPy, Pillow and the resize.py beside it.
+It needs Python 3.8, NumPy, Pillow 7, TensorRT's Python package, and cuda-bindings or pycuda.
 """
 
+from __future__ import annotations
+
 import argparse
-import ctypes
 import json
 import math
 import sys
-from contextlib import ExitStack
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from narrowgauge_runner.errors import NarrowgaugeError
+from narrowgauge_runner.machine import ModelFile, find_machine, loaded
+from narrowgauge_runner.readings.detections import CONFIDENT_SCORE
+from narrowgauge_runner.readings.reading import Arrays, reading_from_json
 from PIL import Image, ImageOps
 from resize import resize
 
 HERE = Path(__file__).parent
-Arrays = dict[str, np.ndarray]
 
 
 def frame(size: tuple[int, int], recipe: Any, width: int, height: int) -> tuple[int, int, int, int]:
@@ -44,6 +46,8 @@ def frame(size: tuple[int, int], recipe: Any, width: int, height: int) -> tuple[
 
 def tensor(image: Image.Image, recipe: Any, spec: Any) -> np.ndarray:
     """An image as the model's input, without the batch."""
+    if image.mode.startswith("I"):  # Pillow's own conversion would clip 16 bits at 255
+        image = Image.fromarray(((np.asarray(image, np.uint32) + 128) // 257).astype(np.uint8))
     image = image.convert("L" if spec["channels"] == 1 else "RGB")
     pixels = np.atleast_3d(np.asarray(image))
     if recipe["resize"] != "none":
@@ -60,18 +64,20 @@ def tensor(image: Image.Image, recipe: Any, spec: Any) -> np.ndarray:
     return np.asarray(values.transpose(2, 0, 1) if spec["layout"] == "chw" else values)
 
 
-def inputs_for(paths: list[Path], described: Any) -> Arrays:
+def opened(path: Path, recipe: Any) -> Image.Image:
+    image = Image.open(path)
+    return ImageOps.exif_transpose(image) if recipe and recipe["exif_orientation"] else image
+
+
+def inputs_for(images: list[Image.Image], described: Any) -> Arrays:
     """A batch of one for each of the model's inputs. `described` is what recipe.json holds."""
     recipe = described["recipe"]
     specs = [described["input"], *described.get("further_inputs", [])]
     image_specs = [spec for spec in specs if "fill" not in spec]
     if not recipe or described["is_own_recipe"] or any(s.get("fill") == "dataset" for s in specs):
-        sys.exit("This model's inputs are not made by a plain recipe. Feed Runner your own arrays.")
-    if len(paths) != len(image_specs):
+        sys.exit("This model's inputs are not made by a plain recipe. Give `run` your own arrays.")
+    if len(images) != len(image_specs):
         sys.exit(f"Give an image for each of: {', '.join(spec['name'] for spec in image_specs)}.")
-    images: list[Image.Image] = [Image.open(path) for path in paths]
-    if recipe["exif_orientation"]:
-        images = [ImageOps.exif_transpose(image) for image in images]
     arrays = {s["name"]: tensor(images[i], recipe, s)[None] for i, s in enumerate(image_specs)}
     shape = arrays[specs[0]["name"]].shape
     sides = shape[2:] if specs[0]["layout"] == "chw" else shape[1:3]
@@ -85,97 +91,31 @@ def inputs_for(paths: list[Path], described: Any) -> Arrays:
     return arrays
 
 
-def checked(result: tuple[Any, ...]) -> Any:
-    """The value of a call to CUDA, which comes after its status."""
-    if int(result[0]):
-        sys.exit(f"CUDA failed with {result[0]!r}.")
-    return result[-1]
+def run(path: Path, inputs: Arrays, described: Any) -> Arrays:
+    """The outputs of an engine; or, to try this script without a GPU, of a graph."""
+    runtime = "onnxruntime" if path.suffix == ".onnx" else "auto"
+    file = ModelFile(path, described["version_compatible"], described["dla_cores"].get(path.stem))
+    machine = find_machine(runtime, instead="give an .onnx file")
+    with loaded(machine, {"model": file}) as models:
+        return models["model"].run(inputs)
 
 
-class Runner(ExitStack):
-    """A loaded engine. Use it in a `with` block, which frees the GPU's memory."""
-
-    def __init__(self, path: Path, described: Any) -> None:
-        super().__init__()
-        self.trt = trt = import_module("tensorrt")
-        self.cuda = import_module("cuda.bindings.runtime")
-        self.logger = trt.Logger(trt.Logger.WARNING)
-        trt.init_libnvinfer_plugins(self.logger, "")
-        self.runtime = trt.Runtime(self.logger)
-        self.runtime.engine_host_code_allowed = described["version_compatible"]
-        if path.stem in described["dla_cores"]:
-            self.runtime.DLA_core = described["dla_cores"][path.stem]
-        self.engine = self.runtime.deserialize_cuda_engine(path.read_bytes())
-        if self.engine is None:
-            sys.exit(
-                f"{path} is not an engine for this TensorRT and GPU. Run `sh trtexec.sh` here."
-            )
-        self.context = self.engine.create_execution_context()
-        self.stream = checked(self.cuda.cudaStreamCreateWithFlags(self.cuda.cudaStreamNonBlocking))
-        self.callback(self.cuda.cudaStreamDestroy, self.stream)
-
-    def __exit__(self, *error: Any) -> bool | None:
-        self.cuda.cudaStreamSynchronize(self.stream)
-        self.context = self.engine = self.runtime = None  # these go before their memory
-        return super().__exit__(*error)
-
-    def _bound(self, name: str) -> tuple[np.ndarray, int]:
-        """New memory for a tensor: a pinned array, and an address on the GPU."""
-        shape = tuple(self.context.get_tensor_shape(name))
-        if -1 in shape:
-            sys.exit(f"The data decides the size of {name}, so use `narrowgauge score`.")
-        dtype = np.dtype(self.trt.nptype(self.engine.get_tensor_dtype(name)))
-        size = math.prod(shape) * dtype.itemsize
-        host = checked(self.cuda.cudaMallocHost(size))
-        self.callback(self.cuda.cudaFreeHost, host)
-        address = checked(self.cuda.cudaMalloc(size))
-        self.callback(self.cuda.cudaFree, address)
-        self.context.set_tensor_address(name, int(address))
-        memory = (ctypes.c_char * size).from_address(int(host))
-        return np.frombuffer(memory, dtype).reshape(shape), int(address)
-
-    def launch(self) -> None:
-        if not self.context.execute_async_v3(int(self.stream)):
-            sys.exit("TensorRT could not run the engine; see its message above.")
-
-    def run(self, inputs: Arrays, *, usual_shape: bool = False) -> Arrays:
-        """The outputs. Samples are repeated to fill the least batch, or the usual shape."""
-        for name, array in inputs.items():
-            least = usual = tuple(self.engine.get_tensor_shape(name))
-            if -1 in least:
-                least, usual, _ = map(tuple, self.engine.get_tensor_profile_shape(name, 0))
-            shape = usual if usual_shape else (*max(least[:1], array.shape[:1]), *array.shape[1:])
-            if not self.context.set_input_shape(name, shape):
-                sys.exit(f"The engine does not take the shape {shape} for {name}.")
-        names = map(self.engine.get_tensor_name, range(self.engine.num_io_tensors))
-        memory = {name: self._bound(name) for name in names}
-        copy = self.cuda.cudaMemcpyAsync
-        kinds = self.cuda.cudaMemcpyKind
-        for name, array in inputs.items():
-            host, address = memory.pop(name)
-            host[...] = np.resize(array, host.shape)
-            checked(
-                copy(
-                    address,
-                    host.ctypes.data,
-                    host.nbytes,
-                    kinds.cudaMemcpyHostToDevice,
-                    self.stream,
-                )
-            )
-        self.launch()
-        for host, address in memory.values():
-            checked(
-                copy(
-                    host.ctypes.data,
-                    address,
-                    host.nbytes,
-                    kinds.cudaMemcpyDeviceToHost,
-                    self.stream,
-                )
-            )
-        checked(self.cuda.cudaStreamSynchronize(self.stream))
-        return {name: host.copy() for name, (host, _) in memory.items()}
+def objects_in(size: tuple[int, int], inputs: Arrays, outputs: Arrays, described: Any) -> Any:
+    """The confident objects, best first: a class, a score, and corners in the picture's pixels."""
+    reading = reading_from_json(described["objects"])
+    found = reading.objects(outputs, inputs)
+    spec = described["input"]
+    left, top, *sides = 0, 0, *size
+    if described["recipe"]["resize"] != "none":
+        left, top, *sides = frame(size, described["recipe"], spec["width"], spec["height"])
+    starts = found.boxes[:, :2] - [left, top]
+    corners = np.hstack([starts, starts + found.boxes[:, 2:]]) * np.tile(np.divide(size, sides), 2)
+    corners = corners.clip(0, size * 2)
+    return [
+        (int(found.labels[row]), float(found.scores[row]), corners[row])
+        for row in np.argsort(-found.scores, kind="stable")
+        if found.scores[row] >= CONFIDENT_SCORE
+    ]
 
 
 def main() -> None:
@@ -185,11 +125,11 @@ def main() -> None:
     parser.add_argument("--save", type=Path, help="a .npz file for the outputs")
     arguments = parser.parse_args()
     described = json.loads((HERE / "recipe.json").read_bytes())
-    if arguments.engine.stem == "deepstream":
-        sys.exit("deepstream.engine has DeepStream's input and output. Give another engine.")
-    inputs = inputs_for(arguments.images, described)
-    with Runner(arguments.engine, described) as runner:
-        outputs: dict[str, Any] = runner.run(inputs)
+    if arguments.engine.name.startswith("deepstream."):
+        sys.exit(f"{arguments.engine} has DeepStream's input and output. Give another engine.")
+    images = [opened(path, described["recipe"]) for path in arguments.images]
+    inputs = inputs_for(images, described)
+    outputs: dict[str, Any] = run(arguments.engine, inputs, described)
     labels = (HERE / "labels.txt").read_text(encoding="utf-8").splitlines()
     for name, array in outputs.items():
         print(f"{name}: {array.dtype} of {array.shape}")
@@ -197,6 +137,13 @@ def main() -> None:
             scores = array[0].ravel()
             for index in np.argsort(-scores)[:5]:
                 print(f"  {scores[index]:8.3f}  {labels[index]}")
+    if described["objects"]:
+        objects = objects_in(images[0].size, inputs, outputs, described)
+        print(f"Objects with a score from {CONFIDENT_SCORE}: {len(objects)}")
+        print("   score    left     top   right  bottom  class")
+        for label, score, corners in objects:
+            box = "".join(f"{each:8.1f}" for each in corners)
+            print(f"{score:8.3f}{box}  {labels[label] if label < len(labels) else label}")
     if arguments.save:
         np.savez(arguments.save, **outputs)
 
@@ -204,5 +151,7 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
+    except NarrowgaugeError as error:
+        sys.exit(str(error))
     except (ImportError, OSError) as error:
         sys.exit(f"{error}. README.md says what this script needs.")
