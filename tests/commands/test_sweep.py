@@ -2,22 +2,27 @@ import os
 import re
 import signal
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 from helpers import refused, run, shell
 from manual import documented
 from PIL import Image
 from projects import change, narrowgauge, new_project, save_model, summary
 
+from narrowgauge.commands.current import workspace_record
 from narrowgauge.commands.git import experiments
 from narrowgauge.commands.sweep.experiment import Workspace, run_point
 from narrowgauge.commands.sweep.grid import expand
 from narrowgauge.commands.sweep.points import checked_points
+from narrowgauge.commands.sweep.results import save_results
 from narrowgauge.commands.sweep.scratch import point_folder
 from narrowgauge.configuration.params import parse_params
+from narrowgauge.evaluation.ranking import Entry, rank
 
 SHARED = ["decode@calibration", "decode@evaluation", "calibrate", "evaluate@fp32"]
 
@@ -45,6 +50,9 @@ def test_hydras_syntax(project):
         for b in ("0.1", "0.2")
     ]
     assert expand(["calibration=glob(m*,exclude=max)"]) == [{"calibration": "mse"}]
+    assert expand(["a=~/x.onnx,~/y.onnx", "b=~/z"]) == [
+        {"a": a, "b": "~/z"} for a in ("'~/x.onnx'", "'~/y.onnx'")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -67,6 +75,43 @@ def test_hydras_syntax(project):
 def test_every_point_is_checked_before_any_runs(project, settings, part):
     assert part in narrowgauge("sweep", *settings, status=1)
     assert not (project / "sweeps").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        (None, "model.path=https://me:{}@host.example/m.onnx"),
+        ("params.yaml", "# https://host.example/m.onnx?sig={}"),
+        ("conf/calibration/mine.yaml", "api_key: '{}'"),
+        (".dvc/config", "['remote \"a\"']\n    url = ../store\n    password = {}"),
+    ],
+)
+def test_no_experiment_commits_a_credential(project, file, line):
+    secret = "S3ntinel-of-sweep"
+    if file:
+        with Path(file).open("a") as edited:
+            print(line.format(secret), file=edited)
+    said = narrowgauge(
+        "sweep", "calibration=max", *([] if file else [line.format(secret)]), status=1
+    )
+    assert f"{file or 'params.yaml'} would be committed" in said
+    assert secret not in said
+    objects = subprocess.check_output(["git", "cat-file", "--batch", "--batch-all-objects"])
+    assert secret.encode() not in objects
+
+
+def test_notes_and_edits_among_the_results_are_kept(project):
+    folder = project / "sweeps/mine"
+    ranking = rank([Entry("a", {"calibration": "max"}, workspace_record().results, "log")], None)
+    save_results(ranking, folder, with_plot=True)
+    ours = (folder / "table.md").read_text()
+    for name in ("notes.md", "table.md"):
+        (folder / name).write_text("mine")
+    save_results(ranking, folder, with_plot=False)
+    assert sorted(path.read_text() for path in folder.glob("*.md")) == sorted(
+        [ours, "mine", "mine"]
+    )
+    assert [path.name for path in folder.glob("*.[cp]*")] == ["table.csv"]
 
 
 def test_a_shallow_clone_is_refused(project, monkeypatch):
@@ -136,6 +181,24 @@ def test_four_methods_share_their_stages_across_an_interruption(tmp_path):
     shell(output.partition("To apply the first: ")[2].splitlines()[0], cwd=project)
     assert summary(project)["int8"]["kl"] == ranked["kl"][0]
     run("narrowgauge", "compare", ranked["name"][1], cwd=project)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("executor", ["here", "local"])
+def test_sigterm_during_a_stage_leaves_no_copy_and_no_process(project, tmp_path, executor):
+    run("dvc", "remote", "add", "--default", "shared", tmp_path / "store")
+    (scratch := tmp_path / "scratch").mkdir()
+    command = ["narrowgauge", "sweep", "calibration=max", f"--executor={executor}"]
+    with psutil.Popen(command, env={**os.environ, "TMPDIR": str(scratch)}) as sweep:
+        while not times_run(project):
+            assert sweep.poll() is None
+            time.sleep(0.05)
+        descendants = sweep.children(recursive=True)
+        sweep.terminate()
+        assert sweep.wait() == 128 + signal.SIGTERM
+    assert descendants
+    assert {each.status() for each in descendants if each.is_running()} <= {psutil.STATUS_ZOMBIE}
+    assert [*scratch.rglob("point-*"), *project.glob(".narrowgauge/point-*")] == []
 
 
 @pytest.mark.slow

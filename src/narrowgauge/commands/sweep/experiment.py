@@ -5,8 +5,8 @@ way, and its override syntax cannot say all that ours can.
 """
 
 import json
+import re
 import shutil
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +18,14 @@ from narrowgauge.commands import git
 from narrowgauge.commands.current import dvc
 from narrowgauge.commands.sweep.points import Point, sources_hash
 from narrowgauge.commands.sweep.scratch import node_scratch, point_folder
+from narrowgauge.common.console import redacted
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import write_text
+from narrowgauge.common.secrets import hide_variables, refuse_secrets
 from narrowgauge.configuration import paths
+
+_SETTINGS_FILES = (paths.PARAMS, paths.CONF, ".dvc/config")
+_ADDED_SETTING = re.compile(r"^\+[ -]*(?:([\w.]+) *[:=] +)?(.*)", re.MULTILINE)
 
 
 def dvc_settings(project: Path) -> dict[str, Any]:
@@ -27,7 +33,18 @@ def dvc_settings(project: Path) -> dict[str, Any]:
     config = Config(str(project / ".dvc"))
     settings: dict[str, Any] = config.load_one("repo")
     merge(settings, config.load_one("local"))
+    hide_variables([], settings)
     return settings
+
+
+def _refuse_new_secrets(commit: str, index: dict[str, str]) -> None:
+    """An experiment is a commit of the workspace, with the edits that its owner held back."""
+    git.git("add", "--intent-to-add", *_SETTINGS_FILES, env=index)
+    diff = ("diff", "--no-color", "--no-ext-diff", "--relative", commit)
+    names = git.git(*diff, "--name-only", "-z", "--", *_SETTINGS_FILES, env=index)
+    for name in filter(None, names.split("\0")):
+        for key, value in _ADDED_SETTING.findall(git.git(*diff, "--", name, env=index)):
+            refuse_secrets({key or "A line": value.strip("'\"\r")}, name)
 
 
 @dataclass(frozen=True)
@@ -50,9 +67,9 @@ class Workspace:
         with tempfile.TemporaryDirectory() as scratch:
             index = {"GIT_INDEX_FILE": f"{scratch}/index"}
             git.git("read-tree", commit, env=index)
+            _refuse_new_secrets(commit, index)
             git.git("add", "--update", env=index)
-            needed = (paths.PIPELINE, paths.PARAMS, paths.CONF, paths.STAGES, ".dvc/config")
-            git.git("add", *needed, env=index)
+            git.git("add", paths.PIPELINE, paths.STAGES, *_SETTINGS_FILES, env=index)
             return cls(Path.cwd(), commit, git.git("write-tree", env=index))
 
     def clone(self, target: Path, *, shares_cache: bool) -> Path:
@@ -63,7 +80,8 @@ class Workspace:
         git.git("read-tree", "-u", "--reset", self.tree, folder=target)
         project = target / git.git("rev-parse", "--show-prefix", folder=self.folder)
         # With these gone, no figure of the baseline's can pass for the point's.
-        shutil.rmtree(project / paths.METRICS, ignore_errors=True)
+        for folder in (paths.METRICS, paths.MEASUREMENTS):
+            shutil.rmtree(project / folder, ignore_errors=True)
         (project / paths.LOCK).unlink(missing_ok=True)
         settings = dvc_settings(self.folder)
         cache = settings["cache"].get("dir", self.folder / ".dvc/cache")
@@ -84,12 +102,12 @@ def _require_same_sources(project: Path, point: Point) -> None:
 
 def run_point(workspace: Workspace, point: Point, log: Path, through_remote: bool) -> None:
     """Record the point as an experiment of the user's repository, or leave the reason in `log`."""
-    # Beside the cache, outputs are hard links. A cluster's node works on its own disk.
+    # A cluster's node works on its own disk.
     parent = node_scratch() if through_remote else workspace.folder / paths.SCRATCH
-    with point_folder(parent) as scratch, log.open("a") as file:
+    with point_folder(parent) as scratch, log.open("a") as plain, redacted(plain) as file:
         try:
             project = workspace.clone(scratch / "clone", shares_cache=not through_remote)
-            (project / paths.PARAMS).write_text(point.params, encoding="utf-8")
+            write_text(project / paths.PARAMS, point.params)
             environment = git.identity(project) | {
                 paths.ROOT_VARIABLE: str(workspace.folder),
                 "DVC_SITE_CACHE_DIR": str(scratch / "state"),
@@ -98,8 +116,7 @@ def run_point(workspace: Workspace, point: Point, log: Path, through_remote: boo
             if through_remote:
                 commands = [[*commands[0], "--pull"], ["push", "--run-cache", str(paths.PIPELINE)]]
             for command in commands:
-                options = {"cwd": project, "stdout": file, "stderr": subprocess.STDOUT}
-                if status := dvc(*command, env=environment, **options).returncode:
+                if status := dvc(*command, env=environment, shown_in=file, cwd=project).returncode:
                     raise NarrowgaugeError(f"`dvc {' '.join(command)}` ended with status {status}.")
             _require_same_sources(project, point)
             start = workspace.commit
