@@ -27,7 +27,7 @@ from narrowgauge import BatchStream
 from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
-from narrowgauge.data.image_list import read_image_list
+from narrowgauge.data.files.image_list import read_image_list
 from narrowgauge.data.recipe import Recipe
 
 ROUNDS = 9
@@ -115,7 +115,7 @@ def reduced_on_large_images(samples: Sequence[Sample], scratch: Path) -> None:
 
 def reduced_accuracy(samples: Sequence[Sample], model: Path, scratch: Path) -> None:
     from narrowgauge.common.graphs import load_graph
-    from narrowgauge.data.manifest import Manifest
+    from narrowgauge.data.stored.manifest import Manifest
     from narrowgauge.evaluation.collect import Decoding
     from narrowgauge.evaluation.runs import run_graph
     from narrowgauge.evaluation.scoring import Scorer

@@ -31,8 +31,8 @@ from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.data.dataset import SampleSet
 from narrowgauge.data.decode import decode
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.stored_samples import stored_feeds
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth

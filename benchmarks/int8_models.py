@@ -9,8 +9,8 @@ import onnx_ir as ir
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.setting_types import EXAMPLE_FOLDER
 from narrowgauge.data.dataset import Sample
-from narrowgauge.data.idx import read_idx
-from narrowgauge.data.image_list import read_image_list
+from narrowgauge.data.datasets.idx import read_idx
+from narrowgauge.data.files.image_list import read_image_list
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import draw
 from narrowgauge.models.darknet.source import Darknet

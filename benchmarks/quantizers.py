@@ -146,7 +146,7 @@ def ours(options: str, model: Path, samples: Samples, out: Path) -> Work:
     from narrowgauge import targets
     from narrowgauge.common.feeds import image_feeds
     from narrowgauge.common.graphs import load_graph, save_graph
-    from narrowgauge.data.manifest import Manifest
+    from narrowgauge.data.stored.manifest import Manifest
     from narrowgauge.evaluation.collect import Decoding
     from narrowgauge.evaluation.task import Truth
     from narrowgauge.placement.choices import PLACEMENTS

@@ -28,8 +28,8 @@ from narrowgauge.common.feeds import fixed_batch, input_specs
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import instantiate
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.stored_samples import stored_feeds
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.runs import run_graph

@@ -21,7 +21,7 @@ from narrowgauge.backends.tensorrt import TensorRT
 from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.graphs import save_graph
 from narrowgauge.common.model_input import InputRequest
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.normalise import normalise

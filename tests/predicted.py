@@ -3,7 +3,7 @@
 import numpy as np
 
 from narrowgauge.common.graph_facts import GraphFacts
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding, collect
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth

@@ -72,7 +72,7 @@ def test_only_a_task_knows_its_kind_of_model():
     outside = {
         name for name in modules_with(signs) if not name.startswith(("tasks/", "deployment/"))
     }
-    assert outside == {"pipeline/record.py"}  # to migrate version 1
+    assert outside == {"pipeline/results/record.py"}  # to migrate version 1
 
 
 def test_only_a_number_format_spells_out_its_grid():

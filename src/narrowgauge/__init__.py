@@ -10,7 +10,7 @@ from narrowgauge.common.lazy import lazy_names
 if TYPE_CHECKING:
     from narrowgauge.api import evaluate_model, quantize_model
     from narrowgauge.common.errors import NarrowgaugeError
-    from narrowgauge.data.batch_stream import BatchStream
+    from narrowgauge.data.stored.batch_stream import BatchStream
     from narrowgauge.data.recipe import pack_pixels
     from narrowgauge.models.wts import read_wts, write_wts
     from narrowgauge.pipeline.runner import run_stage
@@ -27,7 +27,7 @@ __all__ = [
 ]
 __getattr__ = lazy_names(
     {
-        "BatchStream": "data.batch_stream",
+        "BatchStream": "data.stored.batch_stream",
         "NarrowgaugeError": "common.errors",
         "evaluate_model": "api",
         "quantize_model": "api",

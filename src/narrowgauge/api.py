@@ -18,7 +18,7 @@ from narrowgauge.common.model_input import InputRequest, shape_text
 from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, TunedFor
 from narrowgauge.configuration.schema import unknown, validate
 from narrowgauge.data.given_samples import Samples, arrays_for, mixed_rows
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.given_pair import name_outputs_alike, require_like_outputs, session_for
 from narrowgauge.evaluation.runs import predict

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from narrowgauge import BatchStream, NarrowgaugeError
 from narrowgauge.common.model_input import ModelInput, ModelInputs
-from narrowgauge.data.batch_dataset import Batches
-from narrowgauge.data.batch_file import BatchFile
+from narrowgauge.data.datasets.batch_dataset import Batches
+from narrowgauge.data.stored.batch_file import BatchFile
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.recipe import Recipe

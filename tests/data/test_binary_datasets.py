@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.data.arrays import Arrays
-from narrowgauge.data.cifar import Cifar10, Cifar100, CifarFile
-from narrowgauge.data.idx import read_idx
-from narrowgauge.data.mnist import FashionMnist, Mnist
+from narrowgauge.data.datasets.arrays import Arrays
+from narrowgauge.data.datasets.cifar import Cifar10, Cifar100, CifarFile
+from narrowgauge.data.datasets.idx import read_idx
+from narrowgauge.data.datasets.mnist import FashionMnist, Mnist
 
 
 def fetched(dataset, tmp_path, split="evaluation"):

@@ -11,8 +11,8 @@ from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.common.parallel import QUEUED_PER_WORKER, ordered_map
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
-from narrowgauge.data.image_list import read_image_list
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.files.image_list import read_image_list
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import draw
 

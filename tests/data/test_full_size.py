@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from narrowgauge import BatchStream
 from narrowgauge.common.feeds import TensorSpec
 from narrowgauge.common.model_input import ModelInput, ModelInputs
-from narrowgauge.data.batch_dataset import Batches
+from narrowgauge.data.datasets.batch_dataset import Batches
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
-from narrowgauge.data.image_dataset import Images
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.datasets.image_dataset import Images
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import Draw, draw
-from narrowgauge.data.stored_samples import first_images, stored_feeds
+from narrowgauge.data.stored.stored_samples import first_images, stored_feeds
 
 
 def drawn_by_the_first_release(labels, count, seed):

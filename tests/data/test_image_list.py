@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.data.image_list import read_image_list
+from narrowgauge.data.files.image_list import read_image_list
 
 A, B = "photos/café 1.jpg", "photos/b,2.PNG"
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from narrowgauge import NarrowgaugeError
 from narrowgauge.common.model_input import ModelInput
-from narrowgauge.data.images import load_image
+from narrowgauge.data.files.images import load_image
 from narrowgauge.data.recipe import Recipe
 
 

@@ -6,7 +6,7 @@ from projects import change, project_of, repro, summary
 
 from narrowgauge.commands.current import configuration
 from narrowgauge.data.dataset import Box
-from narrowgauge.data.ultralytics import Ultralytics
+from narrowgauge.data.datasets.ultralytics import Ultralytics
 
 NAMES = "names: [cat, no]\n"
 

@@ -24,7 +24,7 @@ from narrowgauge.common.model_input import ModelInput
 from narrowgauge.configuration.conf_folder import composed_by_hydra
 from narrowgauge.configuration.schema import instantiate
 from narrowgauge.data import resize
-from narrowgauge.data.images import load_image
+from narrowgauge.data.files.images import load_image
 from narrowgauge.deployment.version import TensorRTVersion
 from narrowgauge.quantize.cache import read_cache
 

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 from helpers import noise, observed, onnx_proto, quantize_arrays, sample_graph
 
-from narrowgauge.devices.graph_variants import (
+from narrowgauge.backends.variants.graph_variants import (
     computes_in_fp16,
     for_tensorrt_8_5,
     kept_in_fp32,

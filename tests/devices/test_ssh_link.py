@@ -18,7 +18,7 @@ from narrowgauge.backends.engine_build import build_engine
 from narrowgauge.backends.sample_chunks import SampleChunks
 from narrowgauge.commands.doctor import findings
 from narrowgauge.common.graphs import save_graph
-from narrowgauge.data.stored_samples import StoredFeeds
+from narrowgauge.data.stored.stored_samples import StoredFeeds
 from narrowgauge.devices.device import SshDevice
 from narrowgauge.devices.ssh_link import ssh_link
 from narrowgauge.runner.lock import LOCK

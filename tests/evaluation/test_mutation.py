@@ -12,7 +12,7 @@ from evaluation.figures import judged
 from helpers import imported, noise, observed, outputs_for, quantize_arrays, save_image
 from predicted import manifest_for, predicted
 
-from narrowgauge.data.outlines import encoded_mask
+from narrowgauge.data.labels.outlines import encoded_mask
 from narrowgauge.evaluation.collect import OutputError
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.scoring import Scorer

@@ -24,7 +24,7 @@ from projects import (
 from narrowgauge import NarrowgaugeError, run_stage
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.lint.verdict import lint
-from narrowgauge.pipeline import cost_estimate
+from narrowgauge.pipeline.results import cost_estimate
 
 SEPARABLE = """separable (float[N,3,8,8] x) => (float[N,6] y) {
     [stem] a = Conv<pads=[1,1,1,1]>(x, w1)

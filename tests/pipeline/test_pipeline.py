@@ -151,7 +151,7 @@ def test_a_killed_run_leaves_nothing_trusted_and_ends_like_a_clean_one(finished,
     original = script.read_text()
     script.write_text(
         "import os, signal\n"
-        "from narrowgauge.data.manifest import Manifest\n"
+        "from narrowgauge.data.stored.manifest import Manifest\n"
         "Manifest.save = lambda *_: os.killpg(0, signal.SIGKILL)\n" + original
     )
     killed = subprocess.run(

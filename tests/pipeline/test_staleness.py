@@ -20,9 +20,9 @@ from projects import (
 
 from narrowgauge import run_stage
 from narrowgauge.configuration import paths
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.pipeline.code_fingerprint import code_fingerprint
-from narrowgauge.pipeline.memo import Memo
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.pipeline.freshness.code_fingerprint import code_fingerprint
+from narrowgauge.pipeline.freshness.memo import Memo
 from narrowgauge.pipeline.stages import convert
 
 INT8 = Path("artifacts/onnx/int8.onnx")
@@ -165,7 +165,7 @@ def configured():
 def changed_by(edit):
     """The stages' files that an edit changes, when `configure` has a memo that it trusts."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("narrowgauge.pipeline.memo._SETTLING_NS", 0)
+        patch.setattr("narrowgauge.pipeline.freshness.memo._SETTLING_NS", 0)
         configured()
         before = configured()
         time.sleep(0.02)

@@ -13,9 +13,9 @@ from projects import change, commit, narrowgauge, repro, summary
 from narrowgauge import BatchStream
 from narrowgauge.common.array_files import save_arrays
 from narrowgauge.common.stored_format import StoredFormat
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.pipeline.record import Record
+from narrowgauge.pipeline.results.record import Record
 from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics

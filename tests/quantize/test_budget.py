@@ -24,7 +24,7 @@ from narrowgauge import evaluate_model, quantize_model
 from narrowgauge.backends.session import Session
 from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.graphs import graph_bytes
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.layer_table import layers_csv

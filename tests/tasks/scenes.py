@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from predicted import manifest_for
 
-from narrowgauge.data.outlines import encoded_mask
+from narrowgauge.data.labels.outlines import encoded_mask
 
 CELL = 16
 CLASSES = 3

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import noise, refused
 
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding, collect
 from narrowgauge.evaluation.output_errors import output_errors
 from narrowgauge.evaluation.predictions import Predictions

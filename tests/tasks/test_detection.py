@@ -28,10 +28,10 @@ from narrowgauge import NarrowgaugeError
 from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.model_input import ModelInput
 from narrowgauge.data.dataset import Box
-from narrowgauge.data.detection_dataset import Detection
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.datasets.detection_dataset import Detection
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.data.yolo_labels import read_yolo_labels
+from narrowgauge.data.labels.yolo_labels import read_yolo_labels
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.placement.tensorrt import ForTensorRT

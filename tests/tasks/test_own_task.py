@@ -14,7 +14,7 @@ from projects import change, commit, narrowgauge, repro, summary
 
 from narrowgauge.commands.current import configuration
 from narrowgauge.evaluation.ranking import Entry, rank
-from narrowgauge.pipeline.record import Record
+from narrowgauge.pipeline.results.record import Record
 from narrowgauge.report.ranking_text import ranking_text
 
 NEAR = """

@@ -9,7 +9,7 @@ from predicted import predicted, scored
 
 from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.data.decode import decode
-from narrowgauge.data.image_dataset import Images
+from narrowgauge.data.datasets.image_dataset import Images
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth

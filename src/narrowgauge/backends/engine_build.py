@@ -13,7 +13,7 @@ from narrowgauge.backends.implicit import implicit_form
 from narrowgauge.backends.link import Link
 from narrowgauge.common.files import write_bytes, write_text
 from narrowgauge.common.graphs import graph_bytes, load_graph
-from narrowgauge.devices.graph_variants import (
+from narrowgauge.backends.variants.graph_variants import (
     computes_in_fp16,
     for_tensorrt_8_5,
     kept_in_fp32,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from narrowgauge.common.feeds import Feed
-from narrowgauge.data.stored_samples import StoredFeeds
+from narrowgauge.data.stored.stored_samples import StoredFeeds
 from narrowgauge.runner.chunks import packed_chunk
 
 _CHUNK_BYTES = 2**23

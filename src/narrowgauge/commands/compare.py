@@ -19,7 +19,7 @@ from narrowgauge.configuration.provenance import flat_settings, params_hash
 from narrowgauge.evaluation.baseline import judge_against_baseline
 from narrowgauge.evaluation.checks import Limits
 from narrowgauge.evaluation.gate import Judgement
-from narrowgauge.pipeline.record import Record
+from narrowgauge.pipeline.results.record import Record
 from narrowgauge.report.text import ChangedSettings
 
 

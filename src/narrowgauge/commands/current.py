@@ -17,11 +17,11 @@ from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.template import template_folder
 from narrowgauge.devices.device import SshDevice
 from narrowgauge.devices.site import Site
-from narrowgauge.pipeline.memo import Memo
-from narrowgauge.pipeline.record import Record
-from narrowgauge.pipeline.resolve import stage_files
+from narrowgauge.pipeline.freshness.memo import Memo
+from narrowgauge.pipeline.results.record import Record
+from narrowgauge.pipeline.settings.resolve import stage_files
 from narrowgauge.pipeline.stages.configure import memo_key
-from narrowgauge.pipeline.stamps import differing, trace
+from narrowgauge.pipeline.freshness.stamps import differing, trace
 from narrowgauge.pipeline.table import settings_files, steps, steps_behind
 
 

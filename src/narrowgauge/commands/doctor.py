@@ -12,7 +12,7 @@ from narrowgauge.backends.session import Session
 from narrowgauge.commands.current import configuration_with, site_of
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import save_graph
-from narrowgauge.data.stored_samples import StoredFeeds
+from narrowgauge.data.stored.stored_samples import StoredFeeds
 from narrowgauge.devices.site import Site
 from narrowgauge.devices.ssh_link import remote_inventory
 from narrowgauge.runner.machine import inventory

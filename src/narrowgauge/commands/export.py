@@ -25,8 +25,8 @@ from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration
 from narrowgauge.configuration.schema import instantiate
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.stored_samples import stored_feeds
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.deployment.builds import Builds
 from narrowgauge.deployment.bundle import Bundle
 from narrowgauge.deployment.deepstream import Nvinfer

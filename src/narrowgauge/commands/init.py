@@ -29,7 +29,7 @@ from narrowgauge.configuration.template import (
     template_folder,
 )
 from narrowgauge.data.selection import Draw
-from narrowgauge.pipeline.sources import dataset_files
+from narrowgauge.pipeline.freshness.sources import dataset_files
 
 log = logging.getLogger(__name__)
 _COPIED = (paths.PIPELINE, Path(".dvc/config"), Path(".dvc/.gitignore"))

@@ -13,7 +13,7 @@ from urllib.request import url2pathname
 from narrowgauge.commands import git
 from narrowgauge.common.secrets import without_secrets
 from narrowgauge.configuration import paths
-from narrowgauge.pipeline.code_fingerprint import LIBRARIES
+from narrowgauge.pipeline.freshness.code_fingerprint import LIBRARIES
 
 _EXTRAS = {"rtx": "tensorrt-rtx", "tensorrt": "tensorrt", "timm": "timm"}
 _PYTHON = re.compile(r'(?<=python-version: ")[\d.]+')

@@ -11,7 +11,7 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.setting_types import SPLITS, Split
-from narrowgauge.data.batch_file import MAX_LABEL
+from narrowgauge.data.stored.batch_file import MAX_LABEL
 
 
 class Box(NamedTuple):

@@ -12,7 +12,7 @@ from narrowgauge.common.bounded import Count
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import InputRequest, ModelInput, in_layout, shape_text
 from narrowgauge.common.setting_types import Layout
-from narrowgauge.data.images import MAX_PIXELS, check_size
+from narrowgauge.data.files.images import MAX_PIXELS, check_size
 from narrowgauge.data.resize import Interpolation, resize
 
 PerChannel = float | tuple[float] | tuple[float, float, float]

@@ -18,10 +18,10 @@ from narrowgauge.common.model_input import (
     in_layout,
     shape_text,
 )
-from narrowgauge.data.batch_file import FLOAT
-from narrowgauge.data.columns import path_columns
+from narrowgauge.data.stored.batch_file import FLOAT
+from narrowgauge.data.files.columns import path_columns
 from narrowgauge.data.dataset import Sample, Source
-from narrowgauge.data.images import load_image
+from narrowgauge.data.files.images import load_image
 from narrowgauge.data.recipe import Recipe
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from narrowgauge.data.dataset import Sample
-from narrowgauge.data.image_list import ImageList
+from narrowgauge.data.files.image_list import ImageList
 
 
 def _turns(labels: np.ndarray, seed: int) -> np.ndarray:

@@ -11,8 +11,8 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.deployment.trtexec import EngineBuild, require_settings
 from narrowgauge.deployment.version import TensorRTVersion
-from narrowgauge.devices.graph_variants import CONVERSIONS, computes_in_fp16, kept_in_fp32
-from narrowgauge.devices.older_opset import OPSET
+from narrowgauge.backends.variants.graph_variants import CONVERSIONS, computes_in_fp16, kept_in_fp32
+from narrowgauge.backends.variants.older_opset import OPSET
 
 DLA = "dla"
 DLA_CACHE = "dla.cache"

@@ -15,7 +15,7 @@ from narrowgauge.common.graphs import name_of, save_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.data import resize
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.data.stored_samples import StoredFeeds
+from narrowgauge.data.stored.stored_samples import StoredFeeds
 from narrowgauge.deployment import deepstream, parsers
 from narrowgauge.deployment.builds import DLA, DLA_CACHE, PLAIN_CACHE, Builds
 from narrowgauge.deployment.checks import CheckedModel, write_checks

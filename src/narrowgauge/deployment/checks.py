@@ -19,7 +19,7 @@ from narrowgauge.common.feeds import Feed
 from narrowgauge.common.files import digest, require_free_space, write_json, write_text
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.progress import progress
-from narrowgauge.data.stored_samples import StoredFeeds
+from narrowgauge.data.stored.stored_samples import StoredFeeds
 from narrowgauge.devices.connection import runner_sources
 from narrowgauge.devices.identity import ProjectIdentity
 from narrowgauge.devices.site import for_onnx_runtime

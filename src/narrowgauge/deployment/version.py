@@ -48,7 +48,7 @@ class TensorRTVersion:
 
     @property
     def graph_variant(self) -> str:
-        """The form of a graph that it takes; see devices/graph_variants.py."""
+        """The form of a graph that it takes; see backends/variants/graph_variants.py."""
         if self.has_strong_types:
             return "as_made"
         return "fp32_scales" if self.is_at_least(8, 6) else "tensorrt_8_5"

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from narrowgauge.backends.gpu.host import OFFLINE_VARIABLE
+from narrowgauge.backends.host_signs import OFFLINE_VARIABLE
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.devices.device import SshDevice
 from narrowgauge.runner import bootstrap

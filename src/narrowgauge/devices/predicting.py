@@ -13,8 +13,8 @@ from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feed, input_specs
 from narrowgauge.common.graph_facts import GraphFacts
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.stored_samples import stored_feeds
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.evaluation.collect import Decoding, collect
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.runner.machine import ModelFile

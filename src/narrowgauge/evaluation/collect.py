@@ -12,7 +12,7 @@ from narrowgauge.common.feeds import Feed, sample_count
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.progress import progress
 from narrowgauge.data.dataset import Labelling
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.kept_outputs import Folding, folding_for, infinities, kept
 from narrowgauge.evaluation.predictions import PREVIEWS, Predictions, packed
 from narrowgauge.evaluation.previews import preview

@@ -8,7 +8,7 @@ from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import dimensions, name_of
 from narrowgauge.common.model_input import ModelInputs, shape_text
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.task import NOT_LABELLED, BatchOutputs
 from narrowgauge.models.probe import probe_feed

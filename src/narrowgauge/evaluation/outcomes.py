@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.intervals import Estimate, Flips, MeanDrop, Resampled
 from narrowgauge.evaluation.metric import Metric
 

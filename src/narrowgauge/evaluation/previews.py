@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from narrowgauge.data.targets import as_png
+from narrowgauge.data.labels.targets import as_png
 from narrowgauge.runner.readings.folding import finite
 
 SIDE = 256

@@ -9,8 +9,8 @@ import onnx_ir as ir
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feeds
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.stored_samples import stored_feeds
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.evaluation.collect import Decoding, collect
 from narrowgauge.evaluation.predictions import Predictions
 

@@ -1,7 +1,7 @@
 """Warnings about the calibration and evaluation sets themselves."""
 
 from narrowgauge.common.model_input import ModelInput, shape_text
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 
 _NAMES_SHOWN = 5
 

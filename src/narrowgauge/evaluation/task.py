@@ -12,7 +12,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.model_input import guess_layout, shape_text
 from narrowgauge.data.dataset import Labelling
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.intervals import resampling_weights
 from narrowgauge.evaluation.metric import Metric, judged_metric
 from narrowgauge.evaluation.outcomes import identify

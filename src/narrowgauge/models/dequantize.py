@@ -7,7 +7,7 @@ from onnxscript import optimizer
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import MAX_BYTES, Editor, constant
-from narrowgauge.models.widen import widen
+from narrowgauge.common.widen import widen
 
 _INTEGER_OPERATORS = ("QLinear", "ConvInteger", "MatMulInteger", "DynamicQuantizeLinear")
 

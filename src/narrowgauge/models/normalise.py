@@ -30,7 +30,7 @@ from narrowgauge.models.inputs import settle_inputs
 from narrowgauge.models.mend import cast_bytes_first, keep_epsilons, mend_nodes
 from narrowgauge.models.probe import probe_feed
 from narrowgauge.models.same_outputs import BatchAxisError, require_same_outputs
-from narrowgauge.models.widen import widen
+from narrowgauge.common.widen import widen
 
 log = logging.getLogger(__name__)
 LEAST_OPSET = 17

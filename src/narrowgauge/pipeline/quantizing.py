@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from narrowgauge.common.feeds import input_specs
 from narrowgauge.configuration import paths
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.stored_samples import stored_feeds
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.evaluation.task import Truth
-from narrowgauge.pipeline.decoding_settings import DecodingSettings
-from narrowgauge.pipeline.settings_file import Target
+from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
+from narrowgauge.pipeline.settings.settings_file import Target
 from narrowgauge.placement.placement import Placement
 from narrowgauge.quantize.int8 import Quantized, quantize
 from narrowgauge.quantize.number_formats import NumberFormat

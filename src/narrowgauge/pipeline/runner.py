@@ -32,6 +32,6 @@ def run_stage(stage: str, *items: str) -> None:
             run()
             return
         # Imported late, since an idle `dvc repro` runs only `configure`, which needs no pydantic.
-        from narrowgauge.pipeline.checked_run import run_checked
+        from narrowgauge.pipeline.freshness.checked_run import run_checked
 
         run_checked(found, items[0] if items else None, run)

@@ -11,9 +11,9 @@ from typing import get_args
 import numpy as np
 from PIL import Image
 
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.preview import stored_recipe, stretched
-from narrowgauge.data.stored_samples import first_images
+from narrowgauge.data.stored.stored_samples import first_images
 from narrowgauge.evaluation.task import BoxRole, ChangedSample, ChangeKind
 
 SIDE = 224

@@ -10,8 +10,8 @@ import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graph_facts import class_names
-from narrowgauge.data.classes import Labels
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.labels.classes import Labels
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, Truth
 from narrowgauge.runner.readings.box_layouts import DetrSigmoid, DetrSoftmax, Layout

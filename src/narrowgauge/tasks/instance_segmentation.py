@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.data.outlines import decoded_mask, encoded_mask
+from narrowgauge.data.labels.outlines import decoded_mask, encoded_mask
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.predictions import Predictions, packed
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, BoxRole, ChangedSample, Truth

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.data.targets import as_png
+from narrowgauge.data.labels.targets import as_png
 from narrowgauge.evaluation.intervals import percent
 from narrowgauge.evaluation.metric import AGREEMENT, Metric
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR

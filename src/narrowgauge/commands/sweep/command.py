@@ -19,7 +19,7 @@ from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import unknown
 from narrowgauge.configuration.template import require_upgraded
 from narrowgauge.evaluation.ranking import Entry, rank
-from narrowgauge.pipeline.record import Record
+from narrowgauge.pipeline.results.record import Record
 from narrowgauge.report.ranking_text import ranking_text
 
 log = logging.getLogger(__name__)

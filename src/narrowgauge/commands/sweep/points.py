@@ -19,9 +19,9 @@ from narrowgauge.configuration.compose import compose
 from narrowgauge.configuration.overrides import apply_overrides
 from narrowgauge.configuration.params import document_text, load_document, read_params
 from narrowgauge.configuration.schema import Settings
-from narrowgauge.pipeline.fingerprints import content_hash
-from narrowgauge.pipeline.memo import Memo
-from narrowgauge.pipeline.resolve import stage_files
+from narrowgauge.pipeline.freshness.fingerprints import content_hash
+from narrowgauge.pipeline.freshness.memo import Memo
+from narrowgauge.pipeline.settings.resolve import stage_files
 from narrowgauge.pipeline.table import STAGES, settings_behind, settings_files
 
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from narrowgauge.pipeline.fingerprints import content_hash
+from narrowgauge.pipeline.freshness.fingerprints import content_hash
 
 TABLE = Path(__file__).with_name("released.json")
 

@@ -9,7 +9,7 @@ from narrowgauge.common.graphs import load_graph
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import Settings
 from narrowgauge.pipeline.receipts import write_receipt
-from narrowgauge.pipeline.site_settings import SiteSettings
+from narrowgauge.pipeline.settings.site_settings import SiteSettings
 
 log = logging.getLogger(__name__)
 

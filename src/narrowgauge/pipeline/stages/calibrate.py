@@ -4,9 +4,9 @@ from narrowgauge.common.feeds import input_specs
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.stored_samples import stored_feeds
-from narrowgauge.pipeline.settings_file import NoSettings
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import stored_feeds
+from narrowgauge.pipeline.settings.settings_file import NoSettings
 from narrowgauge.quantize.observe import observe
 
 

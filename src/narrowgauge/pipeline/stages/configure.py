@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from narrowgauge.backends.gpu.host import host_signs
+from narrowgauge.backends.host_signs import host_signs
 from narrowgauge.common.files import replacing_folder, write_json
 from narrowgauge.configuration import paths
-from narrowgauge.pipeline.memo import Memo
+from narrowgauge.pipeline.freshness.memo import Memo
 
 # An interpolation such as ${oc.env:NAME}, whose value can change while no file does.
 _RESOLVER = re.compile(rb"\$\{[^}]*:")
@@ -27,7 +27,7 @@ def _resolved(memo: Memo, key: list[str]) -> dict[str, Any]:
     from narrowgauge.configuration import credentials
     from narrowgauge.configuration.conf_folder import yaml_files
     from narrowgauge.configuration.template import require_upgraded
-    from narrowgauge.pipeline.resolve import resolve_project
+    from narrowgauge.pipeline.settings.resolve import resolve_project
 
     require_upgraded()
     memo.watch([paths.user_root() / credentials.CREDENTIALS])

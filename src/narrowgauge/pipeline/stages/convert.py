@@ -7,7 +7,7 @@ from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.pipeline.given_graph import came_in
 from narrowgauge.pipeline.quantizing import QuantizeSettings
-from narrowgauge.pipeline.settings_file import NoSettings
+from narrowgauge.pipeline.settings.settings_file import NoSettings
 from narrowgauge.quantize.fp16 import to_fp16
 from narrowgauge.quantize.number_formats import FP8
 from narrowgauge.quantize.statistics import Statistics

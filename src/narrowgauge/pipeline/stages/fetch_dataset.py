@@ -7,7 +7,7 @@ from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
 from narrowgauge.data.dataset import Dataset
 from narrowgauge.pipeline.receipts import write_receipt
-from narrowgauge.pipeline.settings_file import Target
+from narrowgauge.pipeline.settings.settings_file import Target
 
 
 @dataclass(frozen=True)

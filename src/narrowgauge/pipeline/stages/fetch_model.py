@@ -6,7 +6,7 @@ from narrowgauge.common.files import replacing_folder
 from narrowgauge.configuration import paths
 from narrowgauge.models.source import ModelSource
 from narrowgauge.pipeline.receipts import write_receipt
-from narrowgauge.pipeline.settings_file import Target
+from narrowgauge.pipeline.settings.settings_file import Target
 
 
 @dataclass(frozen=True)

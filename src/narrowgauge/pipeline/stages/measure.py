@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.configuration import paths
-from narrowgauge.data.manifest import Manifest
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.devices.predicting import chunks_of
 from narrowgauge.devices.records import DeviceRecord
 from narrowgauge.devices.site import Site
 from narrowgauge.pipeline.device_files import device_file
-from narrowgauge.pipeline.site_settings import SiteSettings, require_same_runtime
+from narrowgauge.pipeline.settings.site_settings import SiteSettings, require_same_runtime
 from narrowgauge.runner.measurement import Measurement
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ from narrowgauge.common.files import write_text
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
-from narrowgauge.data.manifest import Manifest
-from narrowgauge.data.stored_samples import stored_feeds
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.layer_table import layers_csv
 from narrowgauge.evaluation.task import Truth
-from narrowgauge.pipeline.decoding_settings import DecodingSettings
+from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.receipts import read_receipt
 from narrowgauge.placement.layers import Layer, weighted_layers
 from narrowgauge.quantize.scheme import Scheme

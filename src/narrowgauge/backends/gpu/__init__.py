@@ -1,1 +1,0 @@
-"""What the machine says of its GPUs, without loading CUDA."""

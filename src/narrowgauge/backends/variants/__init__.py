@@ -1,0 +1,1 @@
+"""The forms of a graph that older TensorRTs take."""

@@ -1,0 +1,1 @@
+"""Finding and opening images: lists, folders and archives."""

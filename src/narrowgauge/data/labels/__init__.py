@@ -1,0 +1,1 @@
+"""Reading the truth: classes, boxes, keypoints, masks and reference pictures."""

@@ -1,0 +1,1 @@
+"""Decoded samples on disk, and reading them back."""

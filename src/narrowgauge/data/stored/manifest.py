@@ -1,0 +1,115 @@
+"""The manifest that says what a folder of our `.batch` files holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.setting_types import Layout
+from narrowgauge.common.stored_format import Content, StoredFormat
+from narrowgauge.data.dataset import Labelling
+from narrowgauge.data.labels.target_files import as_picture, open_target
+from narrowgauge.data.labels.target_survey import TargetForm, look_at, surveyed
+
+
+def _add_nothing(content: Content) -> None:
+    """The next version has more keys, and their defaults describe an older folder."""
+
+
+FORMAT = StoredFormat([_add_nothing, _add_nothing])
+MANIFEST_NAME = "manifest.json"
+_BY_SAMPLE = ["names", "hashes", "labels", "boxes", "frames", "sources"]
+_BY_SAMPLE += ["sizes", "outlines", "targets", "texts"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    files: list[str] = field(default_factory=list)
+    layout: Layout = "chw"
+    # If the files hold bytes and not tensors: the value of each byte, for each channel.
+    byte_values: list[list[float]] | None = None
+    recipe: dict[str, Any] | None = None  # None for tensors that came ready-made
+    names: list[str]
+    # Of the pixels, so that a renamed or re-saved image is still recognised.
+    hashes: list[str] = field(default_factory=list)
+    labels: list[int] | None = None
+    classes: list[str] = field(default_factory=list)
+    # Whether the labels come from sorting folder names, so that a missing folder shifts them.
+    classes_guessed: bool = False
+    skipped: list[str] = field(default_factory=list)
+    boxes: list[list[list[float]]] | None = None  # each sample's `Box` rows
+    # For each box, its `mask` as COCO's run lengths, its `keypoints` and its `area`, if labelled.
+    outlines: list[list[dict[str, Any]]] | None = None
+    category_ids: list[int] = field(default_factory=list)
+    targets: list[str] | None = None  # files in this folder, named by their pixels' hash
+    target_form: dict[str, Any] | None = None  # their `TargetForm`
+    without_target: list[str] = field(default_factory=list)  # the images left out for that
+    texts: list[str] | None = None
+    # Where positions matter: each image's own width and height, and where it lies in the input.
+    sizes: list[list[int]] | None = None
+    frames: list[list[float]] | None = None
+    has_own_sizes: bool = False  # whether the tensors differ in size, and so have a file each
+    # The model's further inputs, by name: the files of each image, and each `OtherInput`.
+    further_images: dict[str, list[str]] = field(default_factory=dict)
+    other_inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Hashes of the samples as they came, which no recipe changes.
+    sources: list[str] = field(default_factory=list)
+    folder: Path | None = field(default=None, compare=False)  # where it was read; not stored
+
+    def _target_file(self, row: int) -> Image.Image:
+        assert self.folder is not None
+        assert self.targets is not None
+        return open_target(self.folder / self.targets[row])
+
+    @cached_property
+    def _form(self) -> TargetForm:
+        if self.target_form:
+            return TargetForm(**self.target_form)
+        names = enumerate(self.names)
+        return surveyed([look_at(self._target_file(row), f"of {name}") for row, name in names])
+
+    def mask(self, row: int) -> np.ndarray:
+        """A sample's target as the class of each pixel. Black and white are 0 and 1."""
+        return self._form.mask(self._target_file(row))
+
+    def picture(self, row: int) -> np.ndarray:
+        """A sample's target as HWC bytes, or HW bytes if it is grey."""
+        return as_picture(self._target_file(row))
+
+    def labelling(self) -> Labelling:
+        if self.boxes is not None:
+            return Labelling("boxes")
+        if self.targets:
+            return self._form.labelling()
+        if self.labels is not None:
+            return Labelling("classes")
+        return Labelling("text" if self.texts else "nothing")
+
+    def only(self, rows: Sequence[int]) -> "Manifest":
+        """The manifest of just these samples."""
+        kept: dict[str, Any] = {}
+        for name in _BY_SAMPLE:
+            if values := getattr(self, name):
+                kept[name] = [values[row] for row in rows]
+        return replace(self, **kept)
+
+    def save(self, folder: Path) -> None:
+        stored = {key.name: getattr(self, key.name) for key in fields(self) if key.name != "folder"}
+        FORMAT.write_json(folder / MANIFEST_NAME, stored)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST_NAME
+        try:
+            return cls(**FORMAT.read_json(path), folder=folder)
+        except TypeError as error:
+            raise NarrowgaugeError(f"{path} is damaged ({error}). Decode again.") from error
+
+    @classmethod
+    def beside(cls, folder: Path) -> "Manifest | None":
+        return cls.load(folder) if (folder / MANIFEST_NAME).is_file() else None

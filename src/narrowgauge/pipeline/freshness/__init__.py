@@ -1,0 +1,1 @@
+"""What decides whether a stage reruns, beyond what DVC can see."""

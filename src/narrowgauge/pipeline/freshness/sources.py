@@ -1,0 +1,97 @@
+"""What a stage rests on that DVC cannot see: the user's files, and code.
+
+`configure` writes their fingerprints into the stage's file, and the stage takes them again.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.setting_types import Split, is_url
+from narrowgauge.configuration import paths
+from narrowgauge.configuration.schema import location_fields
+from narrowgauge.data.dataset import Dataset
+from narrowgauge.data.files.folders import walk
+from narrowgauge.data.datasets.image_dataset import Images
+from narrowgauge.data.selection import Draw
+from narrowgauge.pipeline.freshness.code_fingerprint import code_fingerprint
+from narrowgauge.pipeline.freshness.fingerprints import files_fingerprint
+from narrowgauge.pipeline.freshness.memo import Memo
+from narrowgauge.pipeline.settings.settings_file import Target, targets_of
+from narrowgauge.pipeline.table import Stage, every_output
+
+
+def _locations(made: object) -> Iterator[tuple[str, Path]]:
+    """The local paths among an object's settings, each with its key."""
+    for key in location_fields(type(made)):
+        value = getattr(made, key)
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(each, str) and not is_url(each):
+                yield key, Path(each)
+
+
+def _refuse_an_output(key: str, path: Path) -> None:
+    for output in every_output():
+        if path.resolve().is_relative_to((paths.user_root() / output).resolve()):
+            raise NarrowgaugeError(
+                f"{key} is {path}, which this pipeline deletes and writes anew. Copy it to a place "
+                "of its own, and give that path."
+            )
+
+
+def dataset_files(dataset: Dataset, split: Split, drawn: Draw | None) -> Iterable[Path]:
+    # A subclass of the user's may read any of the images.
+    if type(dataset) is Images:
+        return dataset.files_behind(split, drawn)
+    return dataset.local_files(split)
+
+
+def _declared_files(section: str, made: Any, item: str | None, drawn: Draw | None) -> list[Path]:
+    if section != "dataset":
+        return list(made.local_files()) if section in ("model", "calibration") else []
+    splits = [split for split in made.splits() if item in (None, split)]
+    # A stage for no split only fetches, and opens none of a list's images.
+    drawn = drawn if item else Draw(samples=0, seed=0)
+    return [path for split in splits for path in dataset_files(made, split, drawn)]
+
+
+def _without_our_outputs(found: list[Path], locations: Iterable[Path]) -> list[Path]:
+    """A dataset's folder may hold the project itself."""
+    written = (paths.ARTIFACTS, paths.METRICS, paths.REPORT, paths.SWEEPS)
+    ours = tuple(f"{(paths.user_root() / each).resolve()}{os.sep}" for each in written)
+    inputs = tuple(str(path.resolve()) for path in locations)
+    if not any(folder.startswith(inputs) for folder in ours):
+        return found
+    return [path for path in found if not f"{path.resolve()}{os.sep}".startswith(ours)]
+
+
+def _user_files(
+    target: Target[Any], made: object, item: str | None, drawn: Draw | None
+) -> list[Path]:
+    locations = list(_locations(made))
+    for key, path in locations:
+        _refuse_an_output(f"{target.section}.{key}", path)
+    found = _declared_files(target.section, made, item, drawn)
+    # A class of the user's may read whatever its settings point to.
+    for _, path in () if target.is_built_in else locations:
+        if not any(each.is_relative_to(path) for each in found):
+            found += [path, *walk(path)]
+    return _without_our_outputs(found, (path for _, path in locations))
+
+
+def source_fingerprints(
+    stage: Stage, item: str | None, settings: object, memo: Memo
+) -> dict[str, Any]:
+    """The keys `files` and `code` of a stage's file."""
+    classes = []
+    files = {}
+    for target in targets_of(settings).values():
+        made = target.make()
+        classes.append(type(made))
+        found = _user_files(target, made, item, getattr(settings, "draw", None))
+        files[target.section] = files_fingerprint(found, memo)
+    code = code_fingerprint(stage.module, classes, memo, stage.script)
+    return {"files": files, "code": asdict(code)}

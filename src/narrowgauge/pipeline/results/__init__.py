@@ -1,0 +1,1 @@
+"""From the stages' outputs to a run's figures."""

@@ -1,0 +1,57 @@
+"""The page of a project's run, from its scores and from what the other stages wrote."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from narrowgauge.configuration import paths
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.evaluation.gate import Judgement
+from narrowgauge.evaluation.layer_table import read_layers
+from narrowgauge.pipeline.results.scored_run import ScoredRun
+from narrowgauge.quantize.statistics import Statistics
+from narrowgauge.report.charts import worst_layers
+from narrowgauge.report.page import Page
+from narrowgauge.report.remedies import Remedies
+
+
+def page_html(
+    scored: ScoredRun,
+    judgement: Judgement,
+    provenance: Mapping[str, str],
+    settings: Mapping[str, Any],
+) -> str:
+    ranked = read_layers(paths.LAYERS)
+    worst = []
+    if "int8" in scored.runs:
+        worst = worst_layers(ranked, scored.scheme, Statistics.load(paths.STATISTICS))
+    in_graph_order = ranked.set_index("layer").reindex(list(scored.layer_costs)).dropna(how="all")
+    calibration = Manifest.load(paths.BATCHES / "calibration")
+    labels = calibration.labels or calibration.boxes or calibration.targets or calibration.texts
+    came_quantised = paths.GIVEN_INT8.exists()
+    remedies = Remedies(
+        judgement=judgement,
+        results=scored.results,
+        ranked=ranked,
+        settings=settings,
+        calibration_samples=len(calibration.names),
+        has_calibration_labels=bool(labels),
+        came_quantised=came_quantised,
+    )
+    page = Page(
+        remedies=[scored.recipe_advice] if scored.recipe_advice else remedies.all(),
+        judgement=judgement,
+        results=scored.results,
+        lints=scored.estimate.verdicts,
+        task=scored.task,
+        truth=scored.truth,
+        runs=scored.runs,
+        batches=paths.BATCHES / "evaluation",
+        most_thumbnails=settings["report.thumbnails"],
+        worst_layers=worst,
+        planned=in_graph_order.reset_index(),
+        built=scored.built,
+        came_quantised=came_quantised,
+        provenance=provenance,
+        settings=settings,
+    )
+    return page.html()

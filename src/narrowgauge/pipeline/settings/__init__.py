@@ -1,0 +1,1 @@
+"""From the configuration to one file of typed settings for each stage."""

@@ -1,0 +1,231 @@
+"""The configuration, cut into one file for each stage, with all that it depends on and no more."""
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cached_property
+from importlib import metadata
+from typing import Any
+
+from narrowgauge.backends.backend import OnnxRuntime
+from narrowgauge.backends.build_settings import BuildSettings
+from narrowgauge.backends.host_signs import OFFLINE_VARIABLE
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.setting_types import SPLITS
+from narrowgauge.configuration import paths
+from narrowgauge.configuration.compose import Configuration, compose
+from narrowgauge.configuration.conf_folder import packaged_conf, yaml_files
+from narrowgauge.configuration.params import read_params
+from narrowgauge.configuration.provenance import flat_settings, model_name, params_hash
+from narrowgauge.configuration.schema import TARGET, Settings, field_names
+from narrowgauge.data.dataset import Labelling
+from narrowgauge.data.files.folders import walk
+from narrowgauge.data.selection import Draw
+from narrowgauge.devices.device import SshDevice
+from narrowgauge.pipeline.freshness.code_fingerprint import code_fingerprint
+from narrowgauge.pipeline.freshness.fingerprints import files_fingerprint
+from narrowgauge.pipeline.settings.hidden_settings import with_secrets_hidden
+from narrowgauge.pipeline.freshness.memo import Memo
+from narrowgauge.pipeline.quantizing import QuantizeSettings
+from narrowgauge.pipeline.settings.settings_file import NoSettings, Target
+from narrowgauge.pipeline.freshness.sources import source_fingerprints
+from narrowgauge.pipeline.stages.build import BuildStageSettings
+from narrowgauge.pipeline.stages.decode import DecodeSettings
+from narrowgauge.pipeline.stages.evaluate import EvaluateSettings
+from narrowgauge.pipeline.stages.fetch_dataset import FetchDatasetSettings
+from narrowgauge.pipeline.stages.fetch_model import FetchModelSettings
+from narrowgauge.pipeline.stages.import_model import ImportSettings
+from narrowgauge.pipeline.stages.measure import MeasureSettings
+from narrowgauge.pipeline.stages.rank_layers import RankSettings
+from narrowgauge.pipeline.stages.report import Presentation, ReportSettings
+from narrowgauge.pipeline.table import CONFIGURE, settings_files
+from narrowgauge.quantize.options import Int8Options
+from narrowgauge.report import TEMPLATES
+
+log = logging.getLogger(__name__)
+
+
+class Resolver:
+    """Has a method of each stage's name, which gives that stage's settings."""
+
+    def __init__(self, configuration: Configuration, memo: Memo, on_this_host: bool) -> None:
+        self._configuration = configuration
+        self._sections = configuration.sections
+        self._memo = memo
+        self._on_this_host = on_this_host
+        self.versions: dict[str, str] = {}  # of the libraries behind the stages resolved so far
+
+    def _target(self, section: str) -> Target[Any]:
+        return Target(section, self._sections[section].settings)
+
+    def _decoding(self, *, only_measures: bool) -> dict[str, Any]:
+        """The fields of `DecodingSettings`."""
+        return {
+            "task": Target("task", self._configuration.task_settings(only_measures=only_measures)),
+            "output": self._sections["model"].shared.output,
+            "labelling": self._labelling,
+        }
+
+    @cached_property
+    def _labelling(self) -> Labelling | None:
+        return self._configuration.labelling()
+
+    @cached_property
+    def _building_site(self) -> dict[str, Any]:
+        """The fields of `SiteSettings`. No remote device is reached here, so CI needs none."""
+        backend, device = (self._sections[name] for name in ("backend", "device"))
+        if os.environ.get(OFFLINE_VARIABLE):
+            only_graphs = Target[Any]("backend", {TARGET: "narrowgauge.targets.OnnxRuntime"})
+            return {"backend": only_graphs, "builder": OnnxRuntime().describe()}
+        if isinstance(device.target, SshDevice):
+            backend.target.remote_library()  # which refuses a backend that cannot travel
+            unnamed = {key: value for key, value in device.settings.items() if key != "name"}
+            return {"backend": self._target("backend"), "device": Target("device", unnamed)}
+        builder = backend.target.describe() if self._on_this_host else None
+        return {"backend": self._target("backend"), "builder": builder}
+
+    @cached_property
+    def _running_site(self) -> dict[str, Any]:
+        site = self._building_site
+        runs_here = site.get("builder") and site["backend"].make().runs_engines()
+        return site if runs_here or "device" in site else {}
+
+    def fetch_dataset(self) -> FetchDatasetSettings:
+        return FetchDatasetSettings(self._target("dataset"))
+
+    def fetch_model(self) -> FetchModelSettings:
+        return FetchModelSettings(self._target("model"))
+
+    def import_model(self) -> ImportSettings:
+        return ImportSettings(
+            model=self._target("model"),
+            request=self._configuration.input_request(),
+            label_offset=self._sections["model"].shared.label_offset,
+            **self._decoding(only_measures=True),
+        )
+
+    def decode(self, split: str) -> DecodeSettings:
+        dataset = self._sections["dataset"]
+        calibration = self._sections["calibration"].shared
+        decode = self._sections["decode"].shared
+        other_splits = tuple(name for name in SPLITS if name != split)
+        own_keys = {k: v for k, v in dataset.settings.items() if not k.startswith(other_splits)}
+        return DecodeSettings(
+            dataset=Target("dataset", own_keys),
+            recipe=self._target("preprocess"),
+            draw=Draw(calibration.samples, calibration.seed) if split == "calibration" else None,
+            skip_unreadable=dataset.shared.skip_unreadable,
+            samples_per_file=decode.samples_per_file,
+            as_bytes=decode.evaluation_as_bytes if split == "evaluation" else False,
+        )
+
+    def calibrate(self) -> NoSettings:
+        return NoSettings()
+
+    def quantize(self) -> QuantizeSettings:
+        method = self._sections["calibration"]
+        options = {key: getattr(method.shared, key) for key in field_names(Int8Options)}
+        # Only a budget scores outputs, so only then may the settings for that rerun the stage.
+        has_budget = method.shared.has_budget
+        return QuantizeSettings(
+            method=self._target("calibration"),
+            options=Int8Options(**options),
+            placement=self._target("tuned_for"),
+            label_offset=self._sections["model"].shared.label_offset if has_budget else 0,
+            **self._decoding(only_measures=not has_budget),
+        )
+
+    def rank_layers(self) -> RankSettings:
+        calibration = self._sections["calibration"].shared
+        return RankSettings(
+            **self._decoding(only_measures=True),
+            samples=self._sections["report"].shared.ranking_samples,
+            float_type=calibration.float_type,
+            exclude=calibration.exclude,
+            exclude_types=calibration.exclude_types,
+        )
+
+    def convert(self) -> QuantizeSettings | NoSettings:
+        return self.quantize() if "fp8" in self._configuration.precisions else NoSettings()
+
+    def build(self) -> BuildStageSettings:
+        is_for_dla = self._sections["tuned_for"].target.is_implicit
+        return BuildStageSettings(**self._building_site, is_for_dla=is_for_dla)
+
+    def evaluate(self) -> EvaluateSettings:
+        return EvaluateSettings(**self._decoding(only_measures=False), **self._running_site)
+
+    def measure(self) -> MeasureSettings:
+        precisions = self._configuration.precisions if self._running_site else []
+        return MeasureSettings(**self._running_site, precisions=precisions)
+
+    def report(self) -> ReportSettings:
+        configuration = self._configuration
+        backend = self._sections["backend"].target
+        attached = [paths.MEASUREMENTS, *walk(paths.MEASUREMENTS)]
+        flat = flat_settings(configuration)
+        libraries = dict(sorted(self.versions.items()))
+        return ReportSettings(
+            task=Target("task", configuration.task_settings()),
+            precisions=configuration.precisions,
+            tuned_for=configuration.tuned_for,
+            linted_as=self._sections["tuned_for"].target.linted_as,
+            build=BuildSettings.of(backend),
+            runs_graphs=isinstance(backend, OnnxRuntime),
+            device_name=self._sections["device"].target.name,
+            attached=files_fingerprint(attached, self._memo),
+            label_offset=self._sections["model"].shared.label_offset,
+            recipe_samples=self._sections["report"].shared.recipe_samples,
+            output=self._sections["model"].shared.output,
+            labelling=self._labelling,
+            model_name=model_name(flat),
+            params_hash=params_hash(configuration.params),
+            versions={"narrowgauge": metadata.version("narrowgauge"), **libraries},
+            presentation=Presentation(
+                limits=self._sections["compare"].shared,
+                settings=flat,
+                templates=files_fingerprint(sorted(TEMPLATES.iterdir()), self._memo),
+            ),
+        )
+
+
+def stage_files(
+    configuration: Configuration, memo: Memo, *, on_this_host: bool = True
+) -> dict[str, Settings]:
+    """The content of each file in `artifacts/config`, by its name."""
+    resolver = Resolver(configuration, memo, on_this_host)
+    files = {}
+    for stage, item in settings_files():
+        resolve: Callable[..., Any] = getattr(resolver, stage.name)
+        settings = resolve(item) if item else resolve()
+        sources = source_fingerprints(stage, item, settings, memo)
+        resolver.versions |= sources["code"]["versions"]
+        files[stage.settings_name(item)] = {**asdict(with_secrets_hidden(settings)), **sources}
+    return files
+
+
+def _where_models_run(configuration: Configuration) -> str:
+    if os.environ.get(OFFLINE_VARIABLE):
+        return f"device: none, since {OFFLINE_VARIABLE} is set; attached measurements stand for it"
+    device = configuration.sections["device"].target
+    if isinstance(device, SshDevice):
+        return f"device: {device.host}, by SSH"
+    return f"backend: {configuration.sections['backend'].target.explain()}"
+
+
+def resolve_project(memo: Memo) -> dict[str, Settings]:
+    """The stage files of the project in the current folder. `memo` records what they rest on."""
+    memo.watch([paths.PARAMS, paths.CONF, *walk(paths.CONF), *yaml_files(packaged_conf())])
+    code_fingerprint(CONFIGURE.module, [], memo)
+    params = read_params(paths.PARAMS)
+    try:
+        configuration = compose(paths.CONF, params, paths.user_root())
+    except NarrowgaugeError as error:
+        raise NarrowgaugeError(f"{paths.PARAMS}: {error}") from error
+    files = stage_files(configuration, memo)
+    files[paths.WORKERS.stem] = {"decode": configuration.sections["decode"].shared.workers}
+    log.info("recipe: %s", configuration.choices["preprocess"])
+    log.info("tuned for: %s", configuration.tuned_for)
+    log.info("%s", _where_models_run(configuration))
+    return files
