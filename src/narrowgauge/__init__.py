@@ -10,8 +10,8 @@ from narrowgauge.common.lazy import lazy_names
 if TYPE_CHECKING:
     from narrowgauge.api import evaluate_model, quantize_model
     from narrowgauge.common.errors import NarrowgaugeError
-    from narrowgauge.data.stored.batch_stream import BatchStream
     from narrowgauge.data.recipe import pack_pixels
+    from narrowgauge.data.stored.batch_stream import BatchStream
     from narrowgauge.models.wts import read_wts, write_wts
     from narrowgauge.pipeline.runner import run_stage
 

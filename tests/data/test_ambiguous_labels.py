@@ -11,12 +11,12 @@ from narrowgauge.commands.inspection import inspect_file
 from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.data.datasets.arrays import Arrays
 from narrowgauge.data.datasets.batch_dataset import Batches
-from narrowgauge.data.labels.classes import read_classes
 from narrowgauge.data.datasets.detection_dataset import Detection
 from narrowgauge.data.datasets.image_dataset import Images
 from narrowgauge.data.files.image_list import read_image_list
 from narrowgauge.data.files.image_tree import read_image_tree
 from narrowgauge.data.files.images import load_image
+from narrowgauge.data.labels.classes import read_classes
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.sample_tensors import SampleDecoder
 from narrowgauge.data.selection import Draw

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from narrowgauge import BatchStream, NarrowgaugeError
 from narrowgauge.common.model_input import ModelInput, ModelInputs
-from narrowgauge.data.datasets.batch_dataset import Batches
-from narrowgauge.data.stored.batch_file import BatchFile
 from narrowgauge.data.dataset import Sample, SampleSet
+from narrowgauge.data.datasets.batch_dataset import Batches
 from narrowgauge.data.decode import decode
 from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.stored.batch_file import BatchFile
 
 
 def written(folder, count, per_file, labelled=True):

@@ -7,11 +7,11 @@ import pytest
 from helpers import pixels, refused, save_image
 from predicted import scored
 
-from narrowgauge.data.labels.classes import read_classes
 from narrowgauge.data.dataset import Box
 from narrowgauge.data.datasets.detection_dataset import Detection
 from narrowgauge.data.datasets.image_dataset import Images
 from narrowgauge.data.files.image_list import read_image_list
+from narrowgauge.data.labels.classes import read_classes
 from narrowgauge.tasks.detection import BoxDetection
 from narrowgauge.tasks.settings import DetectionSettings
 

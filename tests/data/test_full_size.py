@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from narrowgauge import BatchStream
 from narrowgauge.common.feeds import TensorSpec
 from narrowgauge.common.model_input import ModelInput, ModelInputs
-from narrowgauge.data.datasets.batch_dataset import Batches
 from narrowgauge.data.dataset import Sample, SampleSet
-from narrowgauge.data.decode import decode
+from narrowgauge.data.datasets.batch_dataset import Batches
 from narrowgauge.data.datasets.image_dataset import Images
-from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.decode import decode
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import Draw, draw
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import first_images, stored_feeds
 
 

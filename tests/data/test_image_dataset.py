@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge import NarrowgaugeError
-from narrowgauge.data.files.archives import unpack
 from narrowgauge.data.datasets.image_dataset import Images
+from narrowgauge.data.files.archives import unpack
 
 
 def tree(folder, *names):

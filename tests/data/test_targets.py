@@ -10,9 +10,9 @@ from PIL import Image, ImageFilter
 from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.data.dataset import Labelling, Sample, SampleSet
 from narrowgauge.data.decode import decode
-from narrowgauge.data.stored.manifest import Manifest
-from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.labels.targets import target_files, target_labelling, with_targets
+from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.stored.manifest import Manifest
 
 ROWS, COLUMNS = np.mgrid[:40, :48]
 DISCS = [np.uint8(np.hypot(ROWS - 14 - 3 * i, COLUMNS - 30 + 4 * i) < 10) for i in range(4)]

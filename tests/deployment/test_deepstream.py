@@ -9,8 +9,8 @@ from target import install_programs, nvinfer_input, nvinfer_settings, parsed_box
 from narrowgauge.backends.session import Session
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.model_input import ModelInput, ModelInputs, OtherInput
-from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.deployment import parsers
 from narrowgauge.deployment.deepstream import Nvinfer
 from narrowgauge.deployment.deepstream_keys import key_file

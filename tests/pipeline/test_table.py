@@ -11,8 +11,8 @@ from helpers import ROOT
 
 from narrowgauge import run_stage
 from narrowgauge.configuration import paths
-from narrowgauge.pipeline.freshness.code_fingerprint import code_fingerprint
 from narrowgauge.pipeline.dvc_file import dvc_text
+from narrowgauge.pipeline.freshness.code_fingerprint import code_fingerprint
 from narrowgauge.pipeline.freshness.memo import Memo
 from narrowgauge.pipeline.table import STAGES, settings_behind
 

@@ -29,9 +29,9 @@ from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.model_input import ModelInput
 from narrowgauge.data.dataset import Box
 from narrowgauge.data.datasets.detection_dataset import Detection
-from narrowgauge.data.stored.manifest import Manifest
-from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.labels.yolo_labels import read_yolo_labels
+from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.placement.tensorrt import ForTensorRT

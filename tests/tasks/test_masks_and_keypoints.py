@@ -6,8 +6,8 @@ from helpers import pixels, refused, save_image
 from predicted import predicted, scored
 
 from narrowgauge.common.model_input import ModelInput, ModelInputs
-from narrowgauge.data.decode import decode
 from narrowgauge.data.datasets.detection_dataset import Detection
+from narrowgauge.data.decode import decode
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.tasks.auto import AutoTask
 from narrowgauge.tasks.pose import Pose

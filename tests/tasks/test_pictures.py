@@ -8,8 +8,8 @@ from PIL import Image
 from predicted import predicted, scored
 
 from narrowgauge.common.model_input import ModelInput, ModelInputs
-from narrowgauge.data.decode import decode
 from narrowgauge.data.datasets.image_dataset import Images
+from narrowgauge.data.decode import decode
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth

@@ -13,8 +13,8 @@ from target import install_programs, nvinfer_input, nvinfer_settings, parsed_box
 from narrowgauge import evaluate_model, quantize_model
 from narrowgauge.backends.session import Session
 from narrowgauge.common.graphs import load_graph
-from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.preview import stored_recipe
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import first_images
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.tasks.average_precision import Matching

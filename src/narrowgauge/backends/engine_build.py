@@ -11,14 +11,14 @@ from narrowgauge.backends.backend import Built
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.implicit import implicit_form
 from narrowgauge.backends.link import Link
-from narrowgauge.common.files import write_bytes, write_text
-from narrowgauge.common.graphs import graph_bytes, load_graph
 from narrowgauge.backends.variants.graph_variants import (
     computes_in_fp16,
     for_tensorrt_8_5,
     kept_in_fp32,
     with_fp32_scales,
 )
+from narrowgauge.common.files import write_bytes, write_text
+from narrowgauge.common.graphs import graph_bytes, load_graph
 from narrowgauge.runner.building import BuildJob, failure_of
 from narrowgauge.runner.engine_layers import precisions_from_log
 from narrowgauge.runner.measurement import (

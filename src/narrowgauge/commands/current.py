@@ -18,10 +18,10 @@ from narrowgauge.configuration.template import template_folder
 from narrowgauge.devices.device import SshDevice
 from narrowgauge.devices.site import Site
 from narrowgauge.pipeline.freshness.memo import Memo
+from narrowgauge.pipeline.freshness.stamps import differing, trace
 from narrowgauge.pipeline.results.record import Record
 from narrowgauge.pipeline.settings.resolve import stage_files
 from narrowgauge.pipeline.stages.configure import memo_key
-from narrowgauge.pipeline.freshness.stamps import differing, trace
 from narrowgauge.pipeline.table import settings_files, steps, steps_behind
 
 

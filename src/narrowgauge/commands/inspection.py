@@ -13,12 +13,11 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.model_input import guess_layout, shape_text
-from narrowgauge.data.datasets import cifar
-from narrowgauge.data.datasets import idx
+from narrowgauge.data.datasets import cifar, idx
+from narrowgauge.data.preview import save_pictures, stored_recipe, stretched
 from narrowgauge.data.stored.batch_file import NO_LABEL
 from narrowgauge.data.stored.batch_stream import open_batch_files
 from narrowgauge.data.stored.manifest import Manifest
-from narrowgauge.data.preview import save_pictures, stored_recipe, stretched
 from narrowgauge.quantize.cache import read_cache
 
 

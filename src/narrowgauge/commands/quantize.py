@@ -24,10 +24,10 @@ from narrowgauge.configuration.compose import Configuration, compose
 from narrowgauge.configuration.overrides import apply_overrides, typed_paths
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.template import template_folder
-from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.selection import Draw, usable
-from narrowgauge.pipeline.results.held_back import held_back_text
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.pipeline.freshness.memo import Memo
+from narrowgauge.pipeline.results.held_back import held_back_text
 from narrowgauge.pipeline.settings.resolve import Resolver
 from narrowgauge.pipeline.stages import calibrate, convert, fetch_dataset, fetch_model, import_model
 from narrowgauge.pipeline.stages import quantize as quantize_stage

@@ -97,9 +97,9 @@ def hide_variables(names: Iterable[str], settings: Any) -> None:
     urls = " ".join(re.findall(r"[\w+.-]+://\S+", " ".join(text for _, text in texts)))
     used = set(names)
     for name, value in os.environ.items():
-        is_named_so = _SECRET_NAME.search(name)
+        is_named_so = bool(_SECRET_NAME.search(name))
         if name in used:
-            is_secret = is_named_so or value in urls or _RANDOM_LOOKING.fullmatch(value)
+            is_secret = is_named_so or value in urls or bool(_RANDOM_LOOKING.fullmatch(value))
         else:
             is_secret = is_named_so and not _WORD_NUMBER_OR_PATH.fullmatch(value)
         if is_secret:

@@ -14,10 +14,9 @@ from narrowgauge.common.files import replacing_folder, require_free_space
 from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.parallel import ordered_map
 from narrowgauge.common.progress import progress
-from narrowgauge.data.stored.batch_file import FLOAT, HEADER
-from narrowgauge.data.stored.byte_files import ByteValues, NotBytesError
 from narrowgauge.data.dataset import Sample, SampleSet
-from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.labels.target_files import open_target, stored_target
+from narrowgauge.data.labels.target_survey import look_at
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.sample_tensors import (
     SampleDecoder,
@@ -25,9 +24,10 @@ from narrowgauge.data.sample_tensors import (
     where,
 )
 from narrowgauge.data.selection import usable
+from narrowgauge.data.stored.batch_file import FLOAT, HEADER
+from narrowgauge.data.stored.byte_files import ByteValues, NotBytesError
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.split_writer import Decoded, SplitWriter, manifest_of
-from narrowgauge.data.labels.target_files import open_target, stored_target
-from narrowgauge.data.labels.target_survey import look_at
 
 log = logging.getLogger(__name__)
 FILE_BYTES = 16 * 2**20

@@ -9,8 +9,8 @@ from PIL import Image
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import filling_folder
 from narrowgauge.common.setting_types import Layout
-from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.stored.manifest import Manifest
 
 
 def stored_recipe(manifest: Manifest) -> Recipe | None:

@@ -18,11 +18,11 @@ from narrowgauge.common.model_input import (
     in_layout,
     shape_text,
 )
-from narrowgauge.data.stored.batch_file import FLOAT
-from narrowgauge.data.files.columns import path_columns
 from narrowgauge.data.dataset import Sample, Source
+from narrowgauge.data.files.columns import path_columns
 from narrowgauge.data.files.images import load_image
 from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.stored.batch_file import FLOAT
 
 
 class UnreadableError(Exception):

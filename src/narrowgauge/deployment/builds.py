@@ -7,12 +7,12 @@ import onnx_ir as ir
 
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.implicit import ImplicitModel
+from narrowgauge.backends.variants.graph_variants import CONVERSIONS, computes_in_fp16, kept_in_fp32
+from narrowgauge.backends.variants.older_opset import OPSET
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.deployment.trtexec import EngineBuild, require_settings
 from narrowgauge.deployment.version import TensorRTVersion
-from narrowgauge.backends.variants.graph_variants import CONVERSIONS, computes_in_fp16, kept_in_fp32
-from narrowgauge.backends.variants.older_opset import OPSET
 
 DLA = "dla"
 DLA_CACHE = "dla.cache"

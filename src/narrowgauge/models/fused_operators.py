@@ -128,7 +128,7 @@ def _attention_body(
     node: ir.Node, arrays: dict[ir.Value, np.ndarray], data: set[ir.Value], opset: int
 ) -> onnx.FunctionProto | None:
     """Attention in the form that TensorRT fuses, which the standard's definition is not."""
-    q, k, _, mask = (value and arrays[value] for value in [*node.inputs, None][:4])
+    q, k, _, mask = (arrays[value] if value else None for value in [*node.inputs, None][:4])
     assert q is not None
     assert k is not None
     is_causal = bool(node.attributes.get_int("is_causal", 0))

@@ -24,13 +24,13 @@ from narrowgauge.common.graphs import (
     with_opset,
 )
 from narrowgauge.common.model_input import InputRequest, ModelInputs
+from narrowgauge.common.widen import widen
 from narrowgauge.models.fold_shapes import fold_shape_constants
 from narrowgauge.models.fused_operators import fused_nodes, spell_out_fused
 from narrowgauge.models.inputs import settle_inputs
 from narrowgauge.models.mend import cast_bytes_first, keep_epsilons, mend_nodes
 from narrowgauge.models.probe import probe_feed
 from narrowgauge.models.same_outputs import BatchAxisError, require_same_outputs
-from narrowgauge.common.widen import widen
 
 log = logging.getLogger(__name__)
 LEAST_OPSET = 17

@@ -12,10 +12,10 @@ from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration
 from narrowgauge.devices.device import SshDevice
 from narrowgauge.devices.identity import ProjectIdentity
-from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.freshness.memo import Memo
-from narrowgauge.pipeline.settings.settings_file import Target
 from narrowgauge.pipeline.freshness.stamps import hashes_of
+from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
+from narrowgauge.pipeline.settings.settings_file import Target
 from narrowgauge.runner.files import json_hash
 
 # The pipeline makes these graphs whichever precisions it evaluates.

@@ -11,8 +11,8 @@ from typing import get_args
 import numpy as np
 from PIL import Image
 
-from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.preview import stored_recipe, stretched
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import first_images
 from narrowgauge.evaluation.task import BoxRole, ChangedSample, ChangeKind
 

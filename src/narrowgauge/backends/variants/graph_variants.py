@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, graph_bytes, name_of
 from narrowgauge.backends.variants.older_opset import in_opset_17
 from narrowgauge.backends.variants.spelt_out import AFTER_8_5, AFTER_8_6, PART, spell_out
+from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, graph_bytes, name_of
 from narrowgauge.common.widen import widen
 
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT

@@ -10,10 +10,10 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing, read_text
 from narrowgauge.common.setting_types import Location, Split
-from narrowgauge.data.stored.batch_file import NO_LABEL
-from narrowgauge.data.stored.batch_stream import SampleFile, batch_paths, open_batch_files
 from narrowgauge.data.dataset import Dataset, Sample, SampleSet, whole_labels
 from narrowgauge.data.files.locating import in_any_case
+from narrowgauge.data.stored.batch_file import NO_LABEL
+from narrowgauge.data.stored.batch_stream import SampleFile, batch_paths, open_batch_files
 from narrowgauge.data.stored.manifest import MANIFEST_NAME
 
 

@@ -13,8 +13,8 @@ from narrowgauge.common.download import check_download, download
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing, read_text
 from narrowgauge.common.setting_types import SPLITS, Location, Split
-from narrowgauge.data.files.archives import is_archive, unpack
 from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
+from narrowgauge.data.files.archives import is_archive, unpack
 from narrowgauge.data.files.folders import walk
 
 PIXEL_BYTES = 3 * 32 * 32

@@ -11,12 +11,12 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.setting_types import Location, Split
-from narrowgauge.data.labels.classes import read_classes
-from narrowgauge.data.labels.coco import CocoFile
 from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.files.folders import walk
 from narrowgauge.data.files.image_list import read_image_list
 from narrowgauge.data.files.image_tree import images_in, is_picture
+from narrowgauge.data.labels.classes import read_classes
+from narrowgauge.data.labels.coco import CocoFile
 from narrowgauge.data.labels.yolo_labels import (
     label_file,
     label_tree,

@@ -12,7 +12,15 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.setting_types import Location, Split, is_url
 from narrowgauge.common.stored_format import StoredFormat
+from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.files.archives import DEFAULT_LIMIT_GB, is_archive, unpack
+from narrowgauge.data.files.columns import LabelError
+from narrowgauge.data.files.folders import walk
+from narrowgauge.data.files.image_list import ImageList, names_an_image
+from narrowgauge.data.files.image_tree import class_folders, is_picture, read_image_tree, unwrapped
+from narrowgauge.data.files.images import is_image_name
+from narrowgauge.data.files.left_out import warn_of_files
+from narrowgauge.data.files.other_files import require_a_list
 from narrowgauge.data.labels.classes import (
     IMAGENET_CLASSES,
     SYNSET_FILES,
@@ -21,16 +29,8 @@ from narrowgauge.data.labels.classes import (
     are_synsets,
     read_classes,
 )
-from narrowgauge.data.files.columns import LabelError
-from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
-from narrowgauge.data.files.folders import walk
-from narrowgauge.data.files.image_list import ImageList, names_an_image
-from narrowgauge.data.files.image_tree import class_folders, is_picture, read_image_tree, unwrapped
-from narrowgauge.data.files.images import is_image_name
-from narrowgauge.data.files.left_out import warn_of_files
-from narrowgauge.data.files.other_files import require_a_list
-from narrowgauge.data.selection import Draw
 from narrowgauge.data.labels.targets import target_files, target_labelling, with_targets
+from narrowgauge.data.selection import Draw
 
 _CLASSES_FILE = "classes.json"
 _CLASSES_FORMAT = StoredFormat()

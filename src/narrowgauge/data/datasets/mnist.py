@@ -12,8 +12,8 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.setting_types import EXAMPLE_FOLDER, SPLITS, Location, Split
 from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
-from narrowgauge.data.files.folders import walk
 from narrowgauge.data.datasets.idx import read_idx
+from narrowgauge.data.files.folders import walk
 
 # Per split, the images and then the labels: the key of the checksum, and the official name.
 _FILES: dict[Split, dict[str, str]] = {

@@ -10,13 +10,13 @@ import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
-from narrowgauge.data.stored.batch_file import MAX_LABEL
-from narrowgauge.data.labels.classes import Labels, unquoted
-from narrowgauge.data.files.columns import PATH_WORDS, LabelError, Table, names_a_path_column
 from narrowgauge.data.dataset import Sample
+from narrowgauge.data.files.columns import PATH_WORDS, LabelError, Table, names_a_path_column
 from narrowgauge.data.files.images import SUFFIXES, is_image_name
 from narrowgauge.data.files.locating import locate
 from narrowgauge.data.files.other_files import require_a_list
+from narrowgauge.data.labels.classes import Labels, unquoted
+from narrowgauge.data.stored.batch_file import MAX_LABEL
 
 MAX_LINE = 4096
 _SEPARATORS = ",;\t \N{NO-BREAK SPACE}"

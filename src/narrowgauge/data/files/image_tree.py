@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.data.labels.classes import Labels, are_numbers, are_synsets
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.files.folders import children, walk
 from narrowgauge.data.files.images import FRAMES_REMEDY, VIDEO_SUFFIXES, is_image_name
 from narrowgauge.data.files.left_out import warn_of_files
+from narrowgauge.data.labels.classes import Labels, are_numbers, are_synsets
 
 # Formats of pictures that we do not read.
 _OTHER_SUFFIXES = {".cr2", ".dcm", ".dng", ".exr", ".heic", ".heif", ".jp2", ".jxl", ".mpo"}

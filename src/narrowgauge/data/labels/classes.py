@@ -10,9 +10,9 @@ from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
-from narrowgauge.data.stored.batch_file import MAX_LABEL
-from narrowgauge.data.files.columns import LabelError
 from narrowgauge.data.datasets.data_yaml import names_in_order, read_data_yaml
+from narrowgauge.data.files.columns import LabelError
+from narrowgauge.data.stored.batch_file import MAX_LABEL
 
 IMAGENET_CLASSES = 1000
 # The names under which ImageNet's list of synsets is usually saved.

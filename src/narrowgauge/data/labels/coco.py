@@ -12,9 +12,9 @@ import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
-from narrowgauge.data.labels.categories import Category, labels_of_categories
 from narrowgauge.data.dataset import Box, Outline, Sample, SampleSet
 from narrowgauge.data.files.locating import locate
+from narrowgauge.data.labels.categories import Category, labels_of_categories
 
 _FAULTS = (ValueError, KeyError, TypeError, AttributeError, ArithmeticError, RecursionError)
 

@@ -13,7 +13,13 @@ from PIL import Image
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.data.dataset import Labelling
-from narrowgauge.data.labels.target_files import WHITE, alpha_of, as_brightness, as_numbers, as_picture
+from narrowgauge.data.labels.target_files import (
+    WHITE,
+    alpha_of,
+    as_brightness,
+    as_numbers,
+    as_picture,
+)
 
 MaskReading = Literal["numbers", "greys", "black_and_white"]
 # A photograph has more colours, or levels of grey, than one image has classes.

@@ -11,12 +11,12 @@ import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
-from narrowgauge.data.stored.batch_file import MAX_LABEL
 from narrowgauge.data.dataset import Box, Outline, Sample
 from narrowgauge.data.files.folders import walk
-from narrowgauge.data.labels.keypoint_rows import BOX, keypoint_count, keypoint_width
 from narrowgauge.data.files.left_out import warn_of_files
 from narrowgauge.data.files.locating import in_any_case
+from narrowgauge.data.labels.keypoint_rows import BOX, keypoint_count, keypoint_width
+from narrowgauge.data.stored.batch_file import MAX_LABEL
 
 # Labelling tools let a box overhang the image a little; pixels would go far beyond this.
 _MOST_RELATIVE = 1.5

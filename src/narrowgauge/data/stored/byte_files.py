@@ -13,8 +13,8 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import ModelInput
 from narrowgauge.common.setting_types import Layout
-from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.stored.manifest import Manifest
 
 
 class NotBytesError(Exception):

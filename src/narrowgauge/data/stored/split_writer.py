@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from narrowgauge.common.model_input import ModelInputs
-from narrowgauge.data.stored.batch_file import BatchWriter
-from narrowgauge.data.stored.byte_files import ByteWriter
 from narrowgauge.data.dataset import Sample
-from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.labels.outlines import stored_outline
+from narrowgauge.data.labels.target_survey import Look, surveyed
 from narrowgauge.data.sample_tensors import (
     InputTensor,
     SampleDecoder,
     joint_hash,
 )
+from narrowgauge.data.stored.batch_file import BatchWriter
+from narrowgauge.data.stored.byte_files import ByteWriter
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import ARRAYS_NAME, input_folder
-from narrowgauge.data.labels.target_survey import Look, surveyed
 
 
 class Decoded(NamedTuple):

@@ -10,11 +10,11 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import remove_partial_files
 from narrowgauge.common.secrets import without_secrets
 from narrowgauge.configuration import paths
-from narrowgauge.pipeline.settings.hidden_settings import with_secrets_restored
 from narrowgauge.pipeline.freshness.memo import Memo
-from narrowgauge.pipeline.settings.settings_file import read_settings
 from narrowgauge.pipeline.freshness.sources import source_fingerprints
 from narrowgauge.pipeline.freshness.stamps import Stamp, hashes_of
+from narrowgauge.pipeline.settings.hidden_settings import with_secrets_restored
+from narrowgauge.pipeline.settings.settings_file import read_settings
 from narrowgauge.pipeline.table import Stage
 
 # They end up in git and in a pull request's comment, and one may list thousands of files.

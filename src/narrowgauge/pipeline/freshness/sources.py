@@ -14,8 +14,8 @@ from narrowgauge.common.setting_types import Split, is_url
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import location_fields
 from narrowgauge.data.dataset import Dataset
-from narrowgauge.data.files.folders import walk
 from narrowgauge.data.datasets.image_dataset import Images
+from narrowgauge.data.files.folders import walk
 from narrowgauge.data.selection import Draw
 from narrowgauge.pipeline.freshness.code_fingerprint import code_fingerprint
 from narrowgauge.pipeline.freshness.fingerprints import files_fingerprint

@@ -20,9 +20,9 @@ from narrowgauge.common.model_input import ModelInput
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration.conf_folder import group_options, packaged_conf
 from narrowgauge.configuration.params import read_params
-from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.preview import stored_recipe
 from narrowgauge.data.recipe import Recipe
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.collect import Decoding

@@ -24,9 +24,9 @@ from narrowgauge.evaluation.set_checks import (
     skip_warnings,
 )
 from narrowgauge.evaluation.task import Scored, Task, Truth
+from narrowgauge.pipeline.receipts import read_receipt
 from narrowgauge.pipeline.results.cost_estimate import CostEstimate
 from narrowgauge.pipeline.results.device_results import DeviceResults
-from narrowgauge.pipeline.receipts import read_receipt
 from narrowgauge.quantize.scheme import Scheme
 
 

@@ -25,11 +25,11 @@ from narrowgauge.data.selection import Draw
 from narrowgauge.devices.device import SshDevice
 from narrowgauge.pipeline.freshness.code_fingerprint import code_fingerprint
 from narrowgauge.pipeline.freshness.fingerprints import files_fingerprint
-from narrowgauge.pipeline.settings.hidden_settings import with_secrets_hidden
 from narrowgauge.pipeline.freshness.memo import Memo
-from narrowgauge.pipeline.quantizing import QuantizeSettings
-from narrowgauge.pipeline.settings.settings_file import NoSettings, Target
 from narrowgauge.pipeline.freshness.sources import source_fingerprints
+from narrowgauge.pipeline.quantizing import QuantizeSettings
+from narrowgauge.pipeline.settings.hidden_settings import with_secrets_hidden
+from narrowgauge.pipeline.settings.settings_file import NoSettings, Target
 from narrowgauge.pipeline.stages.build import BuildStageSettings
 from narrowgauge.pipeline.stages.decode import DecodeSettings
 from narrowgauge.pipeline.stages.evaluate import EvaluateSettings

@@ -9,9 +9,9 @@ from narrowgauge.common.setting_types import Split
 from narrowgauge.configuration import paths
 from narrowgauge.data.dataset import Dataset, SampleSet
 from narrowgauge.data.decode import decode
-from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import Draw
+from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.pipeline.settings.settings_file import Target
 
 

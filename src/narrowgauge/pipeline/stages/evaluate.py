@@ -16,9 +16,9 @@ from narrowgauge.devices.site import Site
 from narrowgauge.evaluation.collect import OutputError
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.runs import evaluation_manifest, run_graph
-from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.device_files import device_file, runnable_engine
 from narrowgauge.pipeline.measured_project import decoding_hash, samples_hash
+from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.settings.site_settings import SiteSettings, require_same_runtime
 from narrowgauge.runner.measurement import Accuracy, EngineRecord, Measurement
 

@@ -14,8 +14,8 @@ from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.models.dequantize import dequantize, is_quantized
 from narrowgauge.models.normalise import normalise
 from narrowgauge.models.source import ModelSource
-from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.receipts import write_receipt
+from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.settings.settings_file import Target
 
 log = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.layer_table import layers_csv
 from narrowgauge.evaluation.task import Truth
-from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.receipts import read_receipt
+from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.placement.layers import Layer, weighted_layers
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.sensitivity import sensitivities

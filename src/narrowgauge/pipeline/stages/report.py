@@ -16,15 +16,19 @@ from narrowgauge.evaluation.checks import Limits
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.tables import accuracy_table, class_table, csv_text
-from narrowgauge.pipeline.results.cost_estimate import CostEstimate
-from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
-from narrowgauge.pipeline.results.device_results import DeviceResults, device_table, layer_time_table
+from narrowgauge.pipeline.freshness.stamps import Hashes, trace
 from narrowgauge.pipeline.measured_project import identity_of
+from narrowgauge.pipeline.results.cost_estimate import CostEstimate
+from narrowgauge.pipeline.results.device_results import (
+    DeviceResults,
+    device_table,
+    layer_time_table,
+)
 from narrowgauge.pipeline.results.recipe_search import RecipeSearch, scores_poorly
 from narrowgauge.pipeline.results.record import Record
 from narrowgauge.pipeline.results.run_page import page_html
 from narrowgauge.pipeline.results.scored_run import ScoredRun, score_run
-from narrowgauge.pipeline.freshness.stamps import Hashes, trace
+from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.table import STAGES, steps
 from narrowgauge.report.text import run_text
 from narrowgauge.tasks.auto import AutoTask
