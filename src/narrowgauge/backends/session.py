@@ -1,9 +1,8 @@
 """Running a graph on the CPU with the arithmetic that its types describe."""
 
-import json
-import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -26,6 +25,7 @@ from narrowgauge.common.feeds import (
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.graphs import Editor, graph_bytes, name_of, widen_attributes
 from narrowgauge.common.parallel import ordered_map, usable_cores
+from narrowgauge.runner.sessions import open_session, profiled_calls, run_session
 
 RUNTIME = f"onnxruntime {onnxruntime.__version__} (CPU)"
 # A core for each sample is faster than all cores for one, but each pass needs its own memory.
@@ -33,24 +33,6 @@ PASSES_AT_ONCE = min(usable_cores(), 4)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
-# What to do, by the words of ONNX Runtime's refusal.
-_REMEDIES = {
-    "Unsupported model IR version|official support for domain": (
-        "The file is newer than this ONNX Runtime. Upgrade onnxruntime, or export with an earlier "
-        "opset."
-    ),
-    "is not a registered function/op": (
-        "That is a plugin or custom operator. Export the model with standard ONNX operators only."
-    ),
-    "NOT_IMPLEMENTED": (
-        "It cannot run that operator in that type on a CPU. Export the model in FP32 or FP16, or "
-        "with another opset."
-    ),
-}
-
-
-class LoadError(NarrowgaugeError):
-    """ONNX Runtime refuses a graph, whatever its inputs."""
 
 
 class NodeCall(NamedTuple):
@@ -98,34 +80,24 @@ def with_rounding_spelt_out(model: ir.Model) -> None:
     editor.finish()
 
 
-def _load_error(error: Exception, path: Path) -> LoadError:
-    cause = str(error).replace(f"Load model from {path} failed:", "").strip()
-    remedies = (remedy for sign, remedy in _REMEDIES.items() if re.search(sign, cause))
-    remedy = next(remedies, "The graph is not valid ONNX. Export it again.")
-    return LoadError(f"ONNX Runtime cannot load the model: {cause}\n{remedy}")
-
-
-def open_runtime(
-    model: ir.Model, *, reuse_memory: bool = True, options: onnxruntime.SessionOptions | None = None
-) -> onnxruntime.InferenceSession:
-    """Outputs that are kept for long must not `reuse_memory`, or they pin the whole arena."""
-    options = options or onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    # The pool is shared by the passes, and each caller's own thread works too.
-    options.intra_op_num_threads = usable_cores() - PASSES_AT_ONCE + 1
-    # The fused integer kernels saturate on processors without VNNI; plain Q/DQ does not.
-    options.add_session_config_entry("session.disable_quant_qdq", "1")
-    options.enable_cpu_mem_arena = reuse_memory
-    # Idle threads would otherwise spin against the NumPy work between two runs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    # From a file, since a session holds on to bytes that it is given.
+@contextmanager
+def _as_file(model: ir.Model) -> Iterator[Path]:
+    """A session holds on to bytes that it is given, so it gets a file."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
         path.write_bytes(graph_bytes(model))
-        try:
-            return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-            raise _load_error(error, path) from error
+        yield path
+
+
+def open_runtime(model: ir.Model, *, reuse_memory: bool = True) -> onnxruntime.InferenceSession:
+    # The pool is shared by the passes, and each caller's own thread works too.
+    threads = usable_cores() - PASSES_AT_ONCE + 1
+    with _as_file(model) as path:
+        return open_session(path, threads=threads, reuse_memory=reuse_memory)
+
+
+def _zeros(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> Feed:
+    return {spec.name: np.zeros(shapes[spec.name], spec.dtype) for spec in input_specs(model.graph)}
 
 
 def run_on_zeros(
@@ -133,39 +105,19 @@ def run_on_zeros(
 ) -> list[np.ndarray]:
     """These tensors of a model, when its inputs are zeros of these shapes."""
     model = _with_outputs(model, list(map(name_of, values)))
-    return _on_zeros(open_runtime(model, reuse_memory=False), model, shapes)
+    return run_session(open_runtime(model, reuse_memory=False), _zeros(model, shapes))
 
 
 def calls_on_zeros(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> Iterator[NodeCall]:
     """Each time that a node runs in such a pass, in loops and branches too."""
-    options = onnxruntime.SessionOptions()
-    options.enable_profiling = True
-    # So that the profile has the graph's own nodes, and the shapes of their weights.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    with tempfile.TemporaryDirectory() as folder:
-        options.profile_file_prefix = f"{folder}/profile"
-        session = open_runtime(model, options=options)
-        _on_zeros(session, model, shapes)
-        events = json.loads(Path(session.end_profiling()).read_bytes())
-    for event in (each for each in events if each["name"].endswith("_kernel_time")):
+    with _as_file(model) as path:
+        calls = profiled_calls(path, _zeros(model, shapes), optimize=False)
+    for name, event in calls:
         inputs, outputs = (
             [shape for by_type in event["args"][key] for shape in by_type.values()]
             for key in ("input_type_shape", "output_type_shape")
         )
-        yield NodeCall(event["name"].removesuffix("_kernel_time"), inputs, outputs)
-
-
-def _on_zeros(
-    session: onnxruntime.InferenceSession, model: ir.Model, shapes: Mapping[str, Sequence[int]]
-) -> list[np.ndarray]:
-    feed = {spec.name: np.zeros(shapes[spec.name], spec.dtype) for spec in input_specs(model.graph)}
-    try:
-        return list(session.run(None, feed))
-    except Exception as error:
-        raise NarrowgaugeError(
-            f"ONNX Runtime cannot run the model: {error}\nCheck the size of its inputs."
-        ) from error
+        yield NodeCall(name, inputs, outputs)
 
 
 def _with_outputs(model: ir.Model, names: Sequence[str] | None) -> ir.Model:
@@ -195,15 +147,8 @@ class Session:
         """The outputs of one pass. A feed below the model's fixed batch is repeated to fill it."""
         if self.fixed_batch:
             feed = repeated_to(feed, self.fixed_batch)
-        typed = as_inputs(feed, self.inputs)
-        try:
-            return dict(zip(self._outputs, self._session.run(None, typed), strict=True))
-        except Exception as error:
-            shapes = " and ".join(str(array.shape) for array in typed.values())
-            raise NarrowgaugeError(
-                f"ONNX Runtime cannot run the model on a batch of shape {shapes}: {error}\n"
-                "Check that the recipe's size is one that the model takes."
-            ) from error
+        outputs = run_session(self._session, as_inputs(feed, self.inputs))
+        return dict(zip(self._outputs, outputs, strict=True))
 
     def run_all(self, feeds: Iterable[Feed]) -> Iterator[dict[str, np.ndarray]]:
         return in_parallel(self.run, feeds)

@@ -5,12 +5,13 @@ from collections import Counter
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from narrowgauge.backends.session import LoadError, run_on_zeros
+from narrowgauge.backends.session import run_on_zeros
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import MULTIPLYING, activations, fed_inputs, operand
 from narrowgauge.models.external_data import load_external_data
 from narrowgauge.models.shapes import input_shapes, with_shapes
 from narrowgauge.models.tensorrt_pairs import with_standard_pairs
+from narrowgauge.runner.sessions import LoadError
 
 Q = "QuantizeLinear"
 DQ = "DequantizeLinear"
