@@ -31,7 +31,6 @@ stages:
       - artifacts/config/import_model.json
       - artifacts/model
     outs:
-      - artifacts/onnx/fp32.onnx
       - artifacts/imported
       - artifacts/stamps/import_model.json
 
@@ -49,11 +48,21 @@ stages:
         - artifacts/batches/${item}
         - artifacts/stamps/decode_${item}.json
 
+  search_recipes:
+    cmd: python stages/search_recipes.py
+    deps:
+      - artifacts/config/search_recipes.json
+      - artifacts/imported
+      - artifacts/batches/calibration
+    outs:
+      - artifacts/recipe_search
+      - artifacts/stamps/search_recipes.json
+
   calibrate:
     cmd: python stages/calibrate.py
     deps:
       - artifacts/config/calibrate.json
-      - artifacts/onnx/fp32.onnx
+      - artifacts/imported/fp32.onnx
       - artifacts/batches/calibration
     outs:
       - artifacts/statistics.npz
@@ -63,13 +72,12 @@ stages:
     cmd: python stages/quantize.py
     deps:
       - artifacts/config/quantize.json
-      - artifacts/onnx/fp32.onnx
       - artifacts/imported
       - artifacts/statistics.npz
       - artifacts/batches/calibration
     outs:
-      - artifacts/onnx/int8.onnx
-      - artifacts/scheme.npz
+      - artifacts/onnx
+      - artifacts/schemes
       - artifacts/calibration.cache
       - artifacts/dla
       - artifacts/stamps/quantize.json
@@ -78,27 +86,13 @@ stages:
     cmd: python stages/rank_layers.py
     deps:
       - artifacts/config/rank_layers.json
-      - artifacts/onnx/fp32.onnx
       - artifacts/imported
-      - artifacts/scheme.npz
+      - artifacts/schemes
       - artifacts/batches/calibration
     outs:
       - metrics/layers.csv:
           cache: false
       - artifacts/stamps/rank_layers.json
-
-  convert:
-    cmd: python stages/convert.py
-    deps:
-      - artifacts/config/convert.json
-      - artifacts/onnx/fp32.onnx
-      - artifacts/imported
-      - artifacts/statistics.npz
-      - artifacts/batches/calibration
-    outs:
-      - artifacts/onnx/fp16.onnx
-      - artifacts/onnx/fp8.onnx
-      - artifacts/stamps/convert.json
 
   build:
     foreach: ${precisions}
@@ -142,7 +136,8 @@ stages:
       - artifacts/batches/evaluation
       - artifacts/imported
       - artifacts/statistics.npz
-      - artifacts/scheme.npz
+      - artifacts/recipe_search
+      - artifacts/schemes
       - artifacts/onnx
       - artifacts/engines
       - artifacts/predictions

@@ -89,9 +89,9 @@ def give_stages_a_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "Double")
 
 
-def repro_in_processes(project):
+def repro_in_processes(project, *targets):
     """The stages that a real `dvc repro` ran, for what a new interpreter alone can show."""
-    return stages_run(run("dvc", "repro", cwd=project))
+    return stages_run(run("dvc", "repro", *targets, cwd=project))
 
 
 @contextmanager
@@ -122,18 +122,18 @@ def dvc_in_this_process(project):
             yield repository
 
 
-def repro(project, *targets):
+def repro(project, *targets, **options):
     """The stages that DVC ran or restored. It decides as ever, but no stage starts a Python."""
     with dvc_in_this_process(project) as repository:
-        stages = repository.reproduce(targets or ["dvc.yaml"])
+        stages = repository.reproduce(targets or ["dvc.yaml"], **options)
     return {stage.name for stage in stages} - {"configure"}
 
 
-def failed_repro(project):
+def failed_repro(project, *targets, **options):
     """What a run that must fail says."""
     said = io.StringIO()
     with redirect_stdout(said), redirect_stderr(said), pytest.raises(SystemExit):
-        repro(project)
+        repro(project, *targets, **options)
     return said.getvalue()
 
 

@@ -74,6 +74,7 @@ def test_an_untouched_project_becomes_what_init_makes(old):
     assert set(Path(".gitignore").read_text().split()) == set(
         (new / ".gitignore").read_text().split()
     )
+    assert not Path("stages/convert.py").exists()
     assert list(Path("conf").rglob("*.yaml")) == [Path("conf/config.yaml")]
     params = untouched[Path("params.yaml")].replace(b"  export_defaults: true\n", b"")
     assert Path("params.yaml").read_bytes() == params
@@ -102,7 +103,7 @@ def test_what_is_the_users_own_is_kept(old, newline):
     edit("conf/dataset/mnist.yaml", "root: null", "root: digits")
     Path("conf/preprocess/mine.yaml").write_text("defaults: [inception, _self_]\npad: 3\n")
     Path("stages/mine.py").write_bytes(b"# caf\xe9\n")
-    Path("stages/convert.py").unlink()
+    Path("stages/calibrate.py").unlink()
     pins = "# Ours.\nnarrowgauge[rtx]==0.1.0\nnumpy==2.0.0  # old\nmine==1\ndvc[s3]==3.60\n"
     Path("ci-requirements.txt").write_text(pins)
     for name in ("dvc.yaml", WORKFLOW, "ci-requirements.txt", "conf/preprocess/ssd.yaml"):
@@ -114,7 +115,7 @@ def test_what_is_the_users_own_is_kept(old, newline):
     assert set(Path("conf").glob("*/*.yaml")) == {Path("conf", name) for name in kept}
     for name in (*Path("conf").glob("*/*.yaml"), "stages/report.py", "stages/mine.py"):
         assert Path(name).read_bytes() == before[Path(name)]
-    assert Path("stages/convert.py").is_file()
+    assert Path("stages/calibrate.py").is_file()
     own, ours = (yaml.safe_load((folder / "dvc.yaml").read_text()) for folder in (old, ROOT))
     assert own == {
         "stages": ours["stages"] | yaml.safe_load(OWN_STAGE),

@@ -62,6 +62,7 @@ def test_a_groups_name_picks_a_file_as_dvc_writes_it(tmp_path):
         ("tuned_for:", ["tuned_for=null is not a runtime"]),
         ("tuned_for: [tensorrt]", ["tuned_for=['tensorrt'] is not a runtime"]),
         ("tunedfor: tensorrt", ["Did you mean tuned_for?"]),
+        ("model: {export_defaults: true}", ["model.export_defaults is not a setting"]),
         ("use: onnx", ["use is 'onnx'"]),
         ("calibration: {samples: 0}", ["calibration.samples is 0", "greater than or equal to 1"]),
         ("calibration: {samples: many}", ["calibration.samples", "integer"]),
@@ -129,9 +130,3 @@ def test_a_projects_own_files_win_and_the_packages_fill_the_rest(tmp_path):
     (conf / "preprocess/imagenet.yaml").write_text("defaults: [imagenet, _self_]\n")
     with refused("starts from itself"):
         recipe()
-
-
-def test_an_exports_defaults_cannot_be_turned_off(tmp_path):
-    configured(tmp_path, PRECISIONS + "model: {export_defaults: true}")
-    with refused("model.export_defaults", "model.keep_batch"):
-        configured(tmp_path, PRECISIONS + "model: {export_defaults: false}")

@@ -284,7 +284,7 @@ def detector(tmp_path_factory):
         save_image(folder / f"data/{row}.png", pixels(64, 128, 3, seed=row))
     data = ["dataset=images", "dataset.calibration=data", "preprocess=ultralytics"]
     project = project_of(folder, model, *data, "task=detection")
-    repro(project, "quantize", "convert", "decode@evaluation")
+    repro(project, "quantize", "decode@evaluation")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("narrowgauge.commands.export.bring_up_to_date", lambda *stages: None)
         return exported(project, "--tensorrt=8.5")

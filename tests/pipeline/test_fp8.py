@@ -12,10 +12,11 @@ ALL = ["fp32", "fp16", "int8", "fp8"]
 
 
 def test_it_is_fitted_evaluated_and_gated_only_when_asked_for(project):
-    assert "add fp8 to precisions" in (project / "artifacts/onnx/fp8.onnx").read_text()
+    assert {path.stem for path in project.glob("artifacts/onnx/*")} == {"fp32", "fp16", "int8"}
     assert "fp8" not in (project / "metrics/table.csv").read_text()
     change(project, precisions=ALL)
-    assert repro(project) == {"convert", "build@fp8", "evaluate@fp8", "report"}
+    for_all = {"quantize", "rank_layers", "measure", "report"}
+    assert repro(project) == {"build@fp8", "evaluate@fp8"} | for_all
     fp8 = summary(project)["fp8"]
     assert 0 < fp8["kl"] < 0.1
     assert fp8["estimated_relative_bytes"] > 0
@@ -23,14 +24,22 @@ def test_it_is_fitted_evaluated_and_gated_only_when_asked_for(project):
     assert [each["precision"] for each in verdict["checks"]] == ALL[1:]
     assert [each["precision"] for each in verdict["estimated_costs"]] == ALL[2:]
     change(project, use={"calibration": "percentile"}, calibration={"percentile": 20})
-    assert {"convert", "evaluate@fp8"} <= repro(project)
+    assert {"quantize", "evaluate@fp8"} <= repro(project)
     verdict = json.loads(narrowgauge("compare", "--no-baseline", "--format=json", status=1))
     assert verdict["checks"][-1]["value"] > verdict["checks"][-1]["limit"]
 
 
-def test_a_project_without_it_does_not_convert_again_for_a_calibration_setting(project):
-    change(project, use={"calibration": "max"})
-    assert "convert" not in repro(project)
+def test_alone_it_is_ranked_and_its_graph_goes_when_it_is_no_longer_asked_for(project):
+    change(project, precisions=["fp32", "fp8"])
+    repro(project, "rank_layers")
+    rows = list(csv.DictReader((project / "metrics/layers.csv").read_text().splitlines()))
+    ranked = [row for row in rows if row["error"]]
+    assert {row["precision"] for row in ranked} == {"fp8"}
+    assert all(float(row["error"]) > 0 for row in ranked)
+    assert len(list(project.glob("artifacts/onnx/*"))) == 4
+    change(project, precisions=["fp32"])
+    repro(project, "quantize")
+    assert {path.stem for path in project.glob("artifacts/onnx/*")} == {"fp32", "fp16", "int8"}
 
 
 @needs_rtx

@@ -166,7 +166,7 @@ def test_outputs_that_cannot_be_read_stop_the_import(folder, outputs, nodes, set
     model = onnx_proto(text, w=noise(3, 3, 1, 1), steps=[8, -1, 24])
     project = project_of(folder, model, *IMAGES, "preprocess=yolo", *settings)
     assert expected in failed_repro(project)
-    assert not (project / "artifacts/onnx/fp32.onnx").exists()
+    assert not (project / "artifacts/imported").exists()
 
 
 NMS = """g (float[1,3,8,8] x) => (float[1,K,6] y) {

@@ -32,13 +32,14 @@ PRECISIONS = ("fp32", "fp16", "int8")
 BUILD = {f"build@{precision}" for precision in PRECISIONS}
 EVALUATE = {f"evaluate@{precision}" for precision in PRECISIONS}
 DECODE = {"decode@calibration", "decode@evaluation"}
+ON_CALIBRATION = {"search_recipes", "calibrate", "quantize"}
 AFTER_INT8 = {"rank_layers", "build@int8", "evaluate@int8", "report"}
 
 
 def results(project):
     patterns = ("artifacts/batches/*/*", "artifacts/onnx/*", "metrics/summary.json")
     paths = [path for pattern in patterns for path in project.glob(pattern)]
-    assert len(paths) == 13
+    assert len(paths) == 12
     return {path.relative_to(project): path.read_bytes() for path in paths}
 
 
@@ -64,14 +65,14 @@ def test_an_idle_run_runs_nothing_and_opens_no_image_or_model(project, tmp_path,
     before = image.stat()
     image.write_text(image.read_text().replace(",0\n", ",1\n"))
     os.utime(image, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert "decode@evaluation" in repro_in_processes(project)
+    assert "decode@evaluation" in repro_in_processes(project, "decode@evaluation")
 
 
 def test_new_weights_in_external_data_decode_nothing(project):
     graph = (project.parent / "model.onnx").read_bytes()
     save_model(project.parent, seed=1)
     assert (project.parent / "model.onnx").read_bytes() == graph
-    front = {"fetch_model", "import_model", "calibrate", "quantize", "convert"}
+    front = {"fetch_model", "import_model", *ON_CALIBRATION}
     assert repro(project) == front | BUILD | EVALUATE | AFTER_INT8
 
 
@@ -84,14 +85,13 @@ def test_one_evaluation_image(project):
 
 def test_one_calibration_image(project):
     save_image(project.parent / "data/calibration0.png", np.full((9, 9, 3), 255, np.uint8))
-    front = {"decode@calibration", "calibrate", "quantize", "convert"}
-    assert repro(project) == front | AFTER_INT8
+    assert repro(project) == {"decode@calibration"} | ON_CALIBRATION | AFTER_INT8
 
 
 def test_an_edit_to_the_recipes_file(project):
-    path = project / "conf/preprocess/inception.yaml"
-    path.write_text(path.read_text().replace("mean: 1", "mean: 0.5"))
-    assert repro(project) == DECODE | {"calibrate", "quantize", "convert"} | EVALUATE | AFTER_INT8
+    name = "conf/preprocess/inception.yaml"
+    (project / name).write_text((ROOT / name).read_text().replace("mean: 1", "mean: 0.5"))
+    assert repro(project) == DECODE | ON_CALIBRATION | EVALUATE | AFTER_INT8
 
 
 def test_another_method_decodes_and_observes_nothing(project):
@@ -104,33 +104,28 @@ def test_our_own_code(project, tmp_path, monkeypatch):
     package = shutil.copytree(Path(narrowgauge.__file__).parent, tmp_path / "site/narrowgauge")
     shutil.copytree(ROOT / "conf", package / "template/conf")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    with_a_recipe = {"import_model", "calibrate", "quantize", "convert", "rank_layers", "report"}
-    users = {
-        # `convert` fits FP8, and the report's record has the new hash.
-        "quantize/auto/fit.py": {"quantize", "convert", "report"},
-        "lint/verdict.py": {"report"},
-        # The recipe comes with the stored samples, so it reaches each stage that reads those.
-        "data/resize.py": DECODE | EVALUATE | with_a_recipe,
-    }
-    for module, stages in users.items():
-        (package / module).write_text((package / module).read_text() + "EDITED = True\n")
-        assert repro_in_processes(project) == stages
-    (package / "common/files.py").write_text((package / "common/files.py").read_text() + "# Hm.\n")
-    assert repro_in_processes(project) == set()
+
+    def configured():
+        run(sys.executable, "stages/configure.py")
+        return {path.stem: path.read_bytes() for path in project.glob("artifacts/config/*")}
+
+    assert repro_in_processes(project) == set()  # where the package lies does not count
+    before = configured()
+    for name in ("quantize/fp16.py", "report/templates/page.css"):
+        (package / name).write_text((package / name).read_text() + "\n")
+        after = configured()
+        assert [stage for stage in after if after[stage] == before[stage]] == ["workers"]
+        before = after
+    assert repro_in_processes(project, "fetch_model") == {"fetch_model"}
 
 
-@pytest.mark.slow
 def test_the_runtimes_version(project, tmp_path, monkeypatch):
     (tmp_path / "site/onnxruntime-99.dist-info").mkdir(parents=True)
     (tmp_path / "site/onnxruntime-99.dist-info/METADATA").write_text("Version: 99\n")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    assert (
-        repro_in_processes(project)
-        == {"import_model", "calibrate", "quantize", "convert", "rank_layers", "report"} | EVALUATE
-    )
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert repro(project) == {"import_model", "rank_layers", "report"} | ON_CALIBRATION | EVALUATE
 
 
-@pytest.mark.slow
 def test_a_users_own_class_plugs_in_and_is_watched(project):
     source = documented("docs/configuration.md", "# mine.py")
     choice = documented("docs/configuration.md", "# conf/calibration/share.yaml")
@@ -139,7 +134,8 @@ def test_a_users_own_class_plugs_in_and_is_watched(project):
     errors = []
     for text in (source, source.replace("self.share", "0.2 * self.share")):
         (project / "mine.py").write_text(text)
-        assert repro_in_processes(project) == {"quantize"} | AFTER_INT8
+        assert repro(project) == {"quantize"} | AFTER_INT8
+        del sys.modules["mine"]
         errors.append(summary(project)["int8"]["kl"])
     assert errors[0] < errors[1]
 
@@ -238,11 +234,10 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(project, monkeypatch
     assert "decoding evaluation" in shown
 
 
-def test_a_budget_and_the_layer_table(project):
+def test_a_budget_and_the_layer_table(project, capsys):
     change(project, calibration={"least_agreement": 50, "exclude": ["stem"]})
-    output = run("dvc", "repro", cwd=project)
-    assert stages_run(output) == {"quantize"} | AFTER_INT8
-    assert "on 10 calibration samples" in output
+    assert repro(project) == {"quantize"} | AFTER_INT8
+    assert "on 10 calibration samples" in "".join(capsys.readouterr())
     table = pd.read_csv(project / "metrics/layers.csv", index_col="layer")
     assert table["precision"].to_dict() == {"body": "int8", "head": "int8", "stem": "excluded"}
 
@@ -283,7 +278,7 @@ def test_export_writes_what_the_settings_say_now(project):
     assert "--onnx=int8.onnx --stronglyTyped" in (out / "trtexec.sh").read_text()
     assert "offsets=127.5;127.5;127.5" in (out / "nvinfer.txt").read_text()
     assert "does not apply" in (out / "README.md").read_text()
-    assert "not empty" in run("narrowgauge", "export", "../out", cwd=project, status=1)
+    assert "not empty" in run("narrowgauge", "export", "../out", status=1)
 
 
 @pytest.mark.slow
@@ -300,7 +295,8 @@ def test_after_a_pull_to_a_gpu_machine_only_build_and_evaluate_rerun(
     run("dvc", "pull", cwd=target)
 
     give_stages_a_gpu(tmp_path, monkeypatch)
-    on_the_host = {"build@fp32", "build@int8", "evaluate@fp32", "evaluate@int8", "report"}
+    on_the_host = {"build@fp32", "build@int8", "evaluate@fp32", "evaluate@int8"}
+    on_the_host |= {"measure", "report"}
     for name in ("First", "Second"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", name)
         assert repro_in_processes(target) == on_the_host

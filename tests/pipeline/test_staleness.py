@@ -23,7 +23,9 @@ from narrowgauge.configuration import paths
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.pipeline.freshness.code_fingerprint import code_fingerprint
 from narrowgauge.pipeline.freshness.memo import Memo
-from narrowgauge.pipeline.stages import convert
+from narrowgauge.pipeline.stages import quantize
+from narrowgauge.pipeline.table import STAGES
+from narrowgauge.targets import Timm
 
 INT8 = Path("artifacts/onnx/int8.onnx")
 BATCH = Path("artifacts/batches/evaluation/batch0.batch")
@@ -45,6 +47,12 @@ def damaged_in_cache(cache=".dvc/cache"):
     files = [path for path in Path(cache, "files/md5").glob("*/*") if path.suffix != ".dir"]
     assert files
     return [p for p in files if hashlib.md5(p.read_bytes()).hexdigest() != p.parent.name + p.name]
+
+
+def take_on_trust(project, stage=None):
+    """As `dvc commit --force` does."""
+    with dvc_in_this_process(project) as repository:
+        repository.commit(stage, force=True)
 
 
 def broken_int8():
@@ -110,17 +118,17 @@ def test_a_frozen_stage_is_named(project):
 def test_outputs_that_dvc_was_told_to_trust(project):
     change(project, use={"calibration": "max"})
     repro(project, "configure")
-    run("dvc", "commit", "--force")
+    take_on_trust(project)
     assert "quantize is stale" in refusal("compare")
-    run("dvc", "repro", "--force", "--single-item", "quantize", "rank_layers")
-    run("dvc", "repro", "build", "evaluate")
-    run("dvc", "commit", "--force", "report")
+    repro(project, "quantize", "rank_layers", force=True, single_item=True)
+    repro(project, "build", "evaluate")
+    take_on_trust(project, "report")
     assert "they were measured with another" in refusal("compare")
 
 
 def test_figures_that_were_edited(project):
     paths.SUMMARY.write_text(paths.SUMMARY.read_text().replace('"kl": 0.0,', '"kl": 0.5,'))
-    run("dvc", "commit", "--force", "report")
+    take_on_trust(project, "report")
     assert "were edited" in refusal("compare")
 
 
@@ -129,7 +137,7 @@ def test_figures_that_were_edited(project):
     [
         ("data/evaluation.txt", "decode@evaluation"),
         ("weights.data", "import_model"),
-        ("project/stages/convert.py", "convert"),
+        ("project/stages/quantize.py", "quantize"),
     ],
 )
 def test_a_stage_refuses_what_was_not_fingerprinted(project, name, stage):
@@ -137,7 +145,7 @@ def test_a_stage_refuses_what_was_not_fingerprinted(project, name, stage):
     before, original = summary(project), path.read_bytes()
     edits = {".txt": original.replace(b",0", b",1"), ".py": original + b"EDITED = 1\n"}
     path.write_bytes(edits.get(path.suffix, bytes(len(original))))
-    output = run("dvc", "repro", "--single-item", "--force", stage, status=255)
+    output = failed_repro(project, stage, force=True, single_item=True)
     assert "changed after `configure` ran" in output
     path.write_bytes(original)
     repro(project)
@@ -151,10 +159,10 @@ def test_a_change_that_is_undone_while_a_stage_runs(project, monkeypatch, capsys
     with pytest.raises(SystemExit):
         run_stage("decode", "evaluation")
     assert "evaluation3.png changed while decode@evaluation ran" in capsys.readouterr().err
-    monkeypatch.setattr(convert, "save_graph", lambda *_: paths.STATISTICS.touch())
+    monkeypatch.setattr(quantize, "save_graph", lambda *_, **__: paths.STATISTICS.touch())
     with pytest.raises(SystemExit):
-        run_stage("convert")
-    assert "statistics.npz changed while convert ran" in capsys.readouterr().err
+        run_stage("quantize")
+    assert "statistics.npz changed while quantize ran" in capsys.readouterr().err
 
 
 def configured():
@@ -202,8 +210,8 @@ def test_yaml_in_a_linked_folder(project):
 
 
 def test_a_stages_script_counts_and_the_number_of_workers_does_not(project):
-    script = Path("stages/convert.py")
-    assert changed_by(lambda: script.write_text(f"import os\n{script.read_text()}")) == {"convert"}
+    script = Path("stages/quantize.py")
+    assert changed_by(lambda: script.write_text(f"import os\n{script.read_text()}")) == {"quantize"}
     assert changed_by(lambda: change(project, decode={"workers": 1})) == {"workers"}
 
 
@@ -234,10 +242,17 @@ def test_a_users_code_and_files_count_wherever_they_lie(project, tmp_path, monke
         assert changed_by(lambda path=path: path.write_text("2")) == {"quantize"}
 
 
-def test_a_library_counts_by_its_version(tmp_path):
-    (script := tmp_path / "script.py").write_text("import jinja2")
-    found = code_fingerprint("narrowgauge.quantize.observe", [], Memo(tmp_path / "memo"), script)
-    assert {name.lower() for name in found.versions} >= {"jinja2", "numba"}
+def test_a_library_counts_by_its_version(project):
+    def libraries(stage, *classes):
+        found = code_fingerprint(STAGES[stage], classes, Memo(paths.MEMO))
+        return {name.lower() for name in found.versions}
+
+    Path("stages/calibrate.py").write_text("import jinja2")
+    assert libraries("calibrate") >= {"jinja2", "numba"}
+    Path("timm-9.dist-info").mkdir()
+    Path("timm-9.dist-info/METADATA").write_text("Version: 9\n")
+    paths.allow_own_classes()
+    assert "timm" in libraries("import_model", Timm) - libraries("import_model")
 
 
 @pytest.mark.parametrize("text", ["[]", "", "null", '{"format_version": 2, "files": {"a": 1}}'])
@@ -246,7 +261,7 @@ def test_a_damaged_memo_is_as_good_as_none(project, text):
     for path in (paths.MEMO, paths.ARTIFACT_HASHES):
         path.write_text(text)
     assert configured() == before
-    run_stage("convert")
+    run_stage("quantize")
 
 
 def test_an_input_among_the_outputs_is_refused_before_it_is_deleted(project):

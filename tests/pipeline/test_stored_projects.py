@@ -39,8 +39,9 @@ def test_a_stored_project(archive, tmp_path, monkeypatch):
     assert np.array_equal(tensors.ravel(), np.append(read_as_tensorrt_does(batches)[0], remainder))
     assert labels.tolist() == Manifest.load(batches).labels == [0, 1, 2, 3, 4, 5, 0, 1, 2, 3]
     assert Statistics.load(artifacts / "statistics.npz").tensors["x"].counts.sum() == 10 * 3 * 8 * 8
-    assert set(Scheme.load(artifacts / "scheme.npz").layers) == {"stem", "body", "head"}
-    assert Scheme.load(artifacts / "scheme.npz").layers["stem"].number_format == INT8
+    (scheme,) = map(Scheme.load, [*artifacts.glob("scheme.npz"), *artifacts.glob("schemes/*")])
+    assert set(scheme.layers) == {"stem", "body", "head"}
+    assert scheme.layers["stem"].number_format == INT8
     predictions = Predictions.load(artifacts / "predictions/int8.npz")
     results = Record.load("it", Path.read_bytes, "").results
     assert (predictions.task, results.metric.name) == ("classification", "top1")

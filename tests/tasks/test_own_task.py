@@ -87,7 +87,7 @@ def test_a_task_of_ones_own_is_scored_judged_and_ranked(project, own):
     scores = np.load("artifacts/predictions/fp32.npz")["scores"]
     distances = np.abs(scores.argmax(axis=1) - [0, 2, 2, 5, 4, 5, 0, 2, 2, 5])
     change(project, use={"task": "near"})
-    assert not repro(project) & {"decode@evaluation", "calibrate", "convert"}
+    assert not repro(project) & {"decode@evaluation", "calibrate"}
     assert summary(project)["fp32"]["near"] == 100 * np.mean(distances <= 1)
     assert summary(project)["int8"].keys() >= {"drop", "drop_low", "lost", "output_error"}
     assert "top1" not in summary(project)["int8"]

@@ -63,7 +63,7 @@ def attach(file: Path) -> str:
         raise NarrowgaugeError(f"{file} is empty, since no device ran the models. Set device=ssh.")
     if not carried:
         record = replace(record, name=record.name or current.sections["device"].target.name)
-    bring_up_to_date("quantize", "convert", "decode@evaluation")
+    bring_up_to_date("quantize", "decode@evaluation")
     identity = project_identity(current)
     if refusal := identity.refusal(record):
         raise NarrowgaugeError(f"{refusal} Export and measure again.")

@@ -22,7 +22,7 @@ from narrowgauge.pipeline.freshness.stamps import differing, trace
 from narrowgauge.pipeline.results.record import Record
 from narrowgauge.pipeline.settings.resolve import stage_files
 from narrowgauge.pipeline.stages.configure import memo_key
-from narrowgauge.pipeline.table import settings_files, steps, steps_behind
+from narrowgauge.pipeline.table import CONFIGURE, settings_files, steps, steps_behind
 
 
 def require_project() -> None:
@@ -87,6 +87,19 @@ def _deciding_part(stage_file: bytes | str) -> dict[str, Any]:
         return {}  # a damaged file is stale
 
 
+def _changed_for_dvc() -> set[str]:
+    """The stages behind the report, the user's own too, that `dvc status` finds out of date."""
+    # Imported late, since it takes a while and few commands need it.
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
+    try:
+        with Repo() as repository:
+            return set(repository.status(["report"], with_deps=True))
+    except DvcException as error:
+        raise NarrowgaugeError(f"`dvc status` failed: {error}") from error
+
+
 def require_fresh_stages(current: Configuration) -> None:
     """Refuse if any stage's stored result is not that of the present inputs. It runs none."""
     memo = Memo(paths.MEMO)
@@ -99,11 +112,8 @@ def require_fresh_stages(current: Configuration) -> None:
             stale.append(stage.address(item))
     reasons = []
     if not stale:
-        status = dvc("status", "--json", "--with-deps", "report", capture_output=True, text=True)
-        if status.returncode:
-            raise NarrowgaugeError(f"`dvc status` failed: {status.stderr.strip()}")
         in_order = [stage.address(item) for stage, item in steps()]
-        changed = json.loads(status.stdout).keys() - {"configure"}
+        changed = _changed_for_dvc() - {CONFIGURE.name}
         stale = [*(name for name in in_order if name in changed), *sorted(changed - set(in_order))]
         reasons = trace(steps(current.precisions)).breaks
     if stale:

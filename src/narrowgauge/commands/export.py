@@ -91,7 +91,7 @@ def export(
     version = TensorRTVersion.parse(tensorrt)
     current = configuration()
     precisions, deployed = _precisions(current, version, precision)
-    bring_up_to_date("quantize", "convert", *(f"decode@{split}" for split in SPLITS))
+    bring_up_to_date("quantize", *(f"decode@{split}" for split in SPLITS))
     limits = current.sections["compare"].shared
     standing = standing_of(limits, precisions, deployed, is_asked=precision is not None)
     if standing.has_failed and not force:

@@ -16,7 +16,7 @@ from narrowgauge.commands.quantize_settings import (
 )
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing, typed_path, write_bytes
-from narrowgauge.common.precisions import QUANTIZED
+from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.common.seal import is_sealed
 from narrowgauge.common.setting_types import SPLITS, is_url
 from narrowgauge.configuration import paths
@@ -29,7 +29,13 @@ from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.pipeline.freshness.memo import Memo
 from narrowgauge.pipeline.results.held_back import held_back_text
 from narrowgauge.pipeline.settings.resolve import Resolver
-from narrowgauge.pipeline.stages import calibrate, convert, fetch_dataset, fetch_model, import_model
+from narrowgauge.pipeline.stages import (
+    calibrate,
+    fetch_dataset,
+    fetch_model,
+    import_model,
+    search_recipes,
+)
 from narrowgauge.pipeline.stages import quantize as quantize_stage
 from narrowgauge.pipeline.stages.decode import decode_samples, read_split
 from narrowgauge.tasks.label_checks import FolderCountError
@@ -188,10 +194,8 @@ def quantize_file(
                 "calibration.samples is %d, and only %d images are free for it.", asked, count
             )
         calibrate.run(resolver.calibrate())
-        if precision == "int8":
-            quantize_stage.run(resolver.quantize())
-        if measured != ["int8"]:
-            convert.run(resolver.convert())
+        search_recipes.run(resolver.search_recipes())
+        quantize_stage.run(replace(resolver.quantize(), precisions=[REFERENCE, *measured]))
         origin = "of the evaluation set" if has_evaluation_set(typed) else "that were held back"
         text = held_back_text(resolver.report(), resolver.evaluate(), *measured, origin=origin)
         graph = paths.graph(precision).read_bytes()

@@ -104,7 +104,7 @@ def score_engine(path: Path, output: str | None) -> dict[str, Any]:
                 raise NarrowgaugeError(f"{path} needs TensorRT, and backend is onnxruntime.")
             link.node_precisions(site.settings("int8").engine_file(path))
     baseline = ["build@fp16"] if "fp16" in current.precisions else []
-    bring_up_to_date(f"evaluate@{REFERENCE}", "quantize", "convert", *baseline)
+    bring_up_to_date(f"evaluate@{REFERENCE}", "quantize", *baseline)
     manifest = evaluation_manifest(paths.BATCHES / "evaluation")
     decoding = decoding_settings(current).decoding()
     decoding = replace(decoding, output=output or decoding.output)

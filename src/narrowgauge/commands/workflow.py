@@ -108,7 +108,7 @@ def _installed_pins() -> dict[str, str]:
         _plain_name(str(each.name)): each.version.partition("+")[0]
         for each in reversed(list(metadata.distributions()))
     }
-    pinned = {*_EXTRAS.values(), *(name for names in LIBRARIES.values() for name in names)}
+    pinned = {*_EXTRAS.values(), *LIBRARIES}
     # dvc-s3 and its like reach the user's remote.
     pinned |= {name for name in installed if name.partition("-")[0] == "dvc"}
     return {name: installed[name] for name in sorted(pinned & installed.keys())}

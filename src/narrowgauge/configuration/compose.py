@@ -102,11 +102,6 @@ def _picks_and_overrides(params: Mapping[str, Any]) -> tuple[Settings, Settings]
             picks[key] = value  # as `dvc exp run -S calibration=max` writes it
         elif key in SHARED_KEYS:
             overrides[key] = as_mapping(value, key)
-    if overrides.get("model", {}).pop("export_defaults", True) is not True:
-        raise NarrowgaugeError(
-            "model.export_defaults cannot be turned off. Remove it, and to differ from an export's "
-            "defaults, set model.keep_batch and the keys of `detection`."
-        )
     for group in picks:
         if group not in GROUPS:
             raise NarrowgaugeError(unknown("a group", group, GROUPS, "use."))

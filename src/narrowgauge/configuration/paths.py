@@ -23,10 +23,12 @@ DATASET = Path("artifacts/dataset")
 MODEL = Path("artifacts/model")
 IMPORTED = Path("artifacts/imported")
 MODEL_INPUT = IMPORTED / "input.json"
+IMPORTED_GRAPH = IMPORTED / "fp32.onnx"
 GIVEN_INT8 = IMPORTED / "quantised.onnx"
 BATCHES = Path("artifacts/batches")
 STATISTICS = Path("artifacts/statistics.npz")
-SCHEME = Path("artifacts/scheme.npz")
+SCHEMES = Path("artifacts/schemes")
+RECIPE_SEARCH = Path("artifacts/recipe_search")
 GRAPHS = Path("artifacts/onnx")
 PREDICTIONS = Path("artifacts/predictions")
 ENGINES = Path("artifacts/engines")
@@ -57,6 +59,10 @@ ROOT_VARIABLE = "NARROWGAUGE_REAL_PROJECT"
 
 def graph(precision: str) -> Path:
     return GRAPHS / f"{precision}.onnx"
+
+
+def scheme(precision: str) -> Path:
+    return SCHEMES / f"{precision}.npz"
 
 
 def predictions(precision: str) -> Path:

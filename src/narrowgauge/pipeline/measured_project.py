@@ -1,13 +1,13 @@
 """The project in the current folder, as a measurement is bound to it."""
 
 import inspect
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.common.files import digest
+from narrowgauge.common.precisions import PRECISIONS
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration
 from narrowgauge.devices.device import SshDevice
@@ -17,9 +17,6 @@ from narrowgauge.pipeline.freshness.stamps import hashes_of
 from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.settings.settings_file import Target
 from narrowgauge.runner.files import json_hash
-
-# The pipeline makes these graphs whichever precisions it evaluates.
-_ALWAYS_MADE = ("fp32", "fp16", "int8")
 
 
 def samples_hash() -> str:
@@ -37,12 +34,9 @@ def decoding_hash(settings: DecodingSettings) -> str:
 
 
 def identity_of(
-    precisions: Iterable[str],
-    build_settings: dict[str, Any],
-    decoding: DecodingSettings,
-    device_name: str | None = None,
+    build_settings: dict[str, Any], decoding: DecodingSettings, device_name: str | None = None
 ) -> ProjectIdentity:
-    graphs = {name: digest(paths.graph(name)) for name in (*_ALWAYS_MADE, *precisions)}
+    graphs = {name: digest(paths.graph(name)) for name in PRECISIONS if paths.graph(name).exists()}
     return ProjectIdentity(
         graphs, build_settings, samples_hash(), decoding_hash(decoding), device_name
     )
@@ -60,7 +54,6 @@ def project_identity(current: Configuration) -> ProjectIdentity:
     """Its graphs and its evaluation set must be up to date."""
     device = current.sections["device"].target
     return identity_of(
-        current.precisions,
         BuildSettings.of(current.sections["backend"].target).deciding(),
         decoding_settings(current),
         None if isinstance(device, SshDevice) else device.name,

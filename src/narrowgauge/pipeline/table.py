@@ -10,6 +10,9 @@ from narrowgauge.configuration import paths
 
 # In a stage that runs once for each split or precision, DVC puts that in place of this.
 ITEM = "${item}"
+_DATA_LIBRARIES = ("numpy", "pillow", "pycocotools")
+_GRAPH_LIBRARIES = (*_DATA_LIBRARIES, "onnx", "onnx-ir", "onnxscript")
+_INFERENCE_LIBRARIES = (*_GRAPH_LIBRARIES, "numba", "onnxruntime", "onnxruntime-gpu")
 
 
 def _for_item(path: Path, item: str | None) -> Path:
@@ -26,6 +29,7 @@ class Stage:
     has_settings_by_item: bool = False
     has_stamp: bool = True
     is_costly: bool = False  # whether a sweep's jobs wait for each other rather than repeat it
+    libraries: tuple[str, ...] = _DATA_LIBRARIES  # whose versions may change its outputs
     reads: tuple[Path, ...] = ()  # beside its file of settings
     writes: tuple[Path, ...] = ()  # those in metrics/ are kept in git, and the others by DVC
     metrics: tuple[Path, ...] = ()  # further outputs, which `dvc metrics` shows
@@ -64,15 +68,19 @@ class Stage:
         return f"{self.name}@{item}" if item else self.name
 
 
-_FP32 = paths.graph(REFERENCE)
 _CALIBRATION_BATCHES = paths.BATCHES / "calibration"
 _EVALUATION_BATCHES = paths.BATCHES / "evaluation"
 
 CONFIGURE = Stage(name="configure", has_stamp=False, writes=(paths.CONFIG,))
 _AFTER_CONFIGURE = (
     Stage(name="fetch_dataset", writes=(paths.DATASET,)),
-    Stage(name="fetch_model", writes=(paths.MODEL,)),
-    Stage(name="import_model", reads=(paths.MODEL,), writes=(_FP32, paths.IMPORTED)),
+    Stage(name="fetch_model", libraries=_GRAPH_LIBRARIES, writes=(paths.MODEL,)),
+    Stage(
+        name="import_model",
+        libraries=_INFERENCE_LIBRARIES,
+        reads=(paths.MODEL,),
+        writes=(paths.IMPORTED,),
+    ),
     Stage(
         name="decode",
         items=SPLITS,
@@ -82,32 +90,36 @@ _AFTER_CONFIGURE = (
         writes=(paths.BATCHES / ITEM,),
     ),
     Stage(
+        name="search_recipes",
+        libraries=_INFERENCE_LIBRARIES,
+        reads=(paths.IMPORTED, _CALIBRATION_BATCHES),
+        writes=(paths.RECIPE_SEARCH,),
+    ),
+    Stage(
         name="calibrate",
         is_costly=True,
-        reads=(_FP32, _CALIBRATION_BATCHES),
+        libraries=_INFERENCE_LIBRARIES,
+        reads=(paths.IMPORTED_GRAPH, _CALIBRATION_BATCHES),
         writes=(paths.STATISTICS,),
     ),
     Stage(
         name="quantize",
         is_costly=True,
-        reads=(_FP32, paths.IMPORTED, paths.STATISTICS, _CALIBRATION_BATCHES),
-        writes=(paths.graph("int8"), paths.SCHEME, paths.CALIBRATION_CACHE, paths.DLA),
+        libraries=_INFERENCE_LIBRARIES,
+        reads=(paths.IMPORTED, paths.STATISTICS, _CALIBRATION_BATCHES),
+        writes=(paths.GRAPHS, paths.SCHEMES, paths.CALIBRATION_CACHE, paths.DLA),
     ),
     Stage(
         name="rank_layers",
-        reads=(_FP32, paths.IMPORTED, paths.SCHEME, _CALIBRATION_BATCHES),
+        libraries=_INFERENCE_LIBRARIES,
+        reads=(paths.IMPORTED, paths.SCHEMES, _CALIBRATION_BATCHES),
         writes=(paths.LAYERS,),
-    ),
-    Stage(
-        name="convert",
-        is_costly=True,
-        reads=(_FP32, paths.IMPORTED, paths.STATISTICS, _CALIBRATION_BATCHES),
-        writes=(paths.graph("fp16"), paths.graph("fp8")),
     ),
     Stage(
         name="build",
         items=tuple(PRECISIONS),
         items_key="precisions",
+        libraries=_GRAPH_LIBRARIES,
         reads=(paths.graph(ITEM),),
         writes=(paths.ENGINES / ITEM,),
     ),
@@ -116,6 +128,7 @@ _AFTER_CONFIGURE = (
         items=tuple(PRECISIONS),
         items_key="precisions",
         is_costly=True,
+        libraries=_INFERENCE_LIBRARIES,
         reads=(
             paths.graph(ITEM),
             paths.ENGINES / ITEM / paths.TO_RUN / "receipt.json",
@@ -128,12 +141,14 @@ _AFTER_CONFIGURE = (
     Stage(
         name="report",
         has_stamp=False,  # metrics/run.json is its own
+        libraries=(*_GRAPH_LIBRARIES, "pandas"),
         reads=(
             _CALIBRATION_BATCHES,
             _EVALUATION_BATCHES,
             paths.IMPORTED,
             paths.STATISTICS,
-            paths.SCHEME,
+            paths.RECIPE_SEARCH,
+            paths.SCHEMES,
             paths.GRAPHS,
             paths.ENGINES,
             paths.PREDICTIONS,
@@ -192,8 +207,11 @@ def steps_behind(stage: Stage, item: str | None) -> list[tuple[Stage, str | None
 def settings_behind(stage: Stage, item: str | None) -> set[str]:
     """The names of the files of settings that decide a stage's outputs: its own, and upstream's."""
     names = {stage.settings_name(item)}
-    # Most models share their kind of input, so a change of model seldom reaches through this file.
-    for read in (path for path in stage.reads if path != paths.MODEL_INPUT):
-        for writer, writer_item in _writers(_for_item(read, item)):
-            names |= settings_behind(writer, writer_item)
+    for read in (_for_item(path, item) for path in stage.reads):
+        # Most models share their kind of input, so a change of model seldom reaches through it.
+        if read == paths.MODEL_INPUT:
+            continue
+        is_a_copy = read == paths.graph(REFERENCE)
+        for writer in _writers(paths.IMPORTED_GRAPH if is_a_copy else read):
+            names |= settings_behind(*writer)
     return names

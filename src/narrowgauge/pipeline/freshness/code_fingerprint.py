@@ -1,104 +1,83 @@
-"""The fingerprint of the code behind a stage: ours, the user's, and the libraries' versions."""
+"""The fingerprint of the code behind a stage: our package, the user's modules, and libraries."""
 
 import ast
-import platform
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from importlib import metadata
-from importlib.machinery import all_suffixes
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-from narrowgauge.pipeline.freshness.fingerprints import content_hash
+from narrowgauge.pipeline.freshness.fingerprints import content_hash, files_fingerprint
 from narrowgauge.pipeline.freshness.memo import Memo
+from narrowgauge.pipeline.table import STAGES, Stage
 
-# The libraries whose version can change a result, with the distributions that provide each.
-LIBRARIES = {
-    "numba": ["numba"],
-    "numpy": ["numpy"],
-    "onnx": ["onnx"],
-    "onnx_ir": ["onnx-ir"],
-    "onnxruntime": ["onnxruntime", "onnxruntime-gpu"],
-    "onnxscript": ["onnxscript"],
-    "pandas": ["pandas"],
-    "PIL": ["pillow"],
-    "pycocotools": ["pycocotools"],
-    "timm": ["timm"],
-    "torch": ["torch"],
-}
-_OURS = "narrowgauge"
+_PACKAGE = Path(__file__).parents[2]
+# These count only in a project that uses a class of this module.
+_OPTIONAL_LIBRARIES = {"narrowgauge.models.timm_model": ("timm", "torch")}
+# The libraries whose version can change a result.
+LIBRARIES = frozenset[str]().union(
+    *(stage.libraries for stage in STAGES.values()), *_OPTIONAL_LIBRARIES.values()
+)
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+_distributions = cache(metadata.packages_distributions)
 
 
 @dataclass(frozen=True)
 class CodeFingerprint:
     source: str
-    versions: dict[str, str]  # of the libraries that the source imports
+    versions: dict[str, str]  # of the libraries
+
+
+@cache
+def _package_files() -> list[Path]:
+    """Our code and templates. A wheel's `template` is left out, since a checkout has none."""
+    found = (path for path in _PACKAGE.rglob("*.*") if _PACKAGE / "template" not in path.parents)
+    return sorted(path for path in found if path.suffix in (".py", ".html", ".css", ".jinja"))
 
 
 def _top(module: str) -> str:
     return module.partition(".")[0]
 
 
-def _imported_names(node: ast.AST, package: str) -> list[str]:
-    if isinstance(node, ast.Import):
-        return [alias.name for alias in node.names]
-    if isinstance(node, ast.ImportFrom):
-        parents = package.rsplit(".", node.level - 1)[:1] if node.level else []
-        module = ".".join(filter(None, [*parents, node.module]))
-        return [module, *(f"{module}.{alias.name}" for alias in node.names)]
-    return []
-
-
-@cache
-def _parsed(source: bytes, package: str) -> tuple[str, list[str]]:
-    """A hash that no comment or layout changes, and all that the source may import."""
+def _parsed(path: Path, package: str) -> tuple[str, list[str]]:
+    """A hash of a module that no comment or layout changes, and all that it may import."""
     try:
-        tree = ast.parse(source)
+        tree = ast.parse(source := path.read_bytes())
     except (SyntaxError, ValueError):  # a compiled module, or one that is never really imported
         return content_hash(source.hex()), []
-    imports: set[str] = set()
+    imports = []
     for node in ast.walk(tree):
-        imports.update(_imported_names(node, package))
-        if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
+        if isinstance(node, ast.Import):
+            imports += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # it reaches above its top package
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                imports += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
             del node.body[0]
-    return content_hash(ast.unparse(tree)), sorted(imports)
-
-
-def _parsed_file(path: Path, package: str) -> tuple[str, list[str]]:
-    return _parsed(path.read_bytes(), package)
+    return content_hash(ast.unparse(tree)), imports
 
 
 def _source_file(module: str) -> Path | None:
     """Where Python would find a module. Nothing is imported to find out."""
-    top, *rest = module.split(".")
+    top, *parts = module.split(".")
     try:
         spec = find_spec(top)
     except (ImportError, ValueError):
         return None
-    if spec is None:
-        return None
-    if not rest:
-        return Path(spec.origin) if spec.has_location and spec.origin else None
-    for folder in spec.submodule_search_locations or ():
-        base = Path(folder, *rest)
-        if not base.parent.is_dir():  # most names are those of functions and classes
-            continue
-        for path in (base / "__init__.py", *(Path(f"{base}{end}") for end in all_suffixes())):
-            if path.is_file():
-                return path
-    return None
-
-
-_distributions = cache(metadata.packages_distributions)
+    for part in parts:
+        spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
+    return Path(spec.origin) if spec and spec.has_location and spec.origin else None
 
 
 def _published_as(top: str) -> list[str]:
     """The distributions behind a package, unless it may change while no version does."""
     if top in LIBRARIES:
-        return LIBRARIES[top]
+        return [top]
     names = list(_distributions().get(top, ()))
     source = _source_file(top)
     for each in (found for name in names for found in metadata.distributions(name=name)):
@@ -111,45 +90,36 @@ def _published_as(top: str) -> list[str]:
     return names
 
 
-def _versions(names: Iterable[str]) -> Iterator[tuple[str, str]]:
-    for name in sorted(names):
-        for distribution in list(metadata.distributions(name=name))[:1]:
-            yield name, distribution.version
+def _versions(libraries: Iterable[str]) -> dict[str, str]:
+    versions = {}
+    for name in sorted(libraries):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
 
 
-def code_fingerprint(
-    module: str, classes: Iterable[type], memo: Memo, script: Path | None = None
-) -> CodeFingerprint:
-    """The fingerprint of a module, some classes, a script, and all that they import.
+def code_fingerprint(stage: Stage, classes: Iterable[type], memo: Memo) -> CodeFingerprint:
+    """The fingerprint of our whole package, of the stage's script, and of the user's classes.
 
     The user's imports are followed wherever they lead, up to a published library.
     """
-    hashes: dict[str, str] = {}
-    libraries: set[str] = set()
-    waiting = [module, *(base.__module__ for each in classes for base in each.__mro__)]
-    own_packages = {_OURS, *map(_top, waiting)} - LIBRARIES.keys()
-    parser = f"{platform.python_version()} {memo.digest(Path(__file__))}"
-
-    def read(name: str, path: Path, package: str) -> list[str]:
-        key = f"{parser} {package} {memo.digest(path)}"
-        hashes[name], imports = memo.cached(key, partial(_parsed_file, path, package))
-        if _top(name) == _OURS:  # whose other libraries change no result
-            return [each for each in imports if _top(each) in (_OURS, *LIBRARIES)]
-        return list(imports)
-
-    if script is not None and memo.digest(script):
-        waiting += read("__main__", script, "")
-    # The package's own `__init__` only hands out names; following it would reach everything.
-    seen = {"", _OURS}
+    waiting = [base.__module__ for each in classes for base in each.__mro__]
+    own_packages = set(map(_top, waiting)) - LIBRARIES
+    libraries = set(stage.libraries).union(*(_OPTIONAL_LIBRARIES.get(name, ()) for name in waiting))
+    hashes = {_PACKAGE.name: files_fingerprint(_package_files(), memo)}
+    if memo.digest(stage.script):
+        hashes["__main__"], imports = _parsed(stage.script, "")
+        waiting += imports
+    seen = {""}
     while waiting:
         name = waiting.pop()
-        if name in seen or _top(name) in sys.stdlib_module_names:
+        if name in seen or _top(name) == _PACKAGE.name or _top(name) in sys.stdlib_module_names:
             continue
         seen.add(name)
         if _top(name) not in own_packages and (published := _published_as(_top(name))):
             libraries.update(published)
-        elif path := _source_file(name):
+        elif (path := _source_file(name)) and memo.digest(path):
             parent = name.rpartition(".")[0]
-            # Importing a module runs its package's __init__.py too.
-            waiting += [*read(name, path, name if path.stem == "__init__" else parent), parent]
-    return CodeFingerprint(content_hash(sorted(hashes.items())), dict(_versions(libraries)))
+            hashes[name], imports = _parsed(path, name if path.stem == "__init__" else parent)
+            waiting += [*imports, parent]  # since a module's package is imported too
+    return CodeFingerprint(content_hash(sorted(hashes.items())), _versions(libraries))

@@ -4,7 +4,7 @@ import json
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,17 +47,14 @@ class Memo:
     def __init__(self, path: Path) -> None:
         self._key = self._result = None
         self._known: dict[str, tuple[object, str | None]] = {}
-        self._known_facts: dict[str, Any] = {}
         try:
             stored = json.loads(path.read_bytes())
             if stored["format_version"] == FORMAT_VERSION:
                 self._known = {name: (a, b) for name, (a, b) in stored["files"].items()}
-                self._known_facts = dict(stored["facts"])
                 self._key, self._result = stored["key"], dict(stored["result"])
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             pass  # a memo only saves time, so a damaged one is as good as none
         self._files: dict[str, tuple[_Signature | None, str | None]] = {}
-        self._facts: dict[str, Any] = {}
         self._settled_before = time.time_ns() - _SETTLING_NS
 
     def recall(self, key: list[str]) -> dict[str, Any] | None:
@@ -85,12 +82,6 @@ class Memo:
         for path in paths:
             self.digest(path)
 
-    def cached(self, key: str, work_out: Callable[[], Any]) -> Any:
-        """A JSON value that follows from its key alone, and so is worked out only once."""
-        if key not in self._facts:
-            self._facts[key] = self._known_facts[key] if key in self._known_facts else work_out()
-        return self._facts[key]
-
     def written_since(self) -> list[Path]:
         """The watched paths that were written, made or deleted after they were first consulted."""
         return [
@@ -107,5 +98,5 @@ class Memo:
         for name, (signature, digest) in self._files.items():
             is_settled = signature is None or signature.changed_ns <= self._settled_before
             watched[name] = (signature if is_settled else "unsettled", digest)
-        content = {"key": key, "files": watched, "facts": self._facts, "result": result or {}}
+        content = {"key": key, "files": watched, "result": result or {}}
         files.write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}))

@@ -93,5 +93,5 @@ def source_fingerprints(
         classes.append(type(made))
         found = _user_files(target, made, item, getattr(settings, "draw", None))
         files[target.section] = files_fingerprint(found, memo)
-    code = code_fingerprint(stage.module, classes, memo, stage.script)
+    code = code_fingerprint(stage, classes, memo)
     return {"files": files, "code": asdict(code)}

@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import fixed_batch
-from narrowgauge.common.graph_facts import stored_warnings
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.lint.dla import DlaVerdict
 from narrowgauge.lint.verdict import LintVerdict, lint_for
@@ -26,8 +25,6 @@ class CostEstimate:
 
         `batch` holds unless the graph has its own. Accuracy is worth a report without a verdict.
         """
-        if precision == "fp8":
-            self.warnings += [f"FP8: {each}" for each in stored_warnings(model)]
         if tuned_for == "dla" and precision != "int8":
             tuned_for = "tensorrt"  # the GPU beside it
         batch = fixed_batch(model.graph) or batch

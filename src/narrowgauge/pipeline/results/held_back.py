@@ -13,8 +13,9 @@ from narrowgauge.evaluation.tables import shown_table
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.lint.text import as_terminal
 from narrowgauge.pipeline.results.cost_estimate import CostEstimate
+from narrowgauge.pipeline.results.scored_run import recipe_advice
 from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
-from narrowgauge.pipeline.stages.report import ReportSettings, better_recipe
+from narrowgauge.pipeline.stages.report import ReportSettings
 from narrowgauge.report.answers import meanings
 
 
@@ -49,7 +50,7 @@ def held_back_text(
     )
     estimate = CostEstimate()
     estimate.add(precisions[-1], graphs[precisions[-1]], settings.linted_as, settings.batch)
-    advice = better_recipe(settings, results)
+    advice = recipe_advice()
     warnings = [
         *overlap_warnings(shared_samples(calibration, held)),
         *skip_warnings(calibration, held),

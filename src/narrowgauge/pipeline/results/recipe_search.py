@@ -17,7 +17,6 @@ from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feeds, Rows
 from narrowgauge.common.model_input import ModelInput
-from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration.conf_folder import group_options, packaged_conf
 from narrowgauge.configuration.params import read_params
 from narrowgauge.data.preview import stored_recipe
@@ -26,28 +25,20 @@ from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.collect import Decoding
-from narrowgauge.evaluation.metric import Metric
+from narrowgauge.evaluation.metric import Metric, judged_metric
 from narrowgauge.evaluation.outcomes import Outcomes
-from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.runs import predict
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.tasks.classification import TOP1
 
-# Under these percentages, a search is worth its time. A sound detector's mAP may well be 30.
-POOR_TOP1 = 90
+# Under these percentages in the first round, a search is worth its time. One mistake takes top-1
+# below its own, while a sound detector's mAP may well be 30.
+POOR_TOP1 = 95
 POOR_OTHERWISE = 15
 _FIRST_ROUND = 16
 _FINALISTS = 3
 _VALUE_KEYS = ("scale", "mean", "std")
-
-
-def scores_poorly(results: Results) -> bool:
-    metric = results.metric
-    if metric is None or not metric.needs_labels or metric.unit != "%":
-        return False
-    least = POOR_TOP1 if metric.name == TOP1.name else POOR_OTHERWISE
-    return metric.higher_is_better and results.summary[REFERENCE][metric.name] < least
 
 
 def _comparable(recipe: Recipe) -> Recipe:
@@ -107,8 +98,14 @@ class _Remade:
 class _Trial:
     recipe: Recipe
     label_offset: int
+    metric: Metric
     figure: float
     outcomes: Outcomes
+
+    @property
+    def is_poor(self) -> bool:
+        least = POOR_TOP1 if self.metric.name == TOP1.name else POOR_OTHERWISE
+        return self.metric.unit == "%" and self.metric.higher_is_better and self.figure < least
 
 
 def _typed(value: object) -> str:
@@ -117,31 +114,33 @@ def _typed(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class RecipeSearch:
     model: ir.Model
     image: ModelInput | None
     decoding: Decoding
     calibration: Manifest
     label_offset: int
-    metric: Metric
 
     def _trials(self, session: Session, samples: Feeds, recipe: Recipe, count: int) -> list[_Trial]:
-        """The recipe's figure on the first samples with each label offset, the user's own first."""
+        """The figure on the first samples, with the user's label offset and for top-1 others."""
         manifest = self.calibration.only(range(count))
         decoding = replace(self.decoding, facts=session.facts)
-        offsets = [self.label_offset, *((0, 1, -1) if self.metric.name == TOP1.name else ())]
         trials = []
         # Values that the model was never meant for may give NaN, or outputs that cannot be scored.
         with suppress(NarrowgaugeError):
             found = predict(session, samples, range(count), manifest, decoding, quiet=True)
-            for offset in dict.fromkeys(offsets):
+            for offset in dict.fromkeys([self.label_offset, 0, 1, -1]):
                 scorer = Scorer(decoding.task, found, Truth(manifest, offset))
                 scored = scorer.score(found)
-                if (figure := scored.summary.get(self.metric.name)) is not None:
-                    # Outcomes of the same predictions would count as equal, whatever the offset.
-                    outcomes = replace(scorer.outcomes(scored), predictions=f"{recipe} {offset}")
-                    trials.append(_Trial(recipe, offset, figure, outcomes))
+                # Outcomes of the same predictions would count as equal, whatever the offset.
+                outcomes = replace(scorer.outcomes(scored), predictions=f"{recipe} {offset}")
+                metric = judged_metric(scorer.task.metrics, outcomes.arrays)
+                if metric is None or not metric.needs_labels:
+                    break
+                trials.append(_Trial(recipe, offset, metric, scored.summary[metric.name], outcomes))
+                if metric.name != TOP1.name:
+                    break
         return trials
 
     def _feeds(self, stored: Feeds, own: Recipe) -> dict[Recipe, Feeds]:
@@ -157,7 +156,7 @@ class RecipeSearch:
     def advice(self, most_samples: int) -> Advice | None:
         """The settings that score best, if they beat the present ones by more than chance."""
         count = min(most_samples, len(self.calibration.names))
-        if not count:
+        if not count or self.calibration.labelling().kind == "nothing":
             return None
         own = _comparable(stored_recipe(self.calibration) or Recipe())
         session = Session(self.model)
@@ -167,8 +166,9 @@ class RecipeSearch:
             return [t for each in recipes for t in self._trials(session, feeds[each], each, count)]
 
         first = min(count, _FIRST_ROUND)
-        if not (present := trials([own], first)):
-            return None  # the calibration samples have no labels
+        present = trials([own], first)
+        if not (present and present[0].is_poor):
+            return None
         tried = [*present, *trials(list(feeds)[1:], first)]
         better = [each for each in tried if each.figure > present[0].figure]
         better.sort(key=lambda each: -each.figure)
@@ -179,7 +179,7 @@ class RecipeSearch:
             return None
         final = [*present, *trials([each for each in finalists if each != own], count)]
         best = max(final, key=lambda each: each.figure)
-        if best.outcomes.drop_to(final[0].outcomes, self.metric).interval[0] <= 0:
+        if best.outcomes.drop_to(final[0].outcomes, best.metric).interval[0] <= 0:
             return None
         return self._as_advice(final[0], best, count)
 
@@ -191,7 +191,7 @@ class RecipeSearch:
             if value != was[key]
         }
         reason = (
-            f"FP32 scores better with other settings: its {self.metric.title} on {count} "
+            f"FP32 scores better with other settings: its {best.metric.title} on {count} "
             f"calibration samples is {best.figure:.1f}% with them and {present.figure:.1f}% now, "
             f"run by {RUNTIME}."
         )

@@ -8,6 +8,8 @@ from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.layer_table import read_layers
 from narrowgauge.pipeline.results.scored_run import ScoredRun
+from narrowgauge.quantize.number_formats import INT8
+from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
 from narrowgauge.report.charts import worst_layers
 from narrowgauge.report.page import Page
@@ -22,11 +24,11 @@ def page_html(
 ) -> str:
     ranked = read_layers(paths.LAYERS)
     worst = []
-    if "int8" in scored.runs:
-        worst = worst_layers(ranked, scored.scheme, Statistics.load(paths.STATISTICS))
+    if INT8.name in scored.runs:
+        scheme = Scheme.load(paths.scheme(INT8.name))
+        worst = worst_layers(ranked, scheme, Statistics.load(paths.STATISTICS))
     in_graph_order = ranked.set_index("layer").reindex(list(scored.layer_costs)).dropna(how="all")
     calibration = Manifest.load(paths.BATCHES / "calibration")
-    labels = calibration.labels or calibration.boxes or calibration.targets or calibration.texts
     came_quantised = paths.GIVEN_INT8.exists()
     remedies = Remedies(
         judgement=judgement,
@@ -34,7 +36,7 @@ def page_html(
         ranked=ranked,
         settings=settings,
         calibration_samples=len(calibration.names),
-        has_calibration_labels=bool(labels),
+        has_calibration_labels=calibration.labelling().kind != "nothing",
         came_quantised=came_quantised,
     )
     page = Page(

@@ -27,6 +27,7 @@ from narrowgauge.evaluation.task import Scored, Task, Truth
 from narrowgauge.pipeline.receipts import read_receipt
 from narrowgauge.pipeline.results.cost_estimate import CostEstimate
 from narrowgauge.pipeline.results.device_results import DeviceResults
+from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.scheme import Scheme
 
 
@@ -37,11 +38,26 @@ class ScoredRun:
     runs: Mapping[str, Scored]  # by precision
     results: Results
     estimate: CostEstimate
-    scheme: Scheme
     built: pd.DataFrame  # the precision that each layer got in each engine
     layer_costs: Mapping[str, int]  # in multiply-accumulates
     calibration_samples: int
-    recipe_advice: Advice | None = None
+    recipe_advice: Advice | None
+
+
+def recipe_advice() -> Advice | None:
+    """The better recipe that the stage `search_recipes` found, if any."""
+    found = read_receipt(paths.RECIPE_SEARCH)["advice"]
+    return Advice(**found) if found else None
+
+
+def _scheme_warnings() -> list[str]:
+    """One that INT8's scheme lacks is marked with its own precision."""
+    of_int8 = Scheme.load(paths.scheme(INT8.name)).warnings
+    warnings = list(of_int8)
+    for path in sorted(set(paths.SCHEMES.glob("*.npz")) - {paths.scheme(INT8.name)}):
+        own = (each for each in Scheme.load(path).warnings if each not in of_int8)
+        warnings += [f"{path.stem.upper()}: {each}" for each in own]
+    return warnings
 
 
 def score_run(
@@ -64,16 +80,17 @@ def score_run(
     }
     receipts = {name: devices.receipt(name) for name in precisions}
     layer_costs = read_receipt(paths.IMPORTED)["multiply_accumulates"]
-    scheme = Scheme.load(paths.SCHEME)
+    advice = recipe_advice()
 
     scorer = Scorer(task, predictions[REFERENCE], Truth(evaluation, label_offset))
     truth = scorer.truth
     shared = shared_samples(calibration, evaluation)
     warnings = [
+        *([advice.sentence()] if advice else []),
         *overlap_warnings(shared),
         *skip_warnings(calibration, evaluation),
         *size_warnings(evaluation, ModelInputs.load(paths.MODEL_INPUT).image),
-        *scheme.warnings,
+        *_scheme_warnings(),
         *scorer.warnings(),
         *estimate.warnings,
         *devices.warnings(),
@@ -94,7 +111,7 @@ def score_run(
         receipt = receipts[precision]
         warnings += [f"{precision} engine: {warning}" for warning in receipt["warnings"]]
         if receipt["engine"]:
-            for low in (each for each in QUANTIZED if each == "int8" or each in precisions):
+            for low in (each for each in QUANTIZED if each == INT8.name or each in precisions):
                 summary[precision][f"{low}_share"] = share_in(
                     low, receipt["precisions"], layer_costs
                 )
@@ -108,6 +125,7 @@ def score_run(
         if precision in measured:
             summary[precision]["device"] = figures["device"]
     warnings += [new for new in logged if not any(new in known for known in warnings)]
+    unmeasured = [name for found in predictions.values() for name in scorer.unmeasured(found)]
     data_hash, _ = truth.identity
     results = Results(
         name="this run",
@@ -118,7 +136,7 @@ def score_run(
         outcomes={precision: scorer.outcomes(scored) for precision, scored in runs.items()},
         warnings=tuple(dict.fromkeys(warnings)),
         faults=(*scorer.faults(), *devices.faults()),
-        unmeasured=tuple(scorer.unmeasured()),
+        unmeasured=tuple(dict.fromkeys(unmeasured)),
         devices=tuple(devices.rows(scorer, runs)),
         layer_times=tuple(devices.layer_times()),
     )
@@ -128,8 +146,8 @@ def score_run(
         runs=runs,
         results=results,
         estimate=estimate,
-        scheme=scheme,
         built=precisions_table(receipts, layer_costs),
         layer_costs=layer_costs,
         calibration_samples=len(calibration.names),
+        recipe_advice=advice,
     )

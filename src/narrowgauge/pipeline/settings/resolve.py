@@ -12,6 +12,7 @@ from narrowgauge.backends.backend import OnnxRuntime
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.host_signs import OFFLINE_VARIABLE
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.precisions import PRECISIONS, QUANTIZED
 from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration, compose
@@ -23,11 +24,9 @@ from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.files.folders import walk
 from narrowgauge.data.selection import Draw
 from narrowgauge.devices.device import SshDevice
-from narrowgauge.pipeline.freshness.code_fingerprint import code_fingerprint
 from narrowgauge.pipeline.freshness.fingerprints import files_fingerprint
 from narrowgauge.pipeline.freshness.memo import Memo
 from narrowgauge.pipeline.freshness.sources import source_fingerprints
-from narrowgauge.pipeline.quantizing import QuantizeSettings
 from narrowgauge.pipeline.settings.hidden_settings import with_secrets_hidden
 from narrowgauge.pipeline.settings.settings_file import NoSettings, Target
 from narrowgauge.pipeline.stages.build import BuildStageSettings
@@ -37,11 +36,13 @@ from narrowgauge.pipeline.stages.fetch_dataset import FetchDatasetSettings
 from narrowgauge.pipeline.stages.fetch_model import FetchModelSettings
 from narrowgauge.pipeline.stages.import_model import ImportSettings
 from narrowgauge.pipeline.stages.measure import MeasureSettings
+from narrowgauge.pipeline.stages.quantize import QuantizeSettings
 from narrowgauge.pipeline.stages.rank_layers import RankSettings
 from narrowgauge.pipeline.stages.report import Presentation, ReportSettings
-from narrowgauge.pipeline.table import CONFIGURE, settings_files
+from narrowgauge.pipeline.stages.search_recipes import SearchSettings
+from narrowgauge.pipeline.table import settings_files
+from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.options import Int8Options
-from narrowgauge.report import TEMPLATES
 
 log = logging.getLogger(__name__)
 
@@ -120,6 +121,13 @@ class Resolver:
             as_bytes=decode.evaluation_as_bytes if split == "evaluation" else False,
         )
 
+    def search_recipes(self) -> SearchSettings:
+        return SearchSettings(
+            **self._decoding(only_measures=False),
+            label_offset=self._sections["model"].shared.label_offset,
+            samples=self._sections["report"].shared.recipe_samples,
+        )
+
     def calibrate(self) -> NoSettings:
         return NoSettings()
 
@@ -128,7 +136,10 @@ class Resolver:
         options = {key: getattr(method.shared, key) for key in field_names(Int8Options)}
         # Only a budget scores outputs, so only then may the settings for that rerun the stage.
         has_budget = method.shared.has_budget
+        # `export` writes the float graphs and INT8's, whichever precisions are evaluated.
+        wanted = {*self._configuration.precisions, INT8.name}
         return QuantizeSettings(
+            precisions=[name for name in PRECISIONS if name in wanted or name not in QUANTIZED],
             method=self._target("calibration"),
             options=Int8Options(**options),
             placement=self._target("tuned_for"),
@@ -139,15 +150,13 @@ class Resolver:
     def rank_layers(self) -> RankSettings:
         calibration = self._sections["calibration"].shared
         return RankSettings(
+            precision=INT8.name,
             **self._decoding(only_measures=True),
             samples=self._sections["report"].shared.ranking_samples,
             float_type=calibration.float_type,
             exclude=calibration.exclude,
             exclude_types=calibration.exclude_types,
         )
-
-    def convert(self) -> QuantizeSettings | NoSettings:
-        return self.quantize() if "fp8" in self._configuration.precisions else NoSettings()
 
     def build(self) -> BuildStageSettings:
         is_for_dla = self._sections["tuned_for"].target.is_implicit
@@ -167,7 +176,7 @@ class Resolver:
         flat = flat_settings(configuration)
         libraries = dict(sorted(self.versions.items()))
         return ReportSettings(
-            task=Target("task", configuration.task_settings()),
+            **self._decoding(only_measures=False),
             precisions=configuration.precisions,
             tuned_for=configuration.tuned_for,
             linted_as=self._sections["tuned_for"].target.linted_as,
@@ -176,17 +185,10 @@ class Resolver:
             device_name=self._sections["device"].target.name,
             attached=files_fingerprint(attached, self._memo),
             label_offset=self._sections["model"].shared.label_offset,
-            recipe_samples=self._sections["report"].shared.recipe_samples,
-            output=self._sections["model"].shared.output,
-            labelling=self._labelling,
             model_name=model_name(flat),
             params_hash=params_hash(configuration.params),
             versions={"narrowgauge": metadata.version("narrowgauge"), **libraries},
-            presentation=Presentation(
-                limits=self._sections["compare"].shared,
-                settings=flat,
-                templates=files_fingerprint(sorted(TEMPLATES.iterdir()), self._memo),
-            ),
+            presentation=Presentation(limits=self._sections["compare"].shared, settings=flat),
         )
 
 
@@ -217,7 +219,6 @@ def _where_models_run(configuration: Configuration) -> str:
 def resolve_project(memo: Memo) -> dict[str, Settings]:
     """The stage files of the project in the current folder. `memo` records what they rest on."""
     memo.watch([paths.PARAMS, paths.CONF, *walk(paths.CONF), *yaml_files(packaged_conf())])
-    code_fingerprint(CONFIGURE.module, [], memo)
     params = read_params(paths.PARAMS)
     try:
         configuration = compose(paths.CONF, params, paths.user_root())

@@ -10,6 +10,7 @@ from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import Settings
 from narrowgauge.pipeline.receipts import write_receipt
 from narrowgauge.pipeline.settings.site_settings import SiteSettings
+from narrowgauge.quantize.number_formats import INT8
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ class BuildStageSettings(SiteSettings):
 def run(settings: BuildStageSettings, precision: str) -> None:
     site = settings.site()
     assert site is not None
-    is_implicit = settings.is_for_dla and precision == "int8"
+    is_implicit = settings.is_for_dla and precision == INT8.name
     graph = load_graph(paths.graph(precision)).graph
     # Our own graphs passed these rules in `quantize`; this is for a model that came quantised.
     faults = rule_faults(graph, is_implicit=is_implicit)

@@ -2,7 +2,6 @@
 
 from narrowgauge.common.feeds import input_specs
 from narrowgauge.common.graphs import load_graph
-from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import stored_feeds
@@ -12,6 +11,6 @@ from narrowgauge.quantize.observe import observe
 
 def run(settings: NoSettings) -> None:
     manifest = Manifest.load(paths.BATCHES / "calibration")
-    model = load_graph(paths.graph(REFERENCE))
+    model = load_graph(paths.IMPORTED_GRAPH)
     samples = stored_feeds(manifest, input_specs(model.graph))
     observe(model, samples, manifest.names).save(paths.STATISTICS)

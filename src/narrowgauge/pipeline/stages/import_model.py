@@ -7,11 +7,10 @@ from narrowgauge.common.files import replacing_folder
 from narrowgauge.common.graph_facts import literal
 from narrowgauge.common.graphs import save_graph
 from narrowgauge.common.model_input import InputRequest
-from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.evaluation.first_look import first_look
 from narrowgauge.models.cost import multiply_accumulates
-from narrowgauge.models.dequantize import dequantize, is_quantized
+from narrowgauge.models.dequantize import dequantize, given_precision, is_quantized
 from narrowgauge.models.normalise import normalise
 from narrowgauge.models.source import ModelSource
 from narrowgauge.pipeline.receipts import write_receipt
@@ -39,8 +38,10 @@ def run(settings: ImportSettings) -> None:
             inputs = replace(inputs, keypoints=count)
     with replacing_folder(paths.IMPORTED) as folder:
         inputs.save(folder / paths.MODEL_INPUT.name)
+        given = given_precision(model) if came_quantized else None
         if came_quantized:
             save_graph(model, folder / paths.GIVEN_INT8.name)
             model = dequantize(model)
-        write_receipt(folder, multiply_accumulates=multiply_accumulates(model))
-        save_graph(model, paths.graph(REFERENCE))
+        costs = multiply_accumulates(model)
+        write_receipt(folder, multiply_accumulates=costs, given_precision=given)
+        save_graph(model, folder / paths.IMPORTED_GRAPH.name)

@@ -1,65 +1,125 @@
-"""The stage that makes the INT8 graph, its scheme and a calibration cache, and what DLA takes."""
+"""The stage that makes each precision's graph, and the schemes and caches that go with them.
 
-from dataclasses import replace
+It owns the whole of `artifacts/onnx`, since a folder is the only output of DVC's whose files may
+depend on the settings.
+"""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
 
 from narrowgauge.backends.implicit import implicit_form
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.files import replacing_folder, write_bytes
+from narrowgauge.common.feeds import input_specs
+from narrowgauge.common.files import replacing_folder
 from narrowgauge.common.graphs import load_graph, save_graph
-from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.configuration import paths
-from narrowgauge.pipeline.given_graph import came_in
-from narrowgauge.pipeline.quantizing import QuantizeSettings
-from narrowgauge.pipeline.receipts import write_receipt
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import stored_feeds
+from narrowgauge.evaluation.task import Truth
+from narrowgauge.pipeline.receipts import read_receipt, write_receipt
+from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
+from narrowgauge.pipeline.settings.settings_file import Target
+from narrowgauge.placement.placement import Placement
 from narrowgauge.quantize.cache import HEADER, CalibrationCache
-from narrowgauge.quantize.number_formats import INT8
+from narrowgauge.quantize.fp16 import to_fp16
+from narrowgauge.quantize.int8 import Quantized, quantize
+from narrowgauge.quantize.number_formats import INT8, NUMBER_FORMATS
+from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.plain import plain_cache
+from narrowgauge.quantize.ranges import Calibration
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
 
-_REFERENCE = (
-    "fp32 and fp16 are its weights and ranges without the rounding of activations, not the float "
-    "model that it was made from."
-)
-_AS_IT_CAME = (
-    "The model is quantised already, so int8 is that model as it is, and the calibration settings "
-    f"do not touch it. {_REFERENCE}"
-)
-_CAME_IN_FP8 = (
-    "The model is quantised already, in FP8. With fp8 in precisions, that is the model as it is. "
-    f"int8 is calibrated from its weights. {_REFERENCE}"
-)
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizeSettings(DecodingSettings):
+    precisions: list[str]  # whose graphs are made
+    method: Target[Calibration]
+    options: Int8Options
+    placement: Target[Placement]
+    label_offset: int = 0
+
+    def is_for_dla(self, precision: str) -> bool:
+        return precision == INT8.name and self.placement.make().is_implicit
+
+    def quantized(
+        self, model: ir.Model, statistics: Statistics, precision: str, calibration: Manifest
+    ) -> Quantized:
+        return quantize(
+            model,
+            statistics,
+            stored_feeds(calibration, input_specs(model.graph)),
+            self.method.make(),
+            options=self.options,
+            placement=self.placement.make(),
+            decoding=self.decoding(),
+            truth=Truth(calibration, self.label_offset),
+            number_format=NUMBER_FORMATS[precision],
+        )
 
 
-def run(settings: QuantizeSettings) -> None:
-    model = load_graph(paths.graph(REFERENCE))
-    statistics = Statistics.load(paths.STATISTICS)
-    is_for_dla = settings.placement.make().is_implicit
-    given = came_in()
-    if given != "int8":
-        quantized = settings.quantized(model, statistics, INT8)
-        save_graph(quantized.model, paths.graph("int8"), seal=True)
-        scheme = quantized.scheme
-        if given:
-            scheme = replace(scheme, warnings=(_CAME_IN_FP8, *scheme.warnings))
-        scheme.save(paths.SCHEME)
-    elif is_for_dla:
+def _given_warning(given: str) -> str:
+    return (
+        f"The model is quantised already, in {given.upper()}. So {given} is that model as it is, "
+        "and the calibration settings do not touch it. The other precisions are made from its "
+        "weights and ranges without the rounding of activations, not from its float model."
+    )
+
+
+def _require_usable_as_given(settings: QuantizeSettings, precision: str) -> None:
+    options = settings.options
+    if settings.is_for_dla(precision):
         raise NarrowgaugeError(
             "The model is quantised already, and tuned_for=dla needs a scale on every tensor. "
             "Give the float model, or choose another tuned_for."
         )
-    elif settings.options.has_budget or settings.options.exclude or settings.options.exclude_types:
+    if options.has_budget or options.exclude or options.exclude_types:
         raise NarrowgaugeError(
             "The model is quantised already, so no layer can be left in float, by a budget or by "
             "calibration.exclude. Give the float model, or unset those."
         )
-    else:
-        write_bytes(paths.graph("int8"), paths.GIVEN_INT8.read_bytes())
-        Scheme(warnings=(_AS_IT_CAME,)).save(paths.SCHEME)
-    plain_cache(model.graph, statistics, settings.method.make()).save(paths.CALIBRATION_CACHE)
+
+
+def _write_quantized(
+    settings: QuantizeSettings, model: ir.Model, statistics: Statistics, precision: str, to: Path
+) -> Scheme:
+    given = read_receipt(paths.IMPORTED)["given_precision"]
+    warnings = [_given_warning(given)] if given else []
+    if precision == given:
+        _require_usable_as_given(settings, precision)
+        shutil.copyfile(paths.GIVEN_INT8, to)
+        return Scheme(warnings=tuple(warnings))
+    calibration = Manifest.load(paths.BATCHES / "calibration")
+    quantized = settings.quantized(model, statistics, precision, calibration)
+    save_graph(quantized.model, to, seal=True)
+    return replace(quantized.scheme, warnings=(*warnings, *quantized.scheme.warnings))
+
+
+def _write_dla_files(settings: QuantizeSettings) -> None:
     with replacing_folder(paths.DLA) as folder:
         write_receipt(folder)  # since DVC keeps no empty folder
-        if is_for_dla:
-            implicit = implicit_form(quantized.model)
+        for precision in filter(settings.is_for_dla, settings.precisions):
+            implicit = implicit_form(load_graph(paths.graph(precision)))
             save_graph(implicit.model, folder / paths.DLA_GRAPH.name)
             CalibrationCache(HEADER, implicit.scales).save(folder / paths.DLA_CACHE.name)
+
+
+def run(settings: QuantizeSettings) -> None:
+    model = load_graph(paths.IMPORTED_GRAPH)
+    statistics = Statistics.load(paths.STATISTICS)
+    with replacing_folder(paths.GRAPHS) as graphs, replacing_folder(paths.SCHEMES) as schemes:
+        for precision in settings.precisions:
+            target = graphs / paths.graph(precision).name
+            if precision == REFERENCE:
+                shutil.copyfile(paths.IMPORTED_GRAPH, target)
+            elif precision in QUANTIZED:
+                scheme = _write_quantized(settings, model, statistics, precision, target)
+                scheme.save(schemes / paths.scheme(precision).name)
+            else:
+                save_graph(to_fp16(model, statistics), target)
+    plain_cache(model.graph, statistics, settings.method.make()).save(paths.CALIBRATION_CACHE)
+    _write_dla_files(settings)

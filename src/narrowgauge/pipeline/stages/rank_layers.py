@@ -7,7 +7,6 @@ from narrowgauge.backends.session import RUNTIME
 from narrowgauge.common.feeds import input_specs
 from narrowgauge.common.files import write_text
 from narrowgauge.common.graphs import load_graph
-from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import stored_feeds
@@ -23,6 +22,7 @@ from narrowgauge.quantize.sensitivity import sensitivities
 
 @dataclass(frozen=True, kw_only=True)
 class RankSettings(DecodingSettings):
+    precision: str  # whose layers are ranked
     samples: int
     float_type: str
     exclude: tuple[str, ...]
@@ -30,7 +30,7 @@ class RankSettings(DecodingSettings):
 
 
 def _float_precision(layer: Layer, scheme: Scheme, settings: RankSettings) -> str:
-    """What the table says of a layer that is not INT8. Only the user's own choice is "excluded"."""
+    """What the table says of a layer in float. Only the user's own choice is "excluded"."""
     if layer.name in scheme.kept_in_fp16:
         return "fp16"
     is_named = any(layer.name == p or fnmatchcase(layer.name, p) for p in settings.exclude)
@@ -40,8 +40,8 @@ def _float_precision(layer: Layer, scheme: Scheme, settings: RankSettings) -> st
 
 
 def run(settings: RankSettings) -> None:
-    model = load_graph(paths.graph(REFERENCE))
-    scheme = Scheme.load(paths.SCHEME)
+    model = load_graph(paths.IMPORTED_GRAPH)
+    scheme = Scheme.load(paths.scheme(settings.precision))
     manifest = Manifest.load(paths.BATCHES / "calibration")
     samples = stored_feeds(manifest, input_specs(model.graph))
     rows = range(max(0, len(samples) - settings.samples), len(samples))
@@ -49,21 +49,23 @@ def run(settings: RankSettings) -> None:
     if rows and scheme.layers:
         comparison = Comparison(model, samples, rows, settings.decoding(), Truth(manifest))
         measured = sensitivities(model, scheme, comparison)
-    costs = read_receipt(paths.IMPORTED)["multiply_accumulates"]
+    imported = read_receipt(paths.IMPORTED)
     table = []
     # A model that came quantised has no scheme of ours, and so no rows.
-    for layer in weighted_layers(model.graph) if scheme.layers else ():
+    is_given = imported["given_precision"] == settings.precision
+    for layer in () if is_given else weighted_layers(model.graph):
         row: dict[str, object] = {
             "layer": layer.name,
             "type": layer.node.op_type,
             "precision": _float_precision(layer, scheme, settings),
-            "multiply_accumulates": costs[layer.name],
+            "multiply_accumulates": imported["multiply_accumulates"][layer.name],
             "samples": len(rows),
             "runtime": RUNTIME,
         }
         if weights := scheme.layers.get(layer.name):
             low, high = scheme.grids[weights.tensor].extent()
-            row.update(asdict(measured[layer.name]) if rows else {}, precision="int8")
+            row["precision"] = weights.number_format.name
+            row.update(asdict(measured[layer.name]) if rows else {})
             row.update(range_low=low, range_high=high, techniques=" ".join(weights.techniques))
         table.append(row)
     write_text(paths.LAYERS, layers_csv(table))

@@ -1,20 +1,16 @@
 """The stage that scores the predictions, judges the figures, and writes them and the page."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.common.files import digest, replacing_folder, write_text
 from narrowgauge.common.graphs import load_graph
-from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.schema import Settings
-from narrowgauge.data.stored.manifest import Manifest
-from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.checks import Limits
 from narrowgauge.evaluation.gate import Judgement
-from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.tables import accuracy_table, class_table, csv_text
 from narrowgauge.pipeline.freshness.stamps import Hashes, trace
 from narrowgauge.pipeline.measured_project import identity_of
@@ -24,7 +20,6 @@ from narrowgauge.pipeline.results.device_results import (
     device_table,
     layer_time_table,
 )
-from narrowgauge.pipeline.results.recipe_search import RecipeSearch, scores_poorly
 from narrowgauge.pipeline.results.record import Record
 from narrowgauge.pipeline.results.run_page import page_html
 from narrowgauge.pipeline.results.scored_run import ScoredRun, score_run
@@ -40,7 +35,6 @@ class Presentation:
 
     limits: Limits
     settings: Settings
-    templates: str  # their fingerprint
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +47,6 @@ class ReportSettings(DecodingSettings):
     device_name: str | None
     attached: str  # the fingerprint of measurements/
     label_offset: int
-    recipe_samples: int
     model_name: str
     params_hash: str
     versions: dict[str, str]
@@ -70,27 +63,6 @@ def _estimate(settings: ReportSettings) -> CostEstimate:
         graph = load_graph(paths.graph(precision))
         estimate.add(precision, graph, settings.linted_as, settings.batch)
     return estimate
-
-
-def better_recipe(settings: ReportSettings, results: Results) -> Advice | None:
-    if not results.metric or not scores_poorly(results):
-        return None
-    search = RecipeSearch(
-        model=load_graph(paths.graph(REFERENCE)),
-        image=ModelInputs.load(paths.MODEL_INPUT).image,
-        decoding=settings.decoding(),
-        calibration=Manifest.load(paths.BATCHES / "calibration"),
-        label_offset=settings.label_offset,
-        metric=results.metric,
-    )
-    return search.advice(settings.recipe_samples)
-
-
-def _judge(scored: ScoredRun, limits: Limits) -> Judgement:
-    judgement = Judgement(limits)
-    judgement.against_fp32(scored.results)
-    judgement.note_speed(scored.results)
-    return judgement
 
 
 def _provenance(settings: ReportSettings, scored: ScoredRun) -> dict[str, str]:
@@ -142,14 +114,12 @@ def run(settings: ReportSettings) -> None:
     lineage.require_whole()
     task = settings.task.make()
     devices = DeviceResults(settings.precisions, settings.runs_graphs)
-    identity = identity_of(settings.precisions, settings.build.deciding(), settings)
+    identity = identity_of(settings.build.deciding(), settings)
     devices.gather(identity, settings.device_name)
     scored = score_run(task, devices, settings.label_offset, _estimate(settings), lineage.warnings)
-    if advice := better_recipe(settings, scored.results):
-        warnings = (advice.sentence(), *scored.results.warnings)
-        results = replace(scored.results, warnings=warnings)
-        scored = replace(scored, results=results, recipe_advice=advice)
-    judgement = _judge(scored, settings.presentation.limits)
+    judgement = Judgement(settings.presentation.limits)
+    judgement.against_fp32(scored.results)
+    judgement.note_speed(scored.results)
     own_settings = STAGES["report"].settings_path()
     made_from = lineage.hashes | {own_settings.as_posix(): digest(own_settings)}
     _render(settings, scored, judgement, made_from)

@@ -1,3 +1,3 @@
 from narrowgauge import run_stage
 
-run_stage("convert")
+run_stage("search_recipes")
