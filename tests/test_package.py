@@ -1,7 +1,14 @@
+import ast
 import inspect
 import re
+import sys
 from collections import Counter
+from importlib.metadata import packages_distributions
 from pathlib import Path
+
+import tomlkit
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import narrowgauge
 from narrowgauge import targets
@@ -55,14 +62,39 @@ def test_the_top_level_has_only_the_entry_points():
     assert {path.stem for path in SOURCE.glob("*.py")} == {"__init__", "api", "cli", "targets"}
 
 
+def imports(text):
+    """The full name of all that a module imports, also within its functions."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{each.name}" for each in node.names)
+
+
+IMPORTS = {path: [name.split(".") for name in imports(text)] for path, text in MODULES.items()}
+
+
 def test_imports_point_one_way():
-    for path, text in MODULES.items():
+    """Ruff has one list of banned imports for each file of settings, so it cannot hold an order."""
+    for path, names in IMPORTS.items():
         if len(path.parts) > 1:
-            place = PACKAGES.index(path.parts[0])
-            banned = [f"narrowgauge.{name}" for name in (*PACKAGES[place + 1 :], "api", "cli")]
-            if place < PACKAGES.index("configuration"):
-                banned += ["hydra", "omegaconf", "dvc"]
-            assert not re.search(rf"(from|import) ({'|'.join(banned)})\b", text), path
+            later = {*PACKAGES[PACKAGES.index(path.parts[0]) + 1 :], "api", "cli"}
+            ours = {name[1] for name in names if name[0] == "narrowgauge" and name[1:]}
+            assert not ours & later, path
+
+
+def test_the_declared_packages_are_the_imported_ones():
+    project = tomlkit.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    extras = (project["optional-dependencies"][name] for name in ("hub", "slurm", "timm"))
+    lines = [*project["dependencies"], *(line for extra in extras for line in extra)]
+    declared = {canonicalize_name(Requirement(line).name) for line in lines}
+    ours = {"narrowgauge", "narrowgauge_runner", "resize"}
+    modules = {name[0] for names in IMPORTS.values() for name in names}
+    modules -= ours | sys.stdlib_module_names
+    owners = packages_distributions() | {"google": ["protobuf"], "ruamel": ["ruamel.yaml"]}
+    imported = {canonicalize_name(owners.get(module, [module])[0]) for module in modules}
+    # ONNX imports ml-dtypes, and we only rule out one release of it.
+    assert declared == imported | {"ml-dtypes"}
 
 
 def test_only_a_task_knows_its_kind_of_model():

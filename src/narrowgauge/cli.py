@@ -4,15 +4,15 @@ import json
 import shlex
 import sys
 from collections.abc import Sequence
-from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer.core import TyperGroup
 
 from narrowgauge.common.console import reporting
 from narrowgauge.common.files import typed_path
+from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, TunedFor
 
 
 class _Reporting(TyperGroup):
@@ -33,40 +33,19 @@ app = typer.Typer(
 )
 
 
-class PictureFormat(Enum):
-    PNG = "png"
-    BMP = "bmp"
-    TGA = "tga"
+def _path_argument(name: str) -> Any:
+    return typer.Argument(metavar=name, parser=typed_path)
 
 
-class VerdictFormat(Enum):
-    TERMINAL = "terminal"
-    MARKDOWN = "markdown"
-    JSON = "json"
+def _path_option(name: str, text: str) -> Any:
+    return typer.Option(metavar=name, parser=typed_path, help=text)
 
 
-class LintFormat(Enum):
-    TERMINAL = "terminal"
-    JSON = "json"
+def _settings(example: str) -> Any:
+    return typer.Argument(metavar="[KEY=VALUE]...", help=f"Such as {example}")
 
 
-class Runtime(Enum):
-    TENSORRT = "tensorrt"
-    TENSORRT_RTX = "tensorrt_rtx"
-    DLA = "dla"
-
-
-class Deployed(Enum):
-    FP32 = "fp32"
-    FP16 = "fp16"
-    INT8 = "int8"
-    FP8 = "fp8"
-
-
-class Where(Enum):
-    HERE = "here"
-    LOCAL = "local"
-    SLURM = "slurm"
+_FORMAT = typer.Option("--format", case_sensitive=False)
 
 
 @app.command()
@@ -75,13 +54,8 @@ def quantize(
     images: Annotated[
         str, typer.Argument(metavar="IMAGES", help="A folder, a list, an archive or a data.yaml.")
     ],
-    output: Annotated[
-        Path, typer.Option(metavar="FILE", parser=typed_path, help="The graph to write.")
-    ],
-    settings: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Such as preprocess=imagenet"),
-    ] = None,
+    output: Annotated[Path, _path_option("FILE", "The graph to write.")],
+    settings: Annotated[list[str] | None, _settings("preprocess=imagenet")] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace a FILE that narrowgauge did not write.")
     ] = False,
@@ -94,11 +68,8 @@ def quantize(
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", parser=typed_path)],
-    settings: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Such as model=onnx model.path=m.onnx"),
-    ] = None,
+    folder: Annotated[Path, _path_argument("DIR")],
+    settings: Annotated[list[str] | None, _settings("model=onnx model.path=m.onnx")] = None,
 ) -> None:
     """Make a git and DVC project, ready for `dvc repro`."""
     from narrowgauge.commands.init import init_project
@@ -133,8 +104,9 @@ def sweep(
         typer.Option(metavar="METRIC", help="Such as top1 or kl. By default, the task's main one."),
     ] = None,
     executor: Annotated[
-        Where, typer.Option(help="local and slurm run submitit's jobs, through a DVC remote.")
-    ] = Where.HERE,
+        Literal["here", "local", "slurm"],
+        typer.Option(help="local and slurm run submitit's jobs, through a DVC remote."),
+    ] = "here",
     jobs: Annotated[
         int | None, typer.Option(min=1, help="The most jobs at once: 2 local, or 16 on Slurm.")
     ] = None,
@@ -143,16 +115,15 @@ def sweep(
     ] = None,
 ) -> None:
     """Run each combination of settings as a DVC experiment, and rank them."""
-    if (slurm and executor != Where.SLURM) or (jobs and executor == Where.HERE):
+    if (slurm and executor != "slurm") or (jobs and executor == "here"):
         raise typer.BadParameter("--slurm needs --executor slurm, and --jobs local or slurm.")
     from narrowgauge.commands.sweep.command import sweep as run_sweep
     from narrowgauge.commands.sweep.executors import Executor
     from narrowgauge.configuration.overrides import split_override
 
     sbatch = dict(map(split_override, slurm or []))
-    chosen = Executor(executor.value, jobs or (16 if executor == Where.SLURM else 2), sbatch)
-    succeeded = run_sweep(settings, chosen, rank_by)
-    raise typer.Exit(0 if succeeded else 1)
+    chosen = Executor(executor, jobs or (16 if executor == "slurm" else 2), sbatch)
+    raise typer.Exit(0 if run_sweep(settings, chosen, rank_by) else 1)
 
 
 @app.command()
@@ -163,9 +134,7 @@ def compare(
     no_baseline: Annotated[
         bool, typer.Option("--no-baseline", help="Judge against FP32 alone.")
     ] = False,
-    kind: Annotated[
-        VerdictFormat, typer.Option("--format", case_sensitive=False)
-    ] = VerdictFormat.TERMINAL,
+    kind: Annotated[Literal["terminal", "markdown", "json"], _FORMAT] = "terminal",
 ) -> None:
     """Judge the workspace against a revision, and each precision against FP32.
 
@@ -176,29 +145,19 @@ def compare(
 
     judgement, changes = judge(None if no_baseline else revision)
     render = {"terminal": text.as_terminal, "markdown": text.as_markdown, "json": text.as_json}
-    print(render[kind.value](judgement, changes))
+    print(render[kind](judgement, changes))
     raise typer.Exit(judgement.exit_status)
 
 
 @app.command()
 def inspect(
-    file: Annotated[Path, typer.Argument(metavar="FILE", parser=typed_path)],
+    file: Annotated[Path, _path_argument("FILE")],
     save: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR",
-            parser=typed_path,
-            help="Write samples here, with the normalisation undone.",
-        ),
+        Path | None, _path_option("DIR", "Write samples here, with the normalisation undone.")
     ] = None,
     count: Annotated[int, typer.Option(min=1, help="How many samples to write.")] = 16,
-    kind: Annotated[
-        PictureFormat, typer.Option("--format", case_sensitive=False, help="The pictures' format.")
-    ] = PictureFormat.PNG,
-    cfg: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", parser=typed_path, help="The cfg of a .weights or .wts file."),
-    ] = None,
+    kind: Annotated[Literal["png", "bmp", "tga"], _FORMAT] = "png",
+    cfg: Annotated[Path | None, _path_option("FILE", "The cfg of a .weights or .wts file.")] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace other pictures of the same names in DIR.")
     ] = False,
@@ -206,18 +165,16 @@ def inspect(
     """Describe a .batch, IDX, CIFAR, ONNX, Darknet, .wts or calibration cache file."""
     from narrowgauge.commands.inspection import inspect_file
 
-    print(inspect_file(file, save, count, kind.value, cfg, force))
+    print(inspect_file(file, save, count, kind, cfg, force))
 
 
 @app.command()
 def lint(
-    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", parser=typed_path)],
+    model: Annotated[Path, _path_argument("MODEL.onnx")],
     tuned_for: Annotated[
-        Runtime, typer.Option(help="The runtime that will build the graph.")
-    ] = Runtime.TENSORRT,
-    kind: Annotated[
-        LintFormat, typer.Option("--format", case_sensitive=False)
-    ] = LintFormat.TERMINAL,
+        TunedFor, typer.Option(help="The runtime that will build the graph.")
+    ] = DEFAULT_TUNED_FOR,
+    kind: Annotated[Literal["terminal", "json"], _FORMAT] = "terminal",
     batch: Annotated[int, typer.Option(min=1, help="For a dynamic first dimension.")] = 8,
     size: Annotated[int, typer.Option(min=1, help="For other dynamic dimensions.")] = 224,
 ) -> None:
@@ -227,19 +184,19 @@ def lint(
     """
     from narrowgauge.commands.lint import lint_file
 
-    status = lint_file(model, tuned_for.value, batch, size, as_json=kind == LintFormat.JSON)
+    status = lint_file(model, tuned_for, batch, size, as_json=kind == "json")
     raise typer.Exit(status)
 
 
 @app.command()
 def export(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", parser=typed_path)],
+    folder: Annotated[Path, _path_argument("DIR")],
     tensorrt: Annotated[
         str,
         typer.Option(metavar="VERSION", help="The target's: 8.5, 8.6, 10 or 11, or as in 10.3.0."),
     ] = "10",
     precision: Annotated[
-        Deployed | None,
+        Literal["fp32", "fp16", "int8", "fp8"] | None,
         typer.Option(
             case_sensitive=False, help="What DeepStream and Triton get. By default, int8."
         ),
@@ -254,15 +211,14 @@ def export(
     """Write what a target needs to build, check and time engines, and for DeepStream and Triton."""
     from narrowgauge.commands.export import export as export_to
 
-    deployed = precision.value if precision else None
-    status = export_to(folder, tensorrt, deployed, with_evaluation=with_evaluation, force=force)
+    status = export_to(folder, tensorrt, precision, with_evaluation=with_evaluation, force=force)
     if status:
         raise typer.Exit(status)
     print(f"Wrote {folder}. Its README.md says how to build on the target.")
 
 
 @app.command()
-def attach(file: Annotated[Path, typer.Argument(metavar="FILE", parser=typed_path)]) -> None:
+def attach(file: Annotated[Path, _path_argument("FILE")]) -> None:
     """Add the measurements that check.py --save wrote on a device to this project."""
     from narrowgauge.commands.attach import attach as attach_file
 
@@ -271,7 +227,7 @@ def attach(file: Annotated[Path, typer.Argument(metavar="FILE", parser=typed_pat
 
 @app.command()
 def score(
-    engine: Annotated[Path, typer.Argument(metavar="ENGINE", parser=typed_path)],
+    engine: Annotated[Path, _path_argument("ENGINE")],
     output: Annotated[
         str | None, typer.Option(metavar="NAME", help="The engine's output with the scores.")
     ] = None,
@@ -284,10 +240,7 @@ def score(
 
 @app.command()
 def doctor(
-    settings: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Such as device=ssh device.host=orin"),
-    ] = None,
+    settings: Annotated[list[str] | None, _settings("device=ssh device.host=orin")] = None,
 ) -> None:
     """Show what is installed and what backend=auto would choose, and try an engine on a GPU."""
     from narrowgauge.commands.doctor import findings

@@ -128,7 +128,7 @@ def test_timms_configuration_becomes_a_recipe(monkeypatch):
     with refused("border", "preprocess=NAME"):
         recipe_from(SimpleNamespace(**vars(config), crop_mode="border", crop_pct=1))
     monkeypatch.setitem(sys.modules, "timm", None)
-    with refused("pip install timm"):
+    with refused("pip install 'narrowgauge[timm]'"):
         Timm("resnet18").recipe()
 
 

@@ -8,28 +8,16 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import dimensions, fed_inputs, name_of
-from narrowgauge.runner.feeds import (
-    Feed,
-    TensorSpec,
-    as_inputs,
-    lead_input,
-    part_of,
-    repeated_to,
-    sample_count,
-    with_batch_axis,
-)
 
 # The runner has these, since a device needs them too.
-__all__ = [
-    "Feed",
-    "TensorSpec",
-    "as_inputs",
-    "lead_input",
-    "part_of",
-    "repeated_to",
-    "sample_count",
-    "with_batch_axis",
-]
+from narrowgauge.runner.feeds import Feed as Feed
+from narrowgauge.runner.feeds import TensorSpec as TensorSpec
+from narrowgauge.runner.feeds import as_inputs as as_inputs
+from narrowgauge.runner.feeds import lead_input as lead_input
+from narrowgauge.runner.feeds import part_of as part_of
+from narrowgauge.runner.feeds import repeated_to as repeated_to
+from narrowgauge.runner.feeds import sample_count as sample_count
+from narrowgauge.runner.feeds import with_batch_axis as with_batch_axis
 
 
 def input_specs(graph: ir.Graph) -> list[TensorSpec]:

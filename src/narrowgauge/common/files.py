@@ -1,7 +1,6 @@
 """Writing files so that a killed process leaves no half-written one."""
 
 import filecmp
-import hashlib
 import json
 import os
 import shutil
@@ -11,20 +10,10 @@ from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
 
-
-@contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Yield a free path; the file made there becomes `target` if the block succeeds.
-
-    The name is this call's own, since parallel jobs may write the same file.
-    """
-    partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        yield partial
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+# The runner has these, since a device needs them too.
+from narrowgauge.runner.files import digest as digest
+from narrowgauge.runner.files import replacing as replacing
+from narrowgauge.runner.files import write_bytes as write_bytes
 
 
 def remove_partial_files(target: Path) -> None:
@@ -85,25 +74,12 @@ def filling_folder(target: Path, *, force: bool = False) -> Iterator[Path]:
                 folder.rmdir()
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content)
-
-
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
 
 def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
-
-
-def digest(path: Path, algorithm: str = "sha256") -> str:
-    hashed = hashlib.new(algorithm)
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            hashed.update(chunk)
-    return hashed.hexdigest()
 
 
 def typed_path(text: str) -> Path:

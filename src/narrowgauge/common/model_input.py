@@ -10,6 +10,7 @@ import pydantic
 
 from narrowgauge.common.setting_types import Layout
 from narrowgauge.common.stored_format import Content, StoredFormat
+from narrowgauge.runner.feeds import shape_text as shape_text
 
 Size = tuple[int, int]  # height and width
 Shape = tuple[int | None, ...]
@@ -32,10 +33,6 @@ def _list_the_inputs(content: Content) -> None:
 
 
 FORMAT = StoredFormat([_list_the_inputs])
-
-
-def shape_text(shape: Sequence[int | None]) -> str:
-    return "x".join("?" if size is None else str(size) for size in shape)
 
 
 def in_layout(

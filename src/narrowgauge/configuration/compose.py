@@ -230,7 +230,8 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
         return {name: _section(name, merged.get(name, {}), root) for name in names}
 
     sections = checked([name for name in SHARED_KEYS if name != "preprocess"])
-    defaults = sections["model"].target.defaults()
+    # A project that names its recipe must work from DVC's cache, with no access to the model's URL.
+    defaults = sections["model"].target.defaults(may_download="preprocess" not in composed)
     for name, own in defaults.items():
         composed[name] = own | as_mapping(composed.get(name), name)
     sections |= checked(list(defaults))

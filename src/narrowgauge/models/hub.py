@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.extras import needing_extra
 
 _ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)@([0-9a-f]{40})/(.+)")
 
@@ -18,7 +19,8 @@ def hub_parts(address: str) -> tuple[str, str, str]:
 
 
 def download_from_hub(address: str) -> Path:
-    from huggingface_hub import hf_hub_download
+    with needing_extra("hub", "A model at hf://"):
+        from huggingface_hub import hf_hub_download
 
     repository, commit, name = hub_parts(address)
     try:

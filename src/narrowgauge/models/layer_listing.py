@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
+from tabulate import tabulate
 
 from narrowgauge.common.graphs import MULTIPLYING, dimensions, fed_inputs
 from narrowgauge.common.model_input import shape_text
 from narrowgauge.models.cost import node_cost
 from narrowgauge.models.darknet.network import DarknetLayer
+
+_HEADINGS = ["index", "layer", "input", "output", "offset", "parameters", "multiply-accumulates"]
 
 
 class Row(NamedTuple):
@@ -64,41 +67,17 @@ def onnx_rows(model: ir.Model) -> list[Row]:
                 [size or 0 for size in each] for each in (first, dimensions(inputs[1]), output)
             ]
             cost = node_cost(node, *shapes) if all(shapes) and all(map(all, shapes)) else None
-        texts = (shape_text(shape) or "?" for shape in (first, output))
+        name = f"{node.op_type} {node.name or ''}"[:48]
         rows.append(
-            Row(
-                f"{node.op_type} {node.name or ''}"[:48], next(texts), next(texts), parameters, cost
-            )
+            Row(name, shape_text(first) or "?", shape_text(output) or "?", parameters, cost)
         )
     return rows
 
 
 def listing(rows: Sequence[Row]) -> str:
-    def count(value: int | None) -> str:
-        return "?" if value is None else f"{value:,}"
-
     offsets = [0, *itertools.accumulate(row.parameters for row in rows)]
     costs = [row.multiply_accumulates for row in rows]
     total = None if None in costs else sum(filter(None, costs))
-    table = [
-        ["index", "layer", "input", "output", "offset", "parameters", "multiply-accumulates"],
-        *(
-            [
-                str(index),
-                *row[:3],
-                count(offsets[index]),
-                count(row.parameters),
-                count(costs[index]),
-            ]
-            for index, row in enumerate(rows)
-        ),
-        ["", "total", "", "", "", count(offsets[-1]), count(total)],
-    ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join(
-        "  ".join(
-            f"{cell:{side}{width}}"
-            for cell, side, width in zip(line, "><<<>>>", widths, strict=True)
-        )
-        for line in table
-    )
+    table = [[index, *row[:3], offsets[index], *row[3:]] for index, row in enumerate(rows)]
+    table.append(["", "total", "", "", "", offsets[-1], total])
+    return str(tabulate(table, _HEADINGS, "plain", intfmt=",", missingval="?", numalign="right"))

@@ -79,32 +79,34 @@ class OnnxFile(ModelSource):
         if self.weights:
             yield existing(self.weights, "model.weights")
 
+    def _local_copy(self) -> Path:
+        """The file itself, or its download in the user's cache."""
+        if self.path.startswith("hf://"):
+            return download_from_hub(self.path)
+        if is_url(self.path):
+            return download([self.path, *self.mirrors], self.checksum, "model.checksum")
+        return Path(self.path)
+
     @cached_property
     def _metadata(self) -> dict[str, str]:
-        """That of a local file. Settings are settled before anything is downloaded."""
-        is_here = not is_url(self.path) and Path(self.path).is_file()
-        return dict(load_graph(Path(self.path)).metadata_props) if is_here else {}
+        path = self._local_copy()
+        return dict(load_graph(path).metadata_props) if path.is_file() else {}
 
     def recipe(self) -> tuple[str, dict[str, Any]] | None:
         return exported_recipe(self._metadata)
 
-    def defaults(self) -> dict[str, dict[str, Any]]:
-        return exported_defaults(self._metadata)
-
-    def _file(self, fetched: Path) -> Path:
-        return fetched / _DOWNLOADED if is_url(self.path) else Path(self.path)
+    def defaults(self, *, may_download: bool = True) -> dict[str, dict[str, Any]]:
+        return exported_defaults(self._metadata) if may_download or not is_url(self.path) else {}
 
     def fetch(self, folder: Path) -> None:
-        if self.path.startswith("hf://"):
-            shutil.copyfile(download_from_hub(self.path), folder / _DOWNLOADED)
-        elif is_url(self.path):
-            cached = download([self.path, *self.mirrors], self.checksum, "model.checksum")
-            shutil.copyfile(cached, folder / _DOWNLOADED)
+        path = self._local_copy()
         if self.checksum:
-            verify(self._file(folder), self.checksum, "model.checksum")
+            verify(path, self.checksum, "model.checksum")
+        if is_url(self.path):
+            shutil.copyfile(path, folder / _DOWNLOADED)
 
     def load(self, fetched: Path) -> ir.Model:
-        model = read_onnx(self._file(fetched))
+        model = read_onnx(fetched / _DOWNLOADED if is_url(self.path) else Path(self.path))
         if self.weights:
             replace_weights(model, Path(self.weights))
         return model

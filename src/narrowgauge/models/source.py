@@ -22,7 +22,7 @@ class ModelSource(ABC):
         """Its own recipe, if it knows one: a file in conf/preprocess, and keys to change."""
         return None
 
-    def defaults(self) -> dict[str, dict[str, Any]]:
+    def defaults(self, *, may_download: bool = True) -> dict[str, dict[str, Any]]:
         """Settings by section that suit this model, for the keys that the user does not set."""
         return {}
 

@@ -8,6 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.extras import needing_extra
 from narrowgauge.models.onnx_file import read_onnx
 from narrowgauge.models.source import ModelSource
 
@@ -39,13 +40,8 @@ class Timm(ModelSource):
     name: str
 
     def _config(self) -> Any:
-        try:
+        with needing_extra("timm", "model=timm"):
             import timm
-        except ImportError as error:
-            raise NarrowgaugeError(
-                f"model=timm cannot be loaded ({error}). Run `pip install timm`, which brings "
-                "PyTorch."
-            ) from error
         try:
             return timm.models.get_pretrained_cfg(self.name, allow_unregistered=False)
         except RuntimeError as error:

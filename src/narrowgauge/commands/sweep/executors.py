@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-import submitit
-
 from narrowgauge.commands.sweep.experiment import Workspace, run_point
 from narrowgauge.commands.sweep.points import Point
 from narrowgauge.commands.sweep.scratch import clear_abandoned, node_scratch
 from narrowgauge.common.console import reporting
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.extras import needing_extra
 from narrowgauge.configuration import paths
 
 log = logging.getLogger(__name__)
@@ -46,6 +45,11 @@ class Executor:
     jobs: int = 1
     sbatch: Mapping[str, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if self.through_remote:
+            with needing_extra("slurm", f"--executor {self.kind}"):
+                import submitit  # noqa: F401 - to refuse before any point is checked
+
     @property
     def through_remote(self) -> bool:
         return self.kind != "here"
@@ -61,7 +65,9 @@ class Executor:
             run_point(workspace, point, _start_log(point), through_remote=False)
             yield point
 
-    def _submit(self, workspace: Workspace, point: Point) -> "submitit.Job[Any]":
+    def _submit(self, workspace: Workspace, point: Point) -> Any:
+        import submitit
+
         folder = (paths.SWEEPS / "jobs").absolute()
         executor: submitit.Executor
         try:
@@ -84,7 +90,7 @@ class Executor:
     def _as_jobs(
         self, workspace: Workspace, waiting: list[Point], succeeded: Callable[[Point], bool]
     ) -> Iterator[Point]:
-        running: list[tuple[Point, submitit.Job[Any]]] = []
+        running: list[tuple[Point, Any]] = []  # each with its job
         on_remote: set[str] = set()
         # Without accounting, it would repeat on stdout what `sacct` itself says at each poll.
         logging.getLogger("submitit").setLevel(logging.ERROR)
