@@ -93,3 +93,8 @@ def test_the_error_is_symmetric_and_ignores_the_order(seed):
     first, second = np.concatenate([starts, starts + 40, *rest], axis=2)
     assert 0 < error(first, second) < 1
     assert error(first, second) == pytest.approx(error(draws.permutation(second), first), abs=2e-4)
+
+
+def test_an_unknown_layout_is_refused_with_those_that_there_are():
+    with refused("detection.layout is 'yolo9'", *LAYOUTS):
+        DetectionSettings("yolo9")

@@ -2,12 +2,17 @@
 
 import numpy as np
 import pytest
-from predicted import predicted, scored
+from predicted import manifest_for, predicted, scored
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from narrowgauge.data.labels.outlines import encoded_mask
+from narrowgauge.evaluation.predictions import Predictions, packed
+from narrowgauge.evaluation.task import Truth
 from narrowgauge.tasks.average_precision import Matching
 from narrowgauge.tasks.classification import Classification
+from narrowgauge.tasks.instance_segmentation import InstanceSegmentation
+from narrowgauge.tasks.pose import Pose
 
 
 def softmax(logits):
@@ -17,7 +22,7 @@ def softmax(logits):
 def coco(rows, images):
     found = COCO()
     found.dataset = {
-        "images": [{"id": image} for image in range(images)],
+        "images": [{"id": image, "width": 0, "height": 0} for image in range(images)],
         "categories": [{"id": label} for label in range(3)],
         "annotations": [{"id": n, "area": 1, **row} for n, row in enumerate(rows, 1)],
     }
@@ -78,3 +83,53 @@ def test_many_classes_keep_exact_accuracy_and_a_marked_estimate(as_probabilities
     assert found["distance_is_estimate"] is True
     kept = predicted(Classification(), outputs[0]).decoded
     assert sum(each.nbytes for each in kept.values()) < before.nbytes / 50
+
+
+def test_keypoint_and_mask_map_are_those_of_pycocotools():
+    """With crowds, objects that have no keypoint or only some, and several answers for each."""
+    random, side, images = np.random.default_rng(0), 32, 8
+
+    def drawn(image, near=None):
+        corner = random.integers(0, 8, 2) if near is None else near + random.integers(0, 3, 2)
+        mask = np.zeros((side, side), np.uint8)
+        mask[corner[1] : corner[1] + 16, corner[0] : corner[0] + 16] = 1
+        points = np.c_[corner + random.normal(8, 0.7, (17, 2)), 2 * (random.random(17) < 0.7)]
+        points[:, 2] *= random.random() < 0.8
+        return {
+            "image_id": image,
+            "category_id": int(random.integers(2)),
+            "bbox": [*corner.tolist(), 16, 16],
+            "area": 200,
+            "segmentation": {"size": [side, side], "counts": encoded_mask(mask).decode()},
+            "keypoints": points.ravel().tolist(),
+            "num_keypoints": int(np.count_nonzero(points[:, 2])),
+            "iscrowd": int(near is None and random.random() < 0.15),
+            "score": random.random(),
+        }
+
+    labelled = [drawn(image) for image in range(images) for _ in range(5)]
+    found = [drawn(each["image_id"], each["bbox"][:2]) for each in labelled for _ in range(3)]
+    boxes, outlines = ([[] for _ in range(images)] for _ in range(2))
+    for each in labelled:
+        box = [each["category_id"], *np.divide(each["bbox"], side), each["iscrowd"]]
+        boxes[each["image_id"]].append(box)
+        points = (np.reshape(each["keypoints"], (17, 3)) / [side, side, 1]).ravel().tolist()
+        outline = {"mask": each["segmentation"]["counts"], "keypoints": points}
+        outlines[each["image_id"]].append(outline | {"area": each["area"] / side**2})
+    fields = {"boxes": boxes, "outlines": outlines, "sizes": [[side, side]] * images}
+    truth = Truth(manifest_for({"y": boxes}, **fields))
+    table = [[x["image_id"], x["category_id"], x["score"], 0, 0, 1, 1] for x in found]
+    decoded = {
+        "detections": np.array(table),
+        "images": np.full((images, 2), side),
+        "keypoints": np.reshape([x["keypoints"] for x in found], (-1, 17, 3)) / side,
+        **packed("masks", [x["segmentation"]["counts"].encode() for x in found]),
+    }
+    for task, kind in ((Pose(), "keypoints"), (InstanceSegmentation(), "segm")):
+        evaluation = COCOeval(coco(labelled, images), coco(found, images), kind)
+        evaluation.evaluate()
+        evaluation.accumulate()
+        expected = 100 * evaluation.eval["precision"][:, :, :2, 0, -1].mean()
+        predictions = Predictions("test", task.name, decoded)
+        figure = task.mark(predictions, predictions, truth).figures[task.metrics[0].name]
+        assert 5 < figure == pytest.approx(expected, abs=1e-3)

@@ -1,23 +1,14 @@
 """A real model of each task scores in FP32 what other code measured; see the data's SOURCES.md."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import shell
 from manual import documented
 from projects import narrowgauge, repro, summary
-from target import install_programs, nvinfer_input, nvinfer_settings, parsed_boxes
 
 from narrowgauge import evaluate_model, quantize_model
-from narrowgauge.backends.session import Session
-from narrowgauge.common.graphs import load_graph
-from narrowgauge.data.preview import stored_recipe
-from narrowgauge.data.stored.manifest import Manifest
-from narrowgauge.data.stored.stored_samples import first_images
-from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.tasks.average_precision import Matching
 
 pytestmark = pytest.mark.slow
 FP32_ONLY = "precisions=[fp32] calibration=max calibration.samples=2 report.ranking_samples=0"
@@ -90,52 +81,6 @@ def test_the_manuals_ultralytics_export(yolov8):
     found = follow("docs/yolo.md", "yolov8", yolov8)
     assert found["fp32"]["map"] == pytest.approx(43.45, abs=0.5)
     assert 0 < found["int8"]["output_error"] < 0.25
-
-
-def found_in_deepstream(project, manifest):
-    """What nvinfer's scaling, the exported graph and the box parser make of the samples."""
-    settings = nvinfer_settings((project / "deploy/nvinfer.txt").read_text())
-    session = Session(load_graph(project / "deploy/deepstream.onnx"))
-    detections = []
-    for row, frame in enumerate(manifest.frames):
-        rgb = stored_recipe(manifest).undo(first_images(manifest)[row], "chw")
-        (rows,) = session.run({session.inputs[0].name: nvinfer_input(settings, rgb)[None]}).values()
-        found = parsed_boxes(rows[0], settings)
-        found[:, 2:] = (found[:, 2:] - [*frame[:2], 0, 0]) / np.tile(frame[2:], 2)
-        detections.append(np.column_stack([np.full(len(found), row), found]))
-    return np.concatenate(detections)
-
-
-def test_the_manuals_way_to_a_jetson(yolov8, monkeypatch):
-    # Fewer images keep this quick, since both sides are measured here.
-    content = json.loads((yolov8 / "data.yaml").read_text())
-    images = sorted(Path(content["path"], content["val"]).iterdir())[:24]
-    (yolov8 / "val.txt").write_text("".join(f"{path}\n" for path in images))
-    (yolov8 / "data.yaml").write_text(json.dumps(content | {"val": str(yolov8 / "val.txt")}))
-    follow("docs/jetson.md", "detector", yolov8, "calibration.samples=8")
-    project = yolov8 / "detector"
-    shell(documented("docs/jetson.md", "narrowgauge export"), cwd=project)
-    manifest = Manifest.load(project / "artifacts/batches/evaluation")
-    measured = Predictions.load(project / "artifacts/predictions/int8.npz").decoded["detections"]
-    deployed = found_in_deepstream(project, manifest)
-    # The parser keeps one class of each box. A second class hardly ever has a score over a half.
-    for least_score, tolerance in ((0.25, 0.5), (0.5, 0.01)):
-        ours, theirs = (
-            Matching(manifest.boxes, rows[rows[:, 2] >= least_score]).by_class()["map"].mean()
-            for rows in (measured, deployed)
-        )
-        assert theirs == pytest.approx(ours, abs=tolerance)
-        assert ours > 20
-
-    note = 'echo "$(basename "$0") $*" >> calls'
-    install_programs(yolov8 / "bin", monkeypatch, git=note, make=note, **{"deepstream-app": note})
-    assert "int8" in shell(documented("docs/jetson.md", "cd deploy"), cwd=project)
-    shell(documented("docs/jetson.md", "git clone"), cwd=project / "deploy")
-    _, make, app = (line.split() for line in (project / "deploy/calls").read_text().splitlines())
-    keys = nvinfer_settings((project / "deploy/nvinfer.txt").read_text())["property"]
-    assert Path(keys["custom-lib-path"]).parent == Path(make[-1])
-    assert (project / "deploy" / keys["model-engine-file"]).is_file()
-    assert "nvinfer.txt" in (project / "deploy" / app[-1]).read_text()
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from narrowgauge.backends.session import Session
 from narrowgauge.common.feeds import Feed
-from narrowgauge.common.graphs import Editor, name_of
+from narrowgauge.common.graphs import Editor
 from narrowgauge.common.model_input import ModelInput, ModelInputs
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.deployment import parsers
-from narrowgauge.deployment.box_rows import BoxRows, has_fixed_rows
+from narrowgauge.deployment.box_rows import has_fixed_rows
 from narrowgauge.deployment.deepstream_keys import Groups, preprocessing, recipe_obstacles
 from narrowgauge.deployment.nvinfer_edges import SCALED_IMAGE, give_fp32, take_one_image
 from narrowgauge.deployment.outline_rows import MASK_SIDE, MOST_MASKS, OutlineRows
@@ -25,7 +25,7 @@ from narrowgauge.tasks.detection import BoxDetection
 from narrowgauge.tasks.instance_segmentation import InstanceSegmentation, mask_planes
 from narrowgauge.tasks.outputs import Outputs
 from narrowgauge.tasks.pose import Pose
-from narrowgauge.tasks.settings import BoxLayout, DetectionSettings
+from narrowgauge.tasks.settings import DetectionSettings
 
 LABELS_NAME = "nvinfer_labels.txt"
 # The values of nvinfer's keys. FP8 has no mode, and none matters to an engine that is built.
@@ -63,8 +63,7 @@ class Nvinfer:
     def parser(self) -> parsers.Parser | None:
         if not isinstance(self.task, BoxDetection):
             return None
-        is_one_table = len(self.task.layout(self.outputs).outputs) == 1
-        if is_one_table and self.task.extra_columns(self.outputs):
+        if self.task.extra_columns(self.outputs):
             if isinstance(self.task, InstanceSegmentation):
                 return parsers.MASKS
             if isinstance(self.task, Pose):
@@ -94,7 +93,8 @@ class Nvinfer:
         fills = [each.fill for each in self.inputs.others.values()]
         if len(self.inputs.images) > 1 or "dataset" in fills:
             found.append("it feeds one image, and the model takes more of each sample")
-        if self.is_detector and not has_fixed_rows(self.outputs):
+        task = self.task
+        if isinstance(task, BoxDetection) and not has_fixed_rows(task.layout(self.outputs)):
             found.append(
                 "its box parser reads a fixed number of boxes; export the model without NMS"
             )
@@ -139,22 +139,13 @@ class Nvinfer:
         return self.is_detector or self._std is not None or bool(self.inputs.others) or not is_fp32
 
     def _give_objects(self, editor: Editor, task: BoxDetection) -> None:
-        outputs = self.outputs
-        own = {name_of(value): value for value in editor.graph.outputs}
-        extras = task.extra_columns(outputs)
-        BoxRows(editor, outputs, extras).replace_outputs(task.detection.layout)
-        if self.parser == parsers.BOXES:
-            return
-        layout = task.layout(outputs)
-        table = own[layout.boxes]
-        rows = OutlineRows(editor, table, layout.is_transposed, extras, outputs.input_size)
+        rows = OutlineRows(editor, task.layout(self.outputs))
         if isinstance(task, Pose):
-            rows.as_keypoints(task.keypoint_shape(outputs)[1])
-        elif planes := mask_planes(outputs):
-            shape = outputs.by_name[planes.name].shape
-            cells = shape[1:3] if planes.is_channels_last else shape[2:]
-            nms_iou = task.detection.nms_iou if layout.is_dense else None
-            rows.as_masks(own[planes.name], planes.is_channels_last, cells, nms_iou)
+            rows.as_keypoints(*task.keypoint_shape(self.outputs))
+        elif self.parser == parsers.MASKS and (planes := mask_planes(self.outputs)):
+            rows.as_masks(planes, task.detection.nms_iou)
+        else:
+            rows.as_boxes()
 
     def graph(self, model: ir.Model) -> ir.Model:
         """The graph with nvinfer's one input, and for a detector its parser's outputs."""
@@ -181,7 +172,7 @@ class Nvinfer:
         outputs = replace(outputs, main_name=None)
         if self.parser == parsers.KEYPOINTS:
             return Outputs().reading(outputs)
-        layout: BoxLayout = "end_to_end" if self.parser == parsers.BOXES else "labels_boxes_scores"
+        layout = "end_to_end" if self.parser == parsers.BOXES else "labels_boxes_scores"
         return BoxDetection(DetectionSettings(layout)).reading(outputs)
 
     def settings(

@@ -3,12 +3,12 @@
 nvinfer needs outputs of a fixed size, and does no NMS for either.
 """
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.common.graphs import Editor, dimensions
+from narrowgauge.deployment.box_rows import LAST, BoxRows, NodeInput
+from narrowgauge.runner.readings.formulas import EXTRAS
+from narrowgauge.tasks.instance_segmentation import MaskPlanes
 
 MOST_MASKS = 100
 CANDIDATES = 1000
@@ -16,57 +16,11 @@ CANDIDATES = 1000
 MASK_SIDE = 64
 # Each round settles a further link in any chain of boxes that suppress one another.
 _NMS_ROUNDS = 8
-_LAST = 2  # the axis along a row
-_Operand = ir.Value | np.ndarray | float
 
 
-class OutlineRows:
-    """Adds the nodes to a graph whose one output is the rows that `BoxRows` made.
-
-    `table` is the model's own output, in which `extras` columns follow each candidate's scores.
-    """
-
-    def __init__(
-        self,
-        editor: Editor,
-        table: ir.Value,
-        is_transposed: bool,
-        extras: int,
-        input_size: tuple[int, int],
-    ) -> None:
-        self._editor = editor
-        self._size = input_size  # width and height
-        self._extras = extras
-        (self._rows,) = editor.graph.outputs
-        self._count = dimensions(self._rows)[1] or 0
-        table = self._turned(table) if is_transposed else table
-        self._extra_columns = self._floats(self._columns(table, -extras, np.iinfo(np.int32).max))
-
-    def _node(self, op_type: str, *inputs: _Operand, **attributes: Any) -> ir.Value:
-        editor = self._editor
-        arrays = (np.array(x, np.float32) if isinstance(x, int | float) else x for x in inputs)
-        values = [
-            x if isinstance(x, ir.Value) else editor.constant("outline_operand", x) for x in arrays
-        ]
-        dtype = ir.DataType.BOOL if op_type == "Greater" else ir.DataType.FLOAT
-        output = editor.node(op_type, f"outline_{op_type}", values, dtype, attributes)
-        output.shape = None
-        return output
-
-    def _floats(self, value: ir.Value) -> ir.Value:
-        return self._node("Cast", value, to=int(ir.DataType.FLOAT))
-
-    def _above(self, value: _Operand, limit: _Operand) -> ir.Value:
+class OutlineRows(BoxRows):
+    def _above(self, value: NodeInput, limit: NodeInput) -> ir.Value:
         return self._floats(self._node("Greater", value, limit))
-
-    def _columns(self, rows: ir.Value, start: int, stop: int) -> ir.Value:
-        return self._node("Slice", rows, *np.array([[start], [stop], [_LAST]]))
-
-    def _shaped(self, value: ir.Value, *shape: int) -> ir.Value:
-        return self._node("Reshape", value, np.array([0, *shape]))
-
-    def _turned(self, rows: ir.Value) -> ir.Value:
-        return self._node("Transpose", rows, perm=[0, 2, 1])
 
     def _on_the_input(self, rows: ir.Value) -> tuple[ir.Value, ir.Value]:
         """Corners and scores. The parsers leave a box under a pixel half made, so it scores 0."""
@@ -78,12 +32,7 @@ class OutlineRows:
 
     def _best(self, scores: ir.Value, count: int, *tables: ir.Value) -> list[ir.Value]:
         """The highest scores, and those rows of each table."""
-        best = self._node("TopK", scores, np.array([count]), axis=1)
-        node = best.producer()
-        assert node is not None
-        node.resize_outputs(2)
-        places = node.outputs[1]
-        places.name = self._editor.fresh("outline_places")
+        best, places = self._highest(scores, count, axis=1)
         return [best, *(self._node("GatherND", each, places, batch_dims=1) for each in tables)]
 
     def _survivors(self, rows: ir.Value, count: int, limit: float) -> ir.Value:
@@ -119,48 +68,33 @@ class OutlineRows:
         away = self._node("Abs", self._node("Sub", places, np.arange(cells, dtype=np.float32)))
         return self._node("Relu", self._node("Sub", 1, away))
 
-    def _replace_outputs(self, **outputs: tuple[ir.Value, list[int]]) -> None:
-        graph = self._editor.graph
-        assert self._rows.shape is not None
-        graph.outputs.clear()
-        for name, (value, shape) in outputs.items():
-            output = self._shaped(value, *shape)
-            output.name = self._editor.fresh(f"{name}_for_deepstream")
-            output.shape = ir.Shape([self._rows.shape[0], *shape])
-            graph.outputs.append(output)
-
-    def as_keypoints(self, width: int) -> None:
+    def as_keypoints(self, count: int, width: int) -> None:
         """Rows of corners, a score, and the x, y and visibility of each keypoint."""
-        count = self._extras // width
-        points = self._shaped(self._extra_columns, 0, count, width)
+        points = self._shaped(self._value(self._layout.formulas[EXTRAS]), 0, count, width)
         if width == 2:
             points = self._node("Pad", points, np.array([0] * 7 + [1]), 1)
-        parts = (self._columns(self._rows, 0, 4), self._on_the_input(self._rows)[1])
-        rows = self._node("Concat", *parts, self._shaped(points, 0, -1), axis=_LAST)
+        boxes = self._rows()
+        parts = (self._columns(boxes, 0, 4), self._on_the_input(boxes)[1])
+        rows = self._node("Concat", *parts, self._shaped(points, 0, -1), axis=LAST)
         self._replace_outputs(keypoints=(rows, [self._count, 5 + 3 * count]))
 
-    def as_masks(
-        self,
-        prototypes: ir.Value,
-        is_channels_last: bool,
-        cells: tuple[int, ...],
-        nms_iou: float | None,
-    ) -> None:
-        """Corners, scores, classes and masks. `cells` has the prototypes' height and width."""
-        prototypes = self._floats(prototypes)
-        if is_channels_last:
+    def as_masks(self, planes: MaskPlanes, nms_iou: float) -> None:
+        """Corners, scores, classes and masks."""
+        prototypes = self._floats(self._outputs[planes.name])
+        _, height, width = shape = self._layout.head.first[planes.name].shape
+        if planes.is_channels_last:
             prototypes = self._node("Transpose", prototypes, perm=[0, 3, 1, 2])
-        height, width = cells
-        tables = [self._rows, self._extra_columns]
-        scores = self._on_the_input(self._rows)[1]
-        if nms_iou is not None:
+            height, width, _ = shape
+        tables = [self._rows(), self._value(self._layout.formulas[EXTRAS])]
+        scores = self._on_the_input(tables[0])[1]
+        if self._layout.is_dense:
             count = min(CANDIDATES, self._count)
             scores, *tables = self._best(scores, count, *tables)
             scores = self._node("Mul", scores, self._survivors(tables[0], count, nms_iou))
         count = min(MOST_MASKS, self._count)
         scores, rows, coefficients = self._best(scores, count, *tables)
         corners = self._on_the_input(rows)[0]
-        logits = self._node("MatMul", coefficients, self._shaped(prototypes, self._extras, -1))
+        logits = self._node("MatMul", coefficients, self._shaped(prototypes, 0, -1))
         logits = self._shaped(logits, count, height, width)
         logits = self._node("MatMul", self._sampler(corners, 1, height), logits)
         across = self._node("Transpose", self._sampler(corners, 0, width), perm=[0, 1, 3, 2])

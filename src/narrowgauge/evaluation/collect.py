@@ -18,6 +18,7 @@ from narrowgauge.evaluation.predictions import PREVIEWS, Predictions, packed
 from narrowgauge.evaluation.previews import preview
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, Task
 from narrowgauge.runner.readings.raw import in_order
+from narrowgauge.runner.readings.reading import DECODED
 
 _MISCOUNTED = "The .batch files and their manifest differ in their samples. Decode them again."
 
@@ -47,8 +48,9 @@ class Decoding:
             name: array.astype(np.float32) if array.dtype == np.float16 else array
             for name, array in arrays.items()
         }
+        decoded = {name: wide.pop(name) for name in arrays if name.startswith(DECODED)}
         labelling = self.labelling or manifest.labelling()
-        return BatchOutputs(wide, self.output, manifest, rows, feed, self.facts, labelling)
+        return BatchOutputs(wide, self.output, manifest, rows, feed, self.facts, labelling, decoded)
 
     def settled(self, session: Session, feed: Feed, manifest: Manifest) -> "Decoding":
         """With the task that suits the session's graph. `feed` has the manifest's first samples."""

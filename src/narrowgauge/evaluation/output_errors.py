@@ -12,7 +12,7 @@ from narrowgauge.evaluation.kept_outputs import SUMS, Folded, Folding, kept
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.runner.readings.folding import finite, squares
-from narrowgauge.runner.readings.units import Channels
+from narrowgauge.runner.readings.units import ChannelErrors
 
 OUTPUT_ERROR = Metric(
     "output_error", "output error", "", ".2g", higher_is_better=False, needs_labels=False
@@ -44,7 +44,7 @@ class _Difference:
     largest: float
     are_ids: bool
     is_estimate: bool = False
-    channels: Channels | None = None
+    channels: ChannelErrors | None = None
 
     def relative(self, *, by_sample: bool = False) -> np.ndarray:
         """The error of the whole output, or of its worst unit."""
@@ -69,7 +69,7 @@ def _of_whole(expected: np.ndarray, found: np.ndarray, shape: Sequence[int]) -> 
     signal, values = finite(expected), finite(found)
     errors = values - signal
     largest = float(np.abs(errors).max(initial=0))
-    channels = Channels.of_outputs(*(each.reshape(shape) for each in (signal, values)))
+    channels = ChannelErrors.of_outputs(*(each.reshape(shape) for each in (signal, values)))
     return _Difference(squares(errors), squares(signal), largest, False, channels=channels)
 
 
@@ -88,7 +88,7 @@ def _of_folded(expected: Folded, found: Folded, folding: Folding) -> _Difference
     )
     channels = None
     if expected.sketches is not None and found.sketches is not None:
-        channels = Channels.of_sketches(expected.sketches, found.sketches)
+        channels = ChannelErrors.of_sketches(expected.sketches, found.sketches)
     is_estimate = terms > 1 or bool(channels and list(channels.by_unit()))
     whole = squares(expected.sums)
     return _Difference(squares(errors), whole, largest, False, is_estimate, channels)

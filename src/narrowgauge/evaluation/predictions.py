@@ -44,7 +44,6 @@ class Predictions:
     task: str  # the name of the task that decoded them
     decoded: Mapping[str, np.ndarray] = field(default_factory=dict)
     outputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # raw, a row for each sample
-    measured: Mapping[str, float | str] = field(default_factory=dict)  # of an engine, on a GPU
     # These are by output, of those that were too large to keep whole or that have any infinity.
     foldings: Mapping[str, Folding] = field(default_factory=dict)
     infinities: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -75,7 +74,6 @@ class Predictions:
         header = {
             "runtime": self.runtime,
             "task": self.task,
-            "measured": self.measured,
             "decoded": list(self.decoded),
             "outputs": list(self.outputs),
             "foldings": self.foldings,
@@ -97,7 +95,6 @@ class Predictions:
             task=header["task"],
             decoded={name: arrays[name] for name in header["decoded"]},
             outputs={name: arrays[f"output{i}"] for i, name in enumerate(header["outputs"])},
-            measured=header["measured"],
             foldings=header["foldings"],
             infinities={n: arrays[f"infinities{i}"] for i, n in enumerate(header["infinities"])},
             shapes=header["shapes"],

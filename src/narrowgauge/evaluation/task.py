@@ -1,6 +1,5 @@
 """What a task provides: how a kind of model is decoded, scored, compared and shown."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.graph_facts import GraphFacts
+from narrowgauge.common.graph_facts import GraphFacts, class_names
 from narrowgauge.common.model_input import guess_layout, shape_text
 from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.stored.manifest import Manifest
@@ -39,11 +38,17 @@ class BatchOutputs:
     inputs: Arrays = field(default_factory=dict)
     facts: GraphFacts = field(default_factory=GraphFacts)
     labelling: Labelling = NOT_LABELLED  # of the evaluation set, whichever set this batch is from
+    decoded: Arrays = field(default_factory=dict)  # by a device, which then sent little else
 
     @property
     def metadata(self) -> Mapping[str, str]:
         """What the exporter wrote into the ONNX file."""
         return self.facts.metadata
+
+    @property
+    def class_names(self) -> list[str]:
+        """The model's own, if its metadata has them."""
+        return class_names(self.metadata)
 
     @property
     def input_size(self) -> tuple[int, int]:
@@ -195,7 +200,6 @@ class Task:
     scores_outlines: ClassVar[bool] = False  # whether it scores objects' masks or keypoints
     # Whether it can read an output that has the batch on a later axis, one sample at a time.
     reads_any_layout: ClassVar[bool] = True
-    reads_one_output: ClassVar[bool] = False  # whether a model's other outputs go unseen
     integers_are_ids: ClassVar[bool] = True  # if not, they are amounts, as a picture's bytes are
 
     @property
@@ -270,4 +274,4 @@ class Task:
 
     def label_count(self, shape: Sequence[int]) -> int | None:
         """How many labels an output of this shape needs. `None` leaves it to the dataset."""
-        return math.prod(shape[1:])
+        return None

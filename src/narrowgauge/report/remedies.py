@@ -49,7 +49,6 @@ class Remedies:
     calibration_samples: int
     has_calibration_labels: bool = False
     came_quantised: bool = False  # so that no calibration setting touches INT8
-    batch_bytes: int = 0
 
     def all(self) -> list[Advice]:
         if self.results.faults and self.judgement.verdict == "error":

@@ -9,9 +9,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import BatchOutputs, Task
-from narrowgauge.runner.readings.box_layouts import EndToEnd
 from narrowgauge.runner.readings.classes import as_planes
-from narrowgauge.tasks.box_layouts import MOST_FRACTION, BoxReader
 from narrowgauge.tasks.classification import (
     KL,
     SAME_ANSWER,
@@ -23,6 +21,8 @@ from narrowgauge.tasks.classification import (
 from narrowgauge.tasks.detection import MAP, MAP50, BoxDetection
 from narrowgauge.tasks.embedding import Embedding
 from narrowgauge.tasks.instance_segmentation import InstanceSegmentation, mask_planes
+from narrowgauge.tasks.layouts.choice import likely_layout
+from narrowgauge.tasks.layouts.head import Head
 from narrowgauge.tasks.outputs import Outputs
 from narrowgauge.tasks.planes import picture_output, plane_layout
 from narrowgauge.tasks.pose import Pose, one_class_keypoint_shape
@@ -76,19 +76,10 @@ def _for_rows(outputs: BatchOutputs) -> Choice | None:
 def _has_objects(task: BoxDetection, outputs: BatchOutputs) -> bool:
     """Whether the outputs are clearly a detector's, when read as this task reads them."""
     try:
-        reader = BoxReader(outputs, task.extra_columns(outputs))
+        layout = likely_layout(Head(outputs, task.extra_columns(outputs)))
     except NarrowgaugeError:
         return False
-    layout = reader.layout(reader.guess())
-    if layout is None or not reader.is_plausible(layout):
-        return False
-    if not layout.is_dense:
-        names = " ".join(outputs.by_name).lower()
-        is_named = "box" in names or "dets" in names
-        return bool(outputs.facts.selected) or is_named or isinstance(layout, EndToEnd)
-    boxes = layout.boxes_in(reader.first, slice(None))
-    is_in_pixels = bool(np.nan_to_num(boxes[:, 2:]).max(initial=0) > MOST_FRACTION)
-    return is_in_pixels and bool((boxes[:, 2:] >= 0).mean() > 0.99)
+    return layout is not None and layout.is_plausible() and layout.is_unmistakable()
 
 
 @dataclass(frozen=True)
@@ -139,7 +130,8 @@ class AutoTask(Task):
             candidates.insert(0, Pose(self.detection))
         elif one_class_keypoint_shape(outputs):
             # Final rows have room for anything after their class, and candidates only for scores.
-            is_final = BoxReader(outputs).guess() == "end_to_end"
+            layout = likely_layout(Head(outputs))
+            is_final = layout is not None and not layout.classes
             candidates.insert(0 if is_final else len(candidates), Pose(self.detection))
         for task in candidates:
             if _has_objects(task, outputs):

@@ -1,91 +1,15 @@
-"""COCO's average precision. pycocotools matches masks and keypoints, and `box_matching` boxes."""
+"""COCO's average precision, of boxes or of anything else that detections are matched by."""
 
-import contextlib
-import io
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Sequence
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from pycocotools.mask import iou
 
 from narrowgauge.common.parallel import ordered_map
 from narrowgauge.runner.readings.detections import CONFIDENT_SCORE
-from narrowgauge.tasks.box_matching import Matches, match_boxes
+from narrowgauge.tasks.detected import BOX, Outlined
+from narrowgauge.tasks.matching import match
 from narrowgauge.tasks.resampled_precision import average_precisions
-
-
-def _coco(images: int, labels: Sequence[int], annotations: list[dict[str, Any]]) -> Any:
-    coco = COCO()
-    coco.dataset = {
-        # Masks come as run lengths, which have their own size.
-        "images": [{"id": image, "width": 0, "height": 0} for image in range(images)],
-        "categories": [{"id": label} for label in labels],
-        "annotations": [
-            {"id": number, "area": each["bbox"][2] * each["bbox"][3], **each}
-            for number, each in enumerate(annotations, 1)
-        ],
-    }
-    coco.createIndex()
-    return coco
-
-
-@dataclass(frozen=True)
-class Outlined:
-    """Masks or keypoints to match by, as COCO's keys for each labelled and each found object."""
-
-    kind: Literal["segm", "keypoints"]
-    labelled: Sequence[Mapping[str, Any]]
-    found: Sequence[Mapping[str, Any]]
-    sigmas: np.ndarray | None = None  # how far each keypoint may stray
-
-
-def _match_outlines(
-    labelled: np.ndarray, detections: np.ndarray, image_count: int, outlined: Outlined
-) -> Matches:
-    truths = [
-        {
-            "image_id": int(row[0]),
-            "category_id": int(row[1]),
-            "bbox": row[2:6],
-            "iscrowd": int(row[6]),
-        }
-        | dict(outline)
-        for row, outline in zip(labelled.tolist(), outlined.labelled, strict=True)
-    ]
-    answers = [
-        {"image_id": int(row[0]), "category_id": int(row[1]), "score": row[2], "bbox": row[3:]}
-        | dict(outline)
-        for row, outline in zip(detections.tolist(), outlined.found, strict=True)
-    ]
-    counts = np.array([not each["iscrowd"] and each.get("num_keypoints") != 0 for each in truths])
-    labels = np.unique(labelled[counts, 1]).astype(int).tolist()
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(
-            *(_coco(image_count, labels, each) for each in (truths, answers)), outlined.kind
-        )
-        if outlined.sigmas is not None:
-            evaluation.params.kpt_oks_sigmas = outlined.sigmas
-        evaluation.params.areaRng = [[0, np.inf]]
-        evaluation.params.maxDets = [len(answers)]  # COCO's limits would cut crowded images short
-        evaluation.evaluate()
-    groups = list(filter(None, evaluation.evalImgs))
-    rows, found, ignored = (
-        np.concatenate([each[key] for each in groups], axis=-1).astype(int)
-        for key in ("dtIds", "dtMatches", "dtIgnore")
-    )
-    # Its ids start at 1, and 0 stands for no match.
-    images, classes, scores = detections[rows - 1, :3].T
-    order = np.lexsort((-scores, classes))
-    return Matches(
-        classes=classes[order].astype(int),
-        images=images[order].astype(int),
-        scores=scores[order],
-        found=found[:, order] - 1,
-        ignored=ignored[:, order] != 0,
-        counts=counts,
-    )
 
 
 class Matching:
@@ -105,11 +29,14 @@ class Matching:
         labelled = np.array(rows, float).reshape(-1, 7)
         detections = np.asarray(detections, float).reshape(-1, 7)
         self._image_count = len(truth)
-        if outlined:
-            self._matches = _match_outlines(labelled, detections, len(truth), outlined)
-        else:
-            self._matches = match_boxes(labelled, detections, len(truth))
-        self._box_images, self._box_classes = labelled[self._matches.counts, :2].astype(int).T
+
+        def box_overlaps(own: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return np.asarray(iou(detections[own, BOX], labelled[rows, 2:6], labelled[rows, 6]))
+
+        overlaps, has_outline = outlined or Outlined(box_overlaps)
+        self._counts = (labelled[:, 6] == 0) & has_outline
+        self._matches = match(labelled, detections, self._counts, overlaps)
+        self._box_images, self._box_classes = labelled[self._counts, :2].astype(int).T
         self._labels, self._box_counts = np.unique(self._box_classes, return_counts=True)
 
     def _precisions(self, weights: np.ndarray) -> np.ndarray:
@@ -145,7 +72,7 @@ class Matching:
         """For each labelled box, whether a confident detection has an IoU of 0.5 with it."""
         matches = self._matches
         is_sure = (matches.scores >= CONFIDENT_SCORE) & ~matches.ignored[0]
-        return np.isin(np.arange(len(matches.counts)), matches.found[0, is_sure])
+        return np.isin(np.arange(len(self._counts)), matches.found[0, is_sure])
 
     def resampled(self, weights: np.ndarray) -> dict[str, np.ndarray]:
         """The mAP and mAP50 of each row of `weights`, which says how often each image counts."""

@@ -9,12 +9,11 @@ from functools import lru_cache
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.graph_facts import class_names
 from narrowgauge.data.labels.classes import Labels
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, Truth
-from narrowgauge.runner.readings.box_layouts import DetrSigmoid, DetrSoftmax, Layout
+from narrowgauge.tasks.layouts.layout import Layout
 from narrowgauge.tasks.settings import DetectionSettings
 
 # COCO planned 90 categories, and never labelled these.
@@ -79,7 +78,7 @@ def labels_by_number(
     manifest = outputs.manifest
     if manifest.boxes is None or settings.class_numbers == "labels":
         return {}
-    own = class_names(outputs.metadata)
+    own = outputs.class_names
     if settings.class_numbers == "names":
         if same := _same_names(own, manifest.classes):
             return same
@@ -93,9 +92,9 @@ def labels_by_number(
             if not outputs.rows.start:
                 _require_sure_pairs(own, manifest, pairs)
             return pairs
-        is_detr = isinstance(layout, DetrSigmoid | DetrSoftmax)
-        has_a_class_per_id = is_detr and layout.classes in (max(ids) + 1, max(_COCO_IDS) + 1)
-        if not has_a_class_per_id or layout.classes == len(manifest.classes):
+        one_for_each_id = (max(ids) + 1, max(_COCO_IDS) + 1)
+        has_ids = layout.may_have_category_ids and layout.classes in one_for_each_id
+        if not has_ids or layout.classes == len(manifest.classes):
             return {}
     return {category: label for label, category in enumerate(ids)}
 
@@ -104,7 +103,7 @@ def class_record(outputs: BatchOutputs, layout: Layout, labels: dict[int, int]) 
     """What predictions keep of the model's classes, once, so that scoring can check the labels."""
     if outputs.manifest.boxes is None or outputs.rows.start:
         return {}
-    own = class_names(outputs.metadata)
+    own = outputs.class_names
     record = {"class_names": np.array(own or [""] * layout.classes, str)}
     return record | ({"renumbered": np.array(list(labels.items()))} if labels else {})
 

@@ -1,6 +1,8 @@
 """`task=classification`: a row of class scores for each sample."""
 
+import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -92,10 +94,7 @@ def _added_confusion(
 class Classification(Task):
     metrics: ClassVar[tuple[Metric, ...]] = (TOP1, TOP5, SAME_ANSWER, KL)
     reads_any_layout = False
-
-    @property
-    def keeps_outputs(self) -> bool:
-        return False
+    keeps_outputs = False
 
     def suited_to(self, outputs: BatchOutputs) -> Task:
         self.decode(outputs)
@@ -104,6 +103,9 @@ class Classification(Task):
     def require_labels_to_fit(self, outputs: BatchOutputs, label_offset: int) -> None:
         if folders := outputs.labelling.class_folders:
             require_a_folder_per_class(folders, outputs.main()[0].size, label_offset)
+
+    def label_count(self, shape: Sequence[int]) -> int:
+        return math.prod(shape[1:])
 
     def reading(self, outputs: BatchOutputs) -> Reading:
         unordered, unread = sorted(outputs.facts.selected), self.unread_outputs(outputs)
@@ -193,10 +195,7 @@ class ScoresOrEmbedding(Classification):
     """An unlabelled row that gives no sign of what it is. It gets the figures of both."""
 
     metrics = (*Classification.metrics, replace(COSINE, pairing=None, stands_for_accuracy=False))
-
-    @property
-    def name(self) -> str:
-        return "classification or embedding"
+    name = "classification or embedding"
 
     def explain(self, outputs: BatchOutputs) -> str:
         return f"classification, for now. {_QUESTION}"

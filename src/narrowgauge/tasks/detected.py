@@ -3,10 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.task import Truth
 from narrowgauge.runner.readings.boxes import Objects, from_corners
 from narrowgauge.runner.readings.object_distance import Likeness, weights_lost
 
@@ -15,6 +17,24 @@ ROW = 0
 CLASS = 1
 SCORE = 2
 BOX = slice(3, 7)
+
+
+class Outlined(NamedTuple):
+    """How detections are matched with labelled objects, if not by their boxes."""
+
+    overlaps: Likeness  # from rows of the table, and of all images' labelled objects
+    has_outline: np.ndarray | bool = True  # a labelled object without one need not be found
+
+
+def labelled_objects(truth: Truth) -> list[tuple[Sequence[float], dict[str, Any], list[int]]]:
+    """Each one's row of class, box and crowd, its outline, and its image's width and height."""
+    manifest = truth.manifest
+    images = zip(manifest.boxes or (), manifest.outlines or (), manifest.sizes or (), strict=False)
+    return [
+        (box, outline, size)
+        for boxes, outlines, size in images
+        for box, outline in zip(boxes, outlines, strict=True)
+    ]
 
 
 def on_image(objects: Objects, frame: Sequence[float], *, clip: bool) -> Objects:

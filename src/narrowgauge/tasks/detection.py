@@ -1,8 +1,8 @@
 """`task=detection`: boxes, scored by COCO's mAP. Masks and keypoints build on it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,11 +21,9 @@ from narrowgauge.evaluation.task import (
     Task,
     Truth,
 )
-from narrowgauge.runner.readings.box_layouts import Layout
 from narrowgauge.runner.readings.boxes import Objects, box_overlaps
 from narrowgauge.runner.readings.detections import CONFIDENT_SCORE, DetectionReading
 from narrowgauge.runner.readings.object_distance import Likeness
-from narrowgauge.tasks.box_layouts import DENSE, BoxReader, size_inputs
 from narrowgauge.tasks.category_ids import (
     class_record,
     class_warnings,
@@ -43,16 +41,18 @@ from narrowgauge.tasks.changed_objects import (
 from narrowgauge.tasks.detected import (
     BOX,
     CLASS,
+    Outlined,
     as_table,
     objects_in,
     on_image,
     weights_lost_by_image,
 )
-from narrowgauge.tasks.settings import BoxLayout, DetectionSettings
+from narrowgauge.tasks.layouts.choice import LAYOUTS, layout_of
+from narrowgauge.tasks.layouts.head import Head
+from narrowgauge.tasks.layouts.layout import Layout
+from narrowgauge.tasks.settings import DetectionSettings
 
-if TYPE_CHECKING:
-    from narrowgauge.tasks.average_precision import Outlined
-
+Sample = dict[str, np.ndarray]
 MAP = Metric("map", "mAP", pairing="resampled")
 MAP50 = Metric("map50", "mAP50", pairing="resampled", drop_name="drop50")
 # Masks and keypoints may be right though their boxes are not, so both are judged.
@@ -75,25 +75,24 @@ class BoxDetection(Task):
     # For a subclass: its own mAP and mAP50, and what the objects are matched by.
     outline_metrics: ClassVar[tuple[Metric, ...]] = ()
     likeness_name: ClassVar[str] = "an IoU"
-
-    @property
-    def name(self) -> str:
-        return "detection"
+    name = "detection"
 
     @property
     def keeps_outputs(self) -> bool:
         # Only there does a place in the output mean the same in two models.
-        return self.detection.layout in DENSE
+        return self.detection.layout != "auto" and LAYOUTS[self.detection.layout].is_dense
 
     def extra_columns(self, outputs: BatchOutputs) -> int:
         """How many columns follow each candidate's scores."""
         return 0
 
-    def decode_extras(self, outputs: BatchOutputs, found: Sequence[Objects]) -> Arrays:
-        """What those columns mean, given each sample's objects."""
+    def decode_extras(
+        self, outputs: BatchOutputs, samples: Sequence[Sample], found: Sequence[Objects]
+    ) -> Arrays:
+        """What those columns mean, given each image's decoded outputs and its objects."""
         return {}
 
-    def outlined(self, found: Predictions, truth: Truth) -> "Outlined | None":
+    def outlined(self, found: Predictions, truth: Truth) -> Outlined | None:
         """The masks or keypoints to match by, if the labels have them."""
         return None
 
@@ -110,11 +109,10 @@ class BoxDetection(Task):
             sample.boxes += [(role, box) for box in boxes.tolist()]
 
     def layout(self, outputs: BatchOutputs) -> Layout:
-        return BoxReader(outputs, self.extra_columns(outputs)).settled(self.detection.layout)
+        return layout_of(Head(outputs, self.extra_columns(outputs)), self.detection.layout)
 
     def suited_to(self, outputs: BatchOutputs) -> Task:
-        name = cast(BoxLayout, self.layout(outputs).name)
-        return replace(self, detection=replace(self.detection, layout=name))
+        return replace(self, detection=replace(self.detection, layout=self.layout(outputs).name))
 
     def explain(self, outputs: BatchOutputs) -> str:
         return f"{self.name}, in the layout {self.layout(outputs).name}"
@@ -124,27 +122,27 @@ class BoxDetection(Task):
 
     def reading(self, outputs: BatchOutputs) -> DetectionReading:
         settings = self.detection
-        layout = self.layout(outputs)
         facts = outputs.facts
         unread = [name for name in self.unread_outputs(outputs) if name not in facts.data_sized]
         return DetectionReading(
             unordered=sorted(facts.selected),
             outputs=unread,
-            layout_name=layout.name,
-            layout_settings=asdict(layout),
             least_score=settings.least_score,
             nms_iou=settings.nms_iou,
             most_per_class=settings.most_per_class,
             most_per_image=settings.most_per_image,
-            **size_inputs(outputs, layout),
+            **self.layout(outputs).for_reading(),
         )
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
         reading = self.reading(outputs)
-        renumbered = labels_by_number(outputs, reading.layout, self.detection)
+        layout = self.layout(outputs)
+        renumbered = labels_by_number(outputs, layout, self.detection)
+        arrays, inputs = {**outputs.by_name, **outputs.decoded}, dict(outputs.inputs)
+        samples = [reading.sample(arrays, inputs, index) for index in range(len(outputs.rows))]
         found = []
-        for index, row in enumerate(outputs.rows):
-            objects = reading.objects(dict(outputs.by_name), dict(outputs.inputs), index)
+        for sample, row in zip(samples, outputs.rows, strict=True):
+            objects = reading.objects_in(sample)
             if renumbered:
                 labels = np.array([renumbered.get(each, -1) for each in objects.labels.tolist()])
                 objects = replace(objects, labels=labels).only(labels >= 0)
@@ -152,8 +150,8 @@ class BoxDetection(Task):
         return {
             "detections": np.concatenate(list(map(as_table, found, outputs.rows))),
             "images": np.array([outputs.image_size(row) for row in outputs.rows]),
-            **class_record(outputs, reading.layout, renumbered),
-            **self.decode_extras(outputs, found),
+            **class_record(outputs, layout, renumbered),
+            **self.decode_extras(outputs, samples, found),
         }
 
     def mark(self, found: Predictions, reference: Predictions, truth: Truth) -> Marks:
@@ -262,6 +260,3 @@ class BoxDetection(Task):
             self._show_answers(each, runs, truth)
         samples = [each.sample for each in objects]
         return Changes(note, samples, classes_note="A class's samples are its labelled objects.")
-
-    def label_count(self, shape: Sequence[int]) -> None:
-        return None

@@ -1,6 +1,5 @@
 """`task=embedding`: a vector for each sample, compared by its direction."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,10 +66,7 @@ def _vectors(outputs: BatchOutputs) -> np.ndarray:
 class Embedding(Task):
     metrics = (RANK1, COSINE, OUTPUT_ERROR)
     reads_any_layout = False
-
-    @property
-    def keeps_outputs(self) -> bool:
-        return False
+    keeps_outputs = False
 
     def suited_to(self, outputs: BatchOutputs) -> Task:
         _vectors(outputs)
@@ -148,6 +144,3 @@ class Embedding(Task):
             "answer is the identity of the nearest other sample.",
             samples,
         )
-
-    def label_count(self, shape: Sequence[int]) -> None:
-        return None

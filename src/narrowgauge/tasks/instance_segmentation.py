@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from pycocotools import mask as coco_masks
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.data.labels.outlines import decoded_mask, encoded_mask
@@ -13,16 +14,12 @@ from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.predictions import Predictions, packed
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, BoxRole, ChangedSample, Truth
 from narrowgauge.runner.readings.boxes import Objects, pixels_within
-from narrowgauge.runner.readings.detections import sample_of
 from narrowgauge.runner.readings.object_distance import Likeness
 from narrowgauge.runner.readings.outlines import MaskReading, QueryMaskReading
 from narrowgauge.tasks import sampling
-from narrowgauge.tasks.box_layouts import BoxReader, named
-from narrowgauge.tasks.detected import image_sizes
-from narrowgauge.tasks.detection import BESIDE_OUTLINES, BoxDetection
-
-if TYPE_CHECKING:
-    from narrowgauge.tasks.average_precision import Outlined
+from narrowgauge.tasks.detected import Outlined, image_sizes, labelled_objects
+from narrowgauge.tasks.detection import BESIDE_OUTLINES, BoxDetection, Sample
+from narrowgauge.tasks.layouts.head import Head, named
 
 MASK_MAP = Metric("mask_map", "mask mAP", pairing="resampled")
 MASK_MAP50 = Metric("mask_map50", "mask mAP50", pairing="resampled", drop_name="drop50")
@@ -46,14 +43,13 @@ def mask_planes(outputs: BatchOutputs) -> MaskPlanes | None:
     if (name := named(stacks, "mask|proto")) is None or len(outputs.by_name) == 1:
         return None
     shape = stacks[name].shape[1:]
-    reader = BoxReader(outputs)
-    if parts := reader.parts:
+    head = Head(outputs)
+    if (parts := head.parts).boxes:
         is_whole = parts.by_class or max(shape[1:]) * _LARGEST_MASK_STRIDE > max(outputs.input_size)
-        has_one_each = shape[0] == len(reader.first[parts.boxes])
+        has_one_each = shape[0] == len(head.first[parts.boxes])
         return MaskPlanes(name, False, 0) if has_one_each and is_whole else None
-    table = reader.table()
     # Rows that are too short to hold a coefficient for each plane.
-    if table is not None and len(table) == shape[0] and table.shape[1] < shape[0] + 5:
+    if head.table_name and len(head.table) == shape[0] and head.table.shape[1] < shape[0] + 5:
         return MaskPlanes(name, False, 0)
     is_channels_last = shape[2] < min(shape[:2])
     return MaskPlanes(name, is_channels_last, shape[2 if is_channels_last else 0])
@@ -99,7 +95,7 @@ def _labelled_mask(
             np.ix_(pixels_within(box[2], box[4], height), pixels_within(box[1], box[3], width))
         ] = True
         counts = encoded_mask(mask)
-    return {"segmentation": {"size": [height, width], "counts": counts}}
+    return {"size": [height, width], "counts": counts}
 
 
 def _covered(
@@ -121,10 +117,7 @@ class InstanceSegmentation(BoxDetection):
     class_metric = MASK_MAP
     scores_outlines = True
     likeness_name = "a mask IoU"
-
-    @property
-    def name(self) -> str:
-        return "instance_segmentation"
+    name = "instance_segmentation"
 
     def extra_columns(self, outputs: BatchOutputs) -> int:
         return _planes(outputs).prototypes
@@ -138,35 +131,30 @@ class InstanceSegmentation(BoxDetection):
         boxes = vars(super().reading(outputs))
         return kind(**boxes, planes=planes.name, is_channels_last=planes.is_channels_last)
 
-    def decode_extras(self, outputs: BatchOutputs, found: Sequence[Objects]) -> Arrays:
+    def decode_extras(
+        self, outputs: BatchOutputs, samples: Sequence[Sample], found: Sequence[Objects]
+    ) -> Arrays:
         reading = self.reading(outputs)
         masks = []
-        for index, objects in enumerate(found):
-            sample = sample_of(outputs.by_name, index)
+        for image, sample, objects in zip(outputs.rows, samples, found, strict=True):
             for row, box in zip(objects.rows, objects.boxes, strict=True):
                 logits = reading.logits(sample, row)
-                masks.append(_mask(outputs, outputs.rows[index], logits, reading.bounds(box)))
+                masks.append(_mask(outputs, image, logits, reading.bounds(box)))
         return packed("masks", masks)
 
-    def outlined(self, found: Predictions, truth: Truth) -> "Outlined | None":
-        from narrowgauge.tasks.average_precision import Outlined
-
-        manifest = truth.manifest
-        if not any("mask" in each for image in manifest.outlines or () for each in image):
+    def outlined(self, found: Predictions, truth: Truth) -> Outlined | None:
+        objects = labelled_objects(truth)
+        if not any("mask" in outline for _, outline, _ in objects):
             return None
-        images = zip(
-            manifest.boxes or (), manifest.outlines or (), manifest.sizes or (), strict=True
-        )
-        labelled = [
-            _labelled_mask(box, outline, size)
-            for boxes, outlines, size in images
-            for box, outline in zip(boxes, outlines, strict=True)
-        ]
-        return Outlined("segm", labelled, [{"segmentation": each} for each in _run_lengths(found)])
+        masks, labelled = _run_lengths(found), [_labelled_mask(*each) for each in objects]
+
+        def overlaps(own: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            first, second = [masks[row] for row in own], [labelled[row] for row in rows]
+            return np.asarray(coco_masks.iou(first, second, [objects[row][0][5] for row in rows]))
+
+        return Outlined(overlaps)
 
     def likeness(self, reference: Predictions, found: Predictions) -> Likeness:
-        from pycocotools import mask as coco_masks
-
         before, after = _run_lengths(reference), _run_lengths(found)
 
         def overlaps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +13,13 @@ from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Arrays, BatchOutputs, BoxRole, ChangedSample, Truth
 from narrowgauge.runner.readings.boxes import Objects
-from narrowgauge.runner.readings.detections import sample_of
 from narrowgauge.runner.readings.object_distance import AREA_SHARE, Likeness, keypoint_similarities
 from narrowgauge.runner.readings.outlines import PoseReading
-from narrowgauge.tasks.box_layouts import BoxReader
-from narrowgauge.tasks.detected import BOX, image_sizes
-from narrowgauge.tasks.detection import BESIDE_OUTLINES, BoxDetection
-
-if TYPE_CHECKING:
-    from narrowgauge.tasks.average_precision import Outlined
+from narrowgauge.tasks.detected import BOX, Outlined, image_sizes, labelled_objects
+from narrowgauge.tasks.detection import BESIDE_OUTLINES, BoxDetection, Sample
+from narrowgauge.tasks.layouts.choice import likely_layout
+from narrowgauge.tasks.layouts.head import Head
+from narrowgauge.tasks.layouts.in_one_table import TableLayout
 
 KEYPOINT_MAP = Metric("keypoint_map", "keypoint mAP", pairing="resampled")
 KEYPOINT_MAP50 = Metric("keypoint_map50", "keypoint mAP50", pairing="resampled", drop_name="drop50")
@@ -37,31 +36,45 @@ def _sigmas(count: int) -> np.ndarray:
 
 def one_class_keypoint_shape(outputs: BatchOutputs) -> tuple[int, int] | None:
     """The shape that the output's width leaves for keypoints, if the model has one class."""
-    reader = BoxReader(outputs)
-    if (table := reader.table()) is None:
+    layout = likely_layout(Head(outputs))
+    if not isinstance(layout, TableLayout):
         return None
-    layout = reader.guess()
-    width = table.shape[0 if layout == "yolov8" else 1]
-    count, rest = divmod(width - (5 if layout == "yolov8" else 6), 3)
+    count, rest = divmod(layout.width - layout.least_width, 3)
     return (count, 3) if count > 0 and not rest else None
 
 
-def _labelled(
-    box: Sequence[float], outline: dict[str, Any], size: list[int], count: int
-) -> dict[str, Any]:
+def _labelled_points(outline: dict[str, Any], size: list[int], count: int) -> np.ndarray:
     points = np.reshape(outline.get("keypoints") or [0] * 3 * count, (-1, 3)) * [*size, 1]
     if len(points) != count:
         raise NarrowgaugeError(
             f"The labels have {len(points)} keypoints for an object, and the model gives {count}. "
             "Use this model's labels, or set detection.keypoint_shape."
         )
-    area = outline.get("area") or AREA_SHARE * box[3] * box[4]
-    return {
-        "keypoints": points.ravel().tolist(),
-        "num_keypoints": int((points[:, 2] > 0).sum()),
-        "area": area * size[0] * size[1],
-        "bbox": np.multiply(box[1:5], size * 2).tolist(),
-    }
+    return np.asarray(points)
+
+
+def _by_labelled_keypoints(found: np.ndarray, truth: Truth) -> Outlined:
+    """COCO's keypoint similarity. `found` has each detection's keypoints, in pixels."""
+    rows, outlines, sizes = zip(*labelled_objects(truth), strict=True)
+    count = found.shape[1]
+    labelled = np.stack(list(map(partial(_labelled_points, count=count), outlines, sizes)))
+    boxes = np.array(rows)[:, None, 1:5] * np.tile(sizes, 2)[:, None]
+    areas = np.array([each.get("area") or 0 for each in outlines]) * np.prod(sizes, axis=1)
+    areas = np.where(areas, areas, AREA_SHARE * boxes[:, 0, 2:].prod(axis=1))
+    spreads = 8 * _sigmas(count) ** 2 * (areas[:, None] + np.spacing(1))
+    has_any = (labelled[..., 2] > 0).any(axis=1)
+    weights = (labelled[..., 2] > 0) | ~has_any[:, None]
+    # An object with no keypoint takes any that lie within its box or a box's length around it.
+    lowest = np.where(has_any[:, None, None], labelled[..., :2], boxes[..., :2] - boxes[..., 2:])
+    highest = lowest + 3 * boxes[..., 2:] * ~has_any[:, None, None]
+
+    def similarities(own: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        points = found[own, None, :, :2]
+        squares = np.square(points - points.clip(lowest[rows], highest[rows])).sum(axis=3)
+        near = np.exp(-squares / spreads[rows])
+        return np.asarray((near * weights[rows]).sum(axis=2) / weights[rows].sum(axis=1))
+
+    return Outlined(similarities, has_any)
 
 
 def _in_pixels(predictions: Predictions) -> np.ndarray:
@@ -77,10 +90,7 @@ class Pose(BoxDetection):
     class_metric = KEYPOINT_MAP
     scores_outlines = True
     likeness_name = "a keypoint similarity"
-
-    @property
-    def name(self) -> str:
-        return "pose"
+    name = "pose"
 
     def keypoint_shape(self, outputs: BatchOutputs) -> tuple[int, int]:
         match self.detection.keypoint_shape or literal(outputs.metadata, "kpt_shape"):
@@ -102,36 +112,23 @@ class Pose(BoxDetection):
         boxes = vars(super().reading(outputs))
         return PoseReading(**boxes, sigmas=_sigmas(count).tolist(), keypoint_width=width)
 
-    def decode_extras(self, outputs: BatchOutputs, found: Sequence[Objects]) -> Arrays:
+    def decode_extras(
+        self, outputs: BatchOutputs, samples: Sequence[Sample], found: Sequence[Objects]
+    ) -> Arrays:
         """Each keypoint's x and y in fractions of the image, and its visibility."""
         reading = self.reading(outputs)
         keypoints = []
-        for index, objects in enumerate(found):
-            frame = outputs.frame(outputs.rows[index])
-            points = reading.keypoints(sample_of(outputs.by_name, index), objects.rows)
+        for row, sample, objects in zip(outputs.rows, samples, found, strict=True):
+            frame = outputs.frame(row)
+            points = reading.keypoints(sample, objects.rows)
             points[..., :2] = (points[..., :2] - frame[:2]) / frame[2:]
             keypoints.append(points)
         return {"keypoints": np.concatenate(keypoints)}
 
-    def outlined(self, found: Predictions, truth: Truth) -> "Outlined | None":
-        from narrowgauge.tasks.average_precision import Outlined
-
-        manifest = truth.manifest
-        outlines = [each for image in manifest.outlines or () for each in image]
-        if not any(any(each.get("keypoints", ())[2::3]) for each in outlines):
-            return None
-        points = _in_pixels(found)
-        count = points.shape[1]
-        images = zip(
-            manifest.boxes or (), manifest.outlines or (), manifest.sizes or (), strict=True
-        )
-        labelled = [
-            _labelled(box, outline, size, count)
-            for boxes, outlines, size in images
-            for box, outline in zip(boxes, outlines, strict=True)
-        ]
-        detected = [{"keypoints": each.ravel().tolist()} for each in points]
-        return Outlined("keypoints", labelled, detected, _sigmas(count))
+    def outlined(self, found: Predictions, truth: Truth) -> Outlined | None:
+        if any(any(each.get("keypoints", ())[2::3]) for _, each, _ in labelled_objects(truth)):
+            return _by_labelled_keypoints(_in_pixels(found), truth)
+        return None
 
     def likeness(self, reference: Predictions, found: Predictions) -> Likeness:
         before, after = _in_pixels(reference), _in_pixels(found)

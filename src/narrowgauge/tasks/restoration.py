@@ -1,6 +1,5 @@
 """`task=restoration`: a picture, scored by its PSNR against a reference picture."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -169,6 +168,3 @@ class Restoration(Task):
             sample.details = partial(_side_by_side, subject, *decoded, sample.row)
         note = f"The pictures that {subject} changed most come first, with each output's middle."
         return Changes(note, samples)
-
-    def label_count(self, shape: Sequence[int]) -> None:
-        return None

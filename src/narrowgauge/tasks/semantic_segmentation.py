@@ -25,7 +25,7 @@ from narrowgauge.evaluation.task import (
 )
 from narrowgauge.runner.readings.classes import (
     MOST_CLASSES,
-    MaskReading,
+    PixelReading,
     as_planes,
     foreground_threshold,
     is_index_mask,
@@ -100,14 +100,8 @@ class SemanticSegmentation(Task):
     metrics = (MIOU, PIXEL_ACCURACY, AGREEMENT, OUTPUT_ERROR)
     class_metric = Metric("iou", "IoU")
     reads_any_layout = False
-
-    @property
-    def name(self) -> str:
-        return "semantic_segmentation"
-
-    @property
-    def keeps_outputs(self) -> bool:
-        return False
+    name = "semantic_segmentation"
+    keeps_outputs = False
 
     def suited_to(self, outputs: BatchOutputs) -> Task:
         output = picture_output(outputs, self.name)
@@ -131,7 +125,7 @@ class SemanticSegmentation(Task):
     def reading(self, outputs: BatchOutputs) -> Reading:
         unordered, unread = sorted(outputs.facts.selected), self.unread_outputs(outputs)
         layout = self.segmentation.layout
-        return MaskReading(unordered, unread, output=picture_name(outputs), layout=layout)
+        return PixelReading(unordered, unread, output=picture_name(outputs), layout=layout)
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
         stacks = as_planes(picture_output(outputs, self.name), self.segmentation.layout)
@@ -238,6 +232,3 @@ class SemanticSegmentation(Task):
         note = f"{subject} gave {shares.mean():.2%} of the pixels another class."
         note += " The images with the most come first."
         return Changes(note, samples, classes_note="A class's samples are its labelled pixels.")
-
-    def label_count(self, shape: Sequence[int]) -> None:
-        return None

@@ -6,26 +6,15 @@ from typing import Annotated, Literal
 from annotated_types import Interval
 
 from narrowgauge.common.bounded import Count, Index
+from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.tasks.layouts.choice import LAYOUTS
 
 Fraction = Annotated[float, Interval(ge=0, le=1)]
-BoxLayout = Literal[
-    "auto",
-    "yolov5",
-    "yolov8",
-    "yolov8_transposed",
-    "end_to_end",
-    "indexed_rows",
-    "rtdetr",
-    "detr_softmax",
-    "detr_sigmoid",
-    "labels_boxes_scores",
-    "boxes_scores",
-]
 
 
 @dataclass(frozen=True)
 class DetectionSettings:
-    layout: BoxLayout = "auto"
+    layout: str = "auto"
     least_score: Fraction = 0.005
     nms_iou: Fraction = 0.45
     most_per_class: Count | None = None
@@ -33,6 +22,13 @@ class DetectionSettings:
     clip: bool = True
     class_numbers: Literal["auto", "labels", "names", "category_ids"] = "auto"
     keypoint_shape: tuple[Count, Literal[2, 3]] | None = None
+
+    def __post_init__(self) -> None:
+        if self.layout not in ("auto", *LAYOUTS):
+            raise NarrowgaugeError(
+                f"detection.layout is {self.layout!r}. Set it to auto, or to one of: "
+                f"{', '.join(LAYOUTS)}."
+            )
 
     def for_measuring(self) -> "DetectionSettings":
         """What the quantiser measures errors with, so that a threshold refits nothing.

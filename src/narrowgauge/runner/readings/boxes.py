@@ -24,11 +24,6 @@ class Objects:
         return self.only(np.sort(np.argsort(-self.scores, kind="stable")[:count]))
 
 
-def from_centres(boxes: np.ndarray) -> np.ndarray:
-    boxes = boxes.astype(float)
-    return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]])
-
-
 def from_corners(boxes: np.ndarray) -> np.ndarray:
     boxes = boxes.astype(float)
     return np.hstack([boxes[:, :2], np.maximum(boxes[:, 2:] - boxes[:, :2], 0)])

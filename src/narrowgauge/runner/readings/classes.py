@@ -8,8 +8,8 @@ from typing import ClassVar, Sequence
 
 import numpy as np
 
-from .box_layouts import are_scores
 from .folding import as_rows, finite, squares
+from .formulas import are_scores
 from .raw import RawReading, stacked
 from .reading import Arrays
 from .vectors import shortened
@@ -81,7 +81,7 @@ class ScoresReading(RawReading):
 
 
 @dataclass(frozen=True)
-class MaskReading(RawReading):
+class PixelReading(RawReading):
     output: str = ""
     layout: str = "chw"
 

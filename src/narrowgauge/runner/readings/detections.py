@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Mapping, Sequence
+from typing import ClassVar, Mapping, Sequence
 
 import numpy as np
 
-from .box_layouts import LAYOUTS, Layout
 from .boxes import Objects, box_overlaps, chosen
+from .candidates import Counted, boxes_in, candidates
+from .formulas import CORNERS, LABELS, SCORES, Term, decoded
 from .object_distance import Likeness, weights_lost
 from .raw import RawReading, stacked
-from .reading import Arrays
+from .reading import DECODED, Arrays
 from .sparse import filled, thinned
 
 # From this score on, a person would count a box as found. mAP does not use it.
@@ -53,8 +54,11 @@ def _probe_error(expected: Sequence[Arrays], found: Sequence[Arrays]) -> float:
 
 @dataclass(frozen=True)
 class DetectionReading(RawReading):
-    layout_name: str = ""
-    layout_settings: dict[str, Any] = field(default_factory=dict)
+    """A `sample` has one image's outputs, and the parts that the formulas make of them."""
+
+    formulas: dict[str, Term] = field(default_factory=dict)
+    is_dense: bool = False
+    counted: Counted = "all"
     least_score: float = _LEAST_ANSWER_SCORE
     nms_iou: float = _ANSWER_NMS_IOU
     most_per_class: int | None = None
@@ -69,10 +73,6 @@ class DetectionReading(RawReading):
     # Sound INT8 has up to 0.2 on boxes and 0.3 on masks. Losing half of the objects is 0.5.
     greatest_limit: ClassVar[float] = 0.45
 
-    @property
-    def layout(self) -> Layout:
-        return LAYOUTS[self.layout_name](**self.layout_settings)
-
     def input_size(self, inputs: Arrays) -> np.ndarray:
         """The width and height."""
         if self.image is None:
@@ -80,35 +80,47 @@ class DetectionReading(RawReading):
         height, width = inputs[self.image].shape[self.height_axis :][:2]
         return np.array([width, height], float)
 
-    def candidates(self, sample: Arrays, inputs: Arrays, index: int, least_score: float) -> Objects:
-        unit = self.input_size(inputs)
+    def sample(self, outputs: Mapping[str, np.ndarray], inputs: Arrays, index: int) -> Arrays:
+        sample = sample_of(outputs, index)
+        if CORNERS in sample:  # as `restore` gives it
+            return sample
+        size = self.input_size(inputs)
+        sample.update(decoded(self.formulas, sample, size))
         if self.told_size:
             told = inputs[self.told_size][index].ravel()[:: -1 if self.is_told_height_first else 1]
-            unit = unit / np.maximum(told, 1)
-        elif not self.layout.is_in_fractions:
-            unit = np.ones(2)
-        return self.layout.candidates(sample, least_score, unit.tolist())
+            sample[CORNERS] = sample[CORNERS] * np.tile(size / np.maximum(told, 1), 2)
+        return sample
 
-    def objects(self, outputs: Arrays, inputs: Arrays, index: int = 0) -> Objects:
-        """One sample's objects, in pixels of the input and with the model's own class numbers."""
-        found = self.candidates(sample_of(outputs, index), inputs, index, self.least_score)
-        nms_iou = self.nms_iou if self.layout.is_dense else None
+    def objects_in(self, sample: Arrays) -> Objects:
+        """In pixels of the input, and with the model's own class numbers."""
+        found = candidates(sample, self.least_score, self.counted)
+        nms_iou = self.nms_iou if self.is_dense else None
         return chosen(found, nms_iou, self.most_per_class, self.most_per_image)
 
+    def objects(self, outputs: Arrays, inputs: Arrays) -> Objects:
+        """Those of a batch's first image."""
+        return self.objects_in(self.sample(outputs, inputs, 0))
+
     def mark(self, marks: Arrays, objects: Objects) -> None:
-        """Set those of `marks`, shaped as a sample's outputs, that these objects are read from."""
-        self.layout.mark(marks, objects)
+        """Set those of `marks`, which are shaped as a sample, that these objects are read from."""
+        for name in marks:
+            if name == SCORES and LABELS not in marks:
+                marks[name][objects.rows, objects.labels] = True
+            elif name.startswith(DECODED):
+                marks[name][objects.rows] = True
 
     def keep(self, outputs: Arrays, inputs: Arrays) -> Arrays:
-        layout = self.layout
-        marks = {name: np.zeros(output.shape, bool) for name, output in outputs.items()}
-        for index in range(len(outputs[layout.boxes])):
+        count = len(next(iter(outputs.values())))
+        samples = [self.sample(outputs, inputs, index) for index in range(count)]
+        arrays = {name: stacked(samples, name) for name in samples[0] if name not in outputs}
+        arrays.update(outputs)
+        marks = {name: np.zeros(array.shape, bool) for name, array in arrays.items()}
+        for index, sample in enumerate(samples):
             own = {name: each[index, ...] for name, each in marks.items()}
-            self.mark(own, self.objects(outputs, inputs, index))
+            self.mark(own, self.objects_in(sample))
         kept = {}
-        for name, output in outputs.items():
-            filler = layout.no_score if name == layout.score_place.output else 0
-            kept.update(thinned(name, output, marks[name], filler))
+        for name, array in arrays.items():
+            kept.update(thinned(name, array, marks[name]))
         return kept
 
     def restore(self, kept: Arrays) -> Arrays:
@@ -132,23 +144,22 @@ class DetectionReading(RawReading):
 
     def _probes(self, sample: Arrays) -> Arrays:
         """The best scores and some boxes, which show a fault though no object is confident."""
-        layout = self.layout
-        scores = np.nan_to_num(layout.scores_in(sample).max(axis=1)).clip(0, 1)
+        scores = np.nan_to_num(sample[SCORES].max(axis=1)).clip(0, 1)
         rows = np.argsort(-scores, kind="stable")[:_PROBES]
         # As roots, since INT8 moves a low score by a good part of itself.
         roots = np.zeros(_PROBES, np.float32)
         roots[: len(rows)] = np.sqrt(scores[rows])
-        if layout.is_dense:  # where a row is the same place in every model
+        if self.is_dense:  # where a row is the same place in every model
             rows = np.unique(np.linspace(0, len(scores) - 1, _PROBES).astype(int))
         else:
             rows = rows[scores[rows] > 0]
-        boxes = layout.boxes_in(sample, rows)
+        boxes = boxes_in(sample, rows)
         return {_SIZE + "the scores": roots, "probes": boxes[np.isfinite(boxes).all(axis=1)]}
 
     def answer(self, outputs: Arrays, inputs: Arrays) -> Arrays:
-        sample = sample_of(outputs, 0)
-        found = self.candidates(sample, inputs, 0, _LEAST_ANSWER_SCORE)
-        found = chosen(found, _ANSWER_NMS_IOU if self.layout.is_dense else None)
+        sample = self.sample(outputs, inputs, 0)
+        found = candidates(sample, _LEAST_ANSWER_SCORE, self.counted)
+        found = chosen(found, _ANSWER_NMS_IOU if self.is_dense else None)
         answer = {
             "boxes": found.boxes.astype(np.float32),
             "labels": found.labels.astype(np.int32),

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .box_layouts import are_scores
 from .boxes import Objects, pixels_within
 from .detections import DetectionReading
+from .formulas import EXTRAS, are_scores
 from .object_distance import Likeness, keypoint_similarities
 from .reading import Arrays
 
@@ -24,7 +24,7 @@ class PoseReading(DetectionReading):
     def keypoints(self, sample: Arrays, rows: np.ndarray | slice) -> np.ndarray:
         """Each keypoint's x and y in pixels of the input, and its visibility."""
         count, width = len(self.sigmas), self.keypoint_width
-        values = self.layout.at(sample, self.layout.extras_place)[rows, : count * width]
+        values = sample[EXTRAS][rows]
         points = np.ones((len(values), count, 3), np.float32)
         points[..., :width] = values.reshape(-1, count, width)
         return points
@@ -33,7 +33,7 @@ class PoseReading(DetectionReading):
         return {"keypoints": self.keypoints(sample, objects.rows)}
 
     def outline_values(self, sample: Arrays) -> dict[str, np.ndarray]:
-        return {"the keypoints": self.layout.at(sample, self.layout.extras_place)}
+        return {"the keypoints": sample[EXTRAS]}
 
     def likeness(self, expected: Arrays, found: Arrays) -> Likeness:
         before, after = expected["keypoints"], found["keypoints"]
@@ -56,9 +56,7 @@ class MaskReading(DetectionReading):
 
     def logits(self, sample: Arrays, row: int) -> np.ndarray:
         """A plane over the whole input, which is above zero on the object in this row."""
-        prototypes = self.stack(sample)
-        coefficients = self.layout.at(sample, self.layout.extras_place)[row, : len(prototypes)]
-        return np.tensordot(np.ascontiguousarray(coefficients), prototypes, 1)
+        return np.tensordot(np.ascontiguousarray(sample[EXTRAS][row]), self.stack(sample), 1)
 
     def bounds(self, box: np.ndarray) -> np.ndarray:
         """The box that an object's mask is cut to. Both are in fractions."""
@@ -80,8 +78,7 @@ class MaskReading(DetectionReading):
         return {"masks": np.packbits(masks.reshape(len(masks), height * width), axis=1)}
 
     def outline_values(self, sample: Arrays) -> dict[str, np.ndarray]:
-        coefficients = self.layout.at(sample, self.layout.extras_place)
-        return {"the prototypes": self.stack(sample), "the mask coefficients": coefficients}
+        return {"the prototypes": self.stack(sample), "the mask coefficients": sample[EXTRAS]}
 
     def likeness(self, expected: Arrays, found: Arrays) -> Likeness:
         def overlaps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -108,7 +105,7 @@ class QueryMaskReading(MaskReading):
         return np.array([0, 0, 1, 1])
 
     def mark(self, marks: Arrays, objects: Objects) -> None:
-        self.layout.mark(marks, objects)
+        DetectionReading.mark(self, marks, objects)
         self.stack(marks)[objects.rows] = True
 
     def outline_values(self, sample: Arrays) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .folding import as_rows, signed_ids, signed_values
 from .reading import Arrays, Reading
-from .units import Channels, sketch
+from .units import ChannelErrors, sketch
 
 # How the keys of an answer begin. An output's name follows.
 _VALUES, _IDS, _FORM = "values of ", "ids of ", "form of "
@@ -69,7 +69,7 @@ class RawReading(Reading):
             return {"outputs with NaN, infinity or another shape": np.nan}
         errors = self.own_errors(expected, found)
         for key in (key for key in expected[0] if key.startswith((_VALUES, _IDS))):
-            channels = Channels.of_sketches(stacked(expected, key), stacked(found, key))
+            channels = ChannelErrors.of_sketches(stacked(expected, key), stacked(found, key))
             if key.startswith(_IDS):
                 # An id that became 0 counts once, and one that became another id twice.
                 errors[key] = float(channels.wrong.sum() / (channels.whole.sum() or 1))

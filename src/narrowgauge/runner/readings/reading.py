@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Dict, Mapping, Sequence
 import numpy as np
 
 Arrays = Dict[str, np.ndarray]
+# How the names of arrays begin that were decoded from a model's outputs, and stand beside them.
+DECODED = "narrowgauge/"
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Reading:
         return outputs
 
     def restore(self, kept: Arrays) -> Arrays:
-        """Outputs that the task decodes just as it would those that `keep` was given."""
+        """Arrays from which the task gets the same as from the outputs that `keep` was given."""
         return kept
 
     @property

@@ -6,17 +6,16 @@ import numpy as np
 
 from .reading import Arrays
 
-_PARTS = ("shape", "gaps", "values", "filler")
+_PARTS = ("shape", "gaps", "values")
 
 
-def thinned(name: str, output: np.ndarray, is_needed: np.ndarray, filler: float) -> Arrays:
-    """The values that are needed, and all that are not finite. `filler` stands for the rest."""
+def thinned(name: str, output: np.ndarray, is_needed: np.ndarray) -> Arrays:
+    """The values that are needed, and all that are not finite. The rest become 0."""
     places = np.flatnonzero(is_needed | ~np.isfinite(output))
     parts = (
         np.array(output.shape, np.int64),
         np.diff(places, prepend=0).astype(np.uint32),
         output.ravel()[places],
-        np.array([filler], output.dtype),
     )
     return {f"{part} of {name}": array for part, array in zip(_PARTS, parts)}
 
@@ -27,7 +26,7 @@ def filled(kept: Arrays) -> Arrays:
     for key in kept:
         part, _, name = key.partition(" of ")
         if part == "shape":
-            shape, gaps, values, filler = (kept[f"{each} of {name}"] for each in _PARTS)
-            outputs[name] = np.full(shape.tolist(), filler[0], values.dtype)
+            shape, gaps, values = (kept[f"{each} of {name}"] for each in _PARTS)
+            outputs[name] = np.zeros(shape.tolist(), values.dtype)
             outputs[name].put(np.cumsum(gaps, dtype=np.int64), values)
     return outputs

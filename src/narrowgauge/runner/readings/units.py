@@ -47,13 +47,13 @@ def _peak_and_count(channels: np.ndarray) -> np.ndarray:
 
 
 def sketch(signed: np.ndarray) -> np.ndarray:
-    """The little that `Channels` needs of each sample, whose values have had their random signs."""
+    """What `ChannelErrors` needs of each sample, whose values have had their random signs."""
     sums = _by_channel(signed, lambda channels: in_columns(channels, _SUMS).sum(axis=2))
     return np.concatenate([sums, _by_channel(signed, _peak_and_count)], axis=3)
 
 
 @dataclass(frozen=True)
-class Channels:
+class ChannelErrors:
     """How each channel differs from the reference's. The arrays are (sample, end, channel)."""
 
     wrong: np.ndarray  # the sum of the squared errors
@@ -62,7 +62,7 @@ class Channels:
     counts: np.ndarray
 
     @classmethod
-    def of_outputs(cls, expected: np.ndarray, found: np.ndarray) -> Channels:
+    def of_outputs(cls, expected: np.ndarray, found: np.ndarray) -> ChannelErrors:
         wrong, whole = (
             _by_channel(each, lambda channels: squares(channels)[..., None])[..., 0]
             for each in (found - expected, expected)
@@ -71,7 +71,7 @@ class Channels:
         return cls(wrong, whole, sizes[..., 0], sizes[..., 1])
 
     @classmethod
-    def of_sketches(cls, expected: np.ndarray, found: np.ndarray) -> Channels:
+    def of_sketches(cls, expected: np.ndarray, found: np.ndarray) -> ChannelErrors:
         sums = expected[..., :_SUMS]
         wrong = squares(found[..., :_SUMS] - sums)
         return cls(wrong, squares(sums), expected[..., _SUMS], expected[..., _SUMS + 1])
