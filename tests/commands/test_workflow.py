@@ -5,15 +5,26 @@ import os
 import shutil
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import onnx
 import pytest
 import yaml
 from hatchling.builders.wheel import WheelBuilder
-from helpers import RESIDUAL, ROOT, onnx_proto, run, shell
+from helpers import RESIDUAL, ROOT, onnx_proto, run, shell, stages_run
 from manual import documented
 from packaging.requirements import Requirement
-from projects import SETTINGS, commit, fitted_weights, narrowgauge, repro, save_inputs
+from projects import (
+    SETTINGS,
+    change,
+    commit,
+    dvc_in_this_process,
+    fitted_weights,
+    narrowgauge,
+    repro,
+    save_inputs,
+)
+from ssh_server import python_with_gpu
 
 from narrowgauge.commands.workflow import requirement
 from narrowgauge.configuration.paths import WORKFLOW
@@ -52,9 +63,53 @@ def test_the_tests_run_the_lowest_dvc_that_is_allowed():
 
 def test_gitlab_gets_the_same_steps():
     job = yaml.safe_load(documented("docs/comparing.md", "# .gitlab-ci.yml"))["narrowgauge"]
-    assert job["script"][:-1] == [
-        line for step in shell_steps(ROOT)[:3] for line in step.splitlines()
-    ]
+    # GitLab runs its steps in one shell, so a variable needs no handing on.
+    ours = [line for line in "\n".join(shell_steps(ROOT)[:3]).splitlines() if line]
+    theirs = [line for line in "\n".join(job["script"][:-1]).splitlines() if line]
+    assert theirs == [line for line in ours if "GITHUB_ENV" not in line]
+
+
+def gate_in_ci(project, monkeypatch):
+    """The workflow's own steps, in a fresh clone with no route to a device. Gives their output."""
+    run("git", "clone", project, runner := project.with_name("runner"))
+    monkeypatch.setenv("GITHUB_ENV", str(handed_on := runner.with_name("variables")))
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(runner.with_name("summary.md")))
+    monkeypatch.setenv("BASELINE", "HEAD")
+    handed_on.touch()
+    output = ""
+    for step in shell_steps(runner)[1:4]:
+        output += shell(step, cwd=runner)
+        for line in handed_on.read_text().splitlines():
+            monkeypatch.setenv(*line.split("="))
+    return output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["attached", "pulled"])
+def test_ci_gates_on_a_devices_figures_with_no_route_to_it(
+    project, sent, tmp_path, monkeypatch, route
+):
+    python = python_with_gpu(tmp_path / "site", setup="gpu.int8_speed = 1.25")
+    device = {"host": "orin", "python": str(python), "folder": str(tmp_path / "there")}
+    change(project, use={"device": "ssh", "backend": "auto"}, device=device)
+    change(project, compare={"least_speedup": 1.2})
+    repro(project)
+    if route == "attached":
+        narrowgauge("attach", "artifacts/measurement.json")
+        repro(project)
+    else:
+        Path(".dvc/config.local").write_text(
+            f"[core]\nremote = store\n['remote \"store\"']\nurl = {tmp_path / 'store'}\n"
+        )
+        with dvc_in_this_process(project) as repository:
+            repository.push()
+        monkeypatch.setenv("DVC_CONFIG_LOCAL", Path(".dvc/config.local").read_text())
+    commit(project)
+    sent()
+    output = gate_in_ci(project, monkeypatch)
+    assert sent() == b""
+    assert ("evaluate@int8" in stages_run(output)) == (route == "attached")
+    assert "1.25" in (project.with_name("runner") / "verdict.md").read_text()
 
 
 @pytest.mark.parametrize(

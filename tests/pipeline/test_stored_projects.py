@@ -55,11 +55,17 @@ def test_a_stored_project(archive, tmp_path, monkeypatch):
     change(project, compare={"allow_other_runtime": True})
     repro(project)
     assert summary(project)["int8"].keys() >= stored["int8"].keys()
-    # 0.1.0's model has random weights, and a model near chance gets no verdict.
+    now = Record.load("it", Path.read_bytes, "").results
+    for precision, before in results.outcomes.items():
+        flips = before.drop_to(now.outcomes[precision], now.metric)
+        assert (flips.lost, flips.gained) == (0, 0)
     compared = json.loads(narrowgauge("compare", "--format=json", status=None))
-    assert all("chance is" in problem for problem in compared["problems"])
-    checks = compared["checks"]
-    assert [each["value"] for each in checks if each["against"] == "HEAD"] == [0, 0, 0]
+    drops = [each["value"] for each in compared["checks"] if each["against"] == "HEAD"]
+    if archive.stem == "0.1.0":  # its weights are random, and a model near chance gets no verdict
+        (problem,) = compared["problems"]
+        assert "chance is" in problem
+    else:
+        assert (compared["problems"], drops) == ([], [0, 0, 0])
     assert summary(project)["int8"]["tuned_for"] == "tensorrt"
 
     commit(project)

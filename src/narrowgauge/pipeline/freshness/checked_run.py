@@ -2,8 +2,10 @@
 
 import json
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 from typing import Any, get_type_hints
 
 from narrowgauge.common.errors import NarrowgaugeError
@@ -22,19 +24,13 @@ _LONGEST_WARNING = 1000
 
 
 @contextmanager
-def _gathering_warnings() -> Iterator[list[str]]:
-    warnings: list[str] = []
-
-    class Gatherer(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            text = without_secrets(record.getMessage())
-            warnings.append(text[:_LONGEST_WARNING])
-
-    handler = Gatherer(logging.WARNING)
+def _gathering_warnings() -> Iterator[list[logging.LogRecord]]:
+    handler = BufferingHandler(capacity=sys.maxsize)
+    handler.setLevel(logging.WARNING)
     logger = logging.getLogger("narrowgauge")
     logger.addHandler(handler)
     try:
-        yield warnings
+        yield handler.buffer
     finally:
         logger.removeHandler(handler)
 
@@ -70,8 +66,9 @@ def _require_untouched(name: str, *memos: Memo) -> None:
 
 
 def run_checked(stage: Stage, item: str | None, run: Callable[..., None]) -> None:
-    stage.stamp_path(item).unlink(missing_ok=True)
-    for output in (*stage.outputs(item), stage.stamp_path(item)):
+    stamp = stage.stamp_path(item)
+    stamp.unlink(missing_ok=True)
+    for output in (*stage.outputs(item), stamp):
         remove_partial_files(output)
     artifacts = Memo(paths.ARTIFACT_HASHES)
     read = hashes_of(stage.inputs(item), artifacts)
@@ -79,11 +76,10 @@ def run_checked(stage: Stage, item: str | None, run: Callable[..., None]) -> Non
     settings = with_secrets_restored(settings)
     sources = Memo(paths.MEMO if paths.MEMO.is_file() else paths.user_root() / paths.MEMO)
     _require_configured_sources(stage, item, settings, sources)
-    with _gathering_warnings() as warnings:
+    with _gathering_warnings() as records:
         run(settings, *([item] if item else []))
     _require_untouched(stage.address(item), sources, artifacts)
     if stage.has_stamp:
-        Stamp(read, hashes_of(stage.outputs(item), artifacts), warnings).save(
-            stage.stamp_path(item)
-        )
+        warnings = [without_secrets(each.getMessage())[:_LONGEST_WARNING] for each in records]
+        Stamp(read, hashes_of(stage.outputs(item), artifacts), warnings).save(stamp)
         artifacts.store(paths.ARTIFACT_HASHES)

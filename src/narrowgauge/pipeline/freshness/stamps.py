@@ -31,7 +31,10 @@ def hashes_of(artifacts: Iterable[Path], memo: Memo) -> Hashes:
         files = filter(Path.is_file, walk(folder))
         return content_hash([(p.relative_to(folder).as_posix(), memo.digest(p)) for p in files])
 
-    return {p.as_posix(): of_folder(p) if p.is_dir() else memo.digest(p) for p in artifacts}
+    listed = list(artifacts)
+    if paths.GRAPHS in listed:  # each graph comes first, so that a message can name it
+        listed = [*walk(paths.GRAPHS), *listed]
+    return {p.as_posix(): of_folder(p) if p.is_dir() else memo.digest(p) for p in listed}
 
 
 def differing(recorded: Mapping[str, str | None], memo: Memo) -> list[str]:
