@@ -48,7 +48,8 @@ def test_the_public_signatures():
     assert parameters(narrowgauge.run_stage) == "(stage, *items)"
 
 
-PACKAGES = ["runner", "common", "data", "backends", "placement", "models", "lint", "evaluation"]
+PACKAGES = ["runner", "common", "data", "backends", "models", "cost", "placement", "lint"]
+PACKAGES += ["evaluation"]
 PACKAGES += ["tasks", "quantize", "devices", "deployment", "report", "configuration", "pipeline"]
 PACKAGES += ["commands"]
 MODULES = {path.relative_to(SOURCE): path.read_text() for path in SOURCE.rglob("*.py")}

@@ -182,12 +182,9 @@ def test_a_float_output_does_not_excuse_the_float_skips_before_it():
 def test_fp16_has_none_of_the_nodes_that_a_quantiser_added():
     shifted = between(
         """r = Relu(a)  padded = Pad(r, border)  lower = Sub(padded, s)  p = Pair(lower, s)
-        c = Conv(p, v)  cut = Slice(p, starts, ends, axes)  skip = Add(cut, s)  b = Add(c, skip)
+        c = Conv(p, v)  other_pair = Pair(r, s)  skip = Add(other_pair, s)  b = Add(c, skip)
         v = DequantizeLinear<axis=0>(wide, scales, zeros)""",
         wide=np.ones((32, 32, 3, 3), np.int8),
-        starts=[1, 1],
-        ends=[9, 9],
-        axes=[2, 3],
     )
     verdict = lint(shifted, "tensorrt")
     # Three convolutions read one tensor each and write one, and the second's weights are 3x3.
@@ -282,7 +279,6 @@ def test_casts_at_the_edges_add_no_kernel_to_int8_and_two_to_fp16():
 
 E5M2_ZERO = np.zeros((), ir.DataType.FLOAT8E5M2.numpy())
 UNJUDGED = {
-    "no QuantizeLinear": graph("y = Conv(x, floats)"),
     "QOperator": graph("q = QuantizeLinear(x, s, z)  y = ConvInteger(q, integers)"),
     "8-bit integer or E4M3": graph("d = Pair(x, s)  y = Conv(d, floats)", z=E5M2_ZERO),
     "shapes of the graph's tensors": between("b = vendor.Mystery(a)"),

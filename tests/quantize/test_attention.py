@@ -16,8 +16,8 @@ from helpers import (
 
 from narrowgauge.backends.graph_rules import quantized_layers
 from narrowgauge.common.graphs import Editor, producer
+from narrowgauge.cost import attention
 from narrowgauge.lint.verdict import lint
-from narrowgauge.placement import attention
 from narrowgauge.placement.layers import weighted_layers
 from narrowgauge.quantize.auto.linear import Linear
 from narrowgauge.quantize.auto.method import Auto

@@ -341,7 +341,7 @@ def test_any_one_layer_can_be_taken_out_of_a_fitted_scheme(name):
     error = squared_error(plan, scheme, samples)
     for layer in scheme.layers:
         rest = scheme.layers.keys() - {layer}
-        assert squared_error(plan.only(rest), scheme.only(rest), samples) < 2 * error
+        assert squared_error(plan.without([layer]), scheme.only(rest), samples) < 2 * error
 
 
 @pytest.mark.parametrize(("peak", "expected"), [(1, ["a", "b", "c"]), (6, ["a"])])

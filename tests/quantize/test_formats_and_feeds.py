@@ -1,7 +1,5 @@
 """The quantiser takes its grid from a number format, and its samples by input name."""
 
-from dataclasses import replace
-
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
@@ -30,8 +28,8 @@ TWO_INPUTS = """g (float[{batch},16,4,4] left, float[{batch},16,4,4] right)
 
 
 def schemes(model, statistics, feeds, number_format=INT8):
-    plan = make_plan(model, Int8Options(float_type="fp32"), ForTensorRT(), statistics.tensors)
-    plan = replace(plan, number_format=number_format)
+    options = Int8Options(float_type="fp32")
+    plan = make_plan(model, options, ForTensorRT(), statistics.tensors, number_format)
     plain = plain_scheme(plan, statistics, Max())
     return plan, plain, fit(plan, statistics, plain, feeds, range(len(feeds)), Auto())
 

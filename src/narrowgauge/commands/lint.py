@@ -7,7 +7,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.lint import text
-from narrowgauge.lint.verdict import lint_for
+from narrowgauge.lint.verdict import LintVerdict, lint_for
 
 CLEAN = 0
 HAS_FINDINGS = 1
@@ -18,6 +18,11 @@ def lint_file(path: Path, tuned_for: TunedFor, batch: int, size: int, as_json: b
     """Print the verdict or one error, and return the exit status."""
     try:
         verdict = lint_for(load_graph(path), tuned_for, batch, size)
+        if isinstance(verdict, LintVerdict) and verdict.precision == "fp16":
+            raise NarrowgaugeError(
+                "The main graph has no QuantizeLinear or DequantizeLinear node, so there is no "
+                "INT8 to judge. Give lint the quantised model."
+            )
     except NarrowgaugeError as error:
         print(f"error: {error}", file=sys.stderr)
         return NOT_JUDGED

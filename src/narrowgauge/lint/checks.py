@@ -7,12 +7,21 @@ import onnx_ir as ir
 from narrowgauge.backends.graph_rules import dequantizer_of, parameter_faults
 from narrowgauge.common.graphs import activations, name_of, producer
 from narrowgauge.common.operators import weight_shape
+from narrowgauge.cost.attention import attentions
+from narrowgauge.cost.fusion import is_fused
+from narrowgauge.cost.kernels import (
+    DQ,
+    Kernel,
+    Q,
+    Role,
+    Tensor,
+    elements,
+    precision_of,
+    stored_bytes,
+)
+from narrowgauge.cost.pairs import weights_fault
 from narrowgauge.lint.findings import Finding, finding
-from narrowgauge.lint.fusion import is_fused
-from narrowgauge.lint.kernels import Kernel, Role, Tensor, bytes_moved, elements, stored_bytes
-from narrowgauge.lint.pairs import weights_fault
-from narrowgauge.lint.prepare import DQ, Q
-from narrowgauge.placement.attention import attentions
+from narrowgauge.placement.fp8 import ForFp8
 from narrowgauge.placement.layers import decodes_boxes
 from narrowgauge.placement.placement import Placement
 
@@ -32,9 +41,9 @@ def broken_rules(graph: ir.Graph) -> Iterator[Finding]:
 
 
 def layer_faults(
-    graph: ir.Graph, kernels: list[Kernel], placement: Placement, precision: str
+    graph: ir.Graph, kernels: list[Kernel], runtime: Placement, usual_precision: str
 ) -> Iterator[Finding]:
-    name = precision.upper()
+    """A layer without pairs is judged by the rules of the graph's `usual_precision`."""
     data = set(activations(graph))
     enclosed = _between_int8_layers(kernels)
     # After attention in FP16, a layer in 8 bits would need a kernel that transposes its input.
@@ -42,6 +51,9 @@ def layer_faults(
     projections = {each.projection for each in attentions(graph) if each.nodes[0] in in_float}
     for kernel in (each for each in kernels if each.role is Role.LAYER):
         layer = kernel.node
+        precision = precision_of(dequantizer_of(layer, 1)) or usual_precision
+        placement = ForFp8(runtime) if precision == "fp8" else runtime
+        name = precision.upper()
         has_weights = layer.inputs[1] not in data
         is_asked = has_weights and dequantizer_of(layer, 1) is not None
         if reason := placement.why_float(layer):
@@ -64,8 +76,8 @@ def layer_faults(
         yield finding(layer, "float_layer", kernel.bytes_moved, message)
 
 
-def unfused_attention(graph: ir.Graph, precision: str) -> Iterator[Finding]:
-    for attention in (each for each in attentions(graph) if not is_fused(each, precision)):
+def unfused_attention(graph: ir.Graph) -> Iterator[Finding]:
+    for attention in (each for each in attentions(graph) if not is_fused(each)):
         scores = attention.nodes[0]
         message = "TensorRT has no one kernel for this attention, so its scores go through memory."
         yield finding(scores, "unfused_attention", stored_bytes(scores.outputs[0]), message)
@@ -144,7 +156,7 @@ def fp32_remainder(graph: ir.Graph, kernels: list[Kernel]) -> Iterator[Finding]:
 
     shares = {kernel: in_fp32(kernel) for kernel in kernels if kernel.role is not Role.CONCAT}
     size = sum(shares.values())
-    total = bytes_moved(kernels)
+    total = sum(kernel.bytes_moved for kernel in kernels)
     if size > _LEAST_FP32_SHARE * total:
         message = (
             f"What is not quantised runs in FP32, and makes {size / total:.0%} of the bytes moved. "

@@ -9,10 +9,10 @@ from narrowgauge.backends.graph_rules import quantized_layers
 from narrowgauge.backends.implicit import implicit_form
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import activations, name_of, reads
+from narrowgauge.cost.kernels import stored_bytes
 from narrowgauge.lint.checks import broken_rules
 from narrowgauge.lint.findings import Finding, finding
-from narrowgauge.lint.kernels import stored_bytes
-from narrowgauge.lint.prepare import DQ, precision_of, prepared
+from narrowgauge.lint.prepare import precisions_in, prepared
 from narrowgauge.models.shapes import input_shapes
 from narrowgauge.placement.dla_support import why_not_on_dla
 
@@ -48,7 +48,7 @@ def lint_for_dla(model: ir.Model, batch: int = 8, size: int = 224) -> DlaVerdict
     """Judge a float graph or an INT8 one."""
     model = prepared(model, batch, size)
     graph = model.graph
-    if any(node.op_type == DQ for node in graph) and precision_of(graph) != "int8":
+    if "fp8" in precisions_in(graph):
         raise NarrowgaugeError("The graph is FP8, which DLA does not have. Give lint the INT8 one.")
     if broken := tuple(broken_rules(graph)):
         return DlaVerdict(input_shapes(model, batch, size), broken, nodes=0, nodes_on_dla=0)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import name_of
+from narrowgauge.cost.kernels import Kernel, Role, Tensor
 from narrowgauge.lint.findings import ExpectedFloat, Finding, Kind, finding
-from narrowgauge.lint.kernels import Kernel, Role, Tensor
 
 _AFTER_FLOAT = "follows the input or other float work"
 
 
 def sorted_floats(
-    kernels: list[Kernel], writes_several_types: bool, precision: str
+    kernels: list[Kernel], writes_several_types: bool, has_fp8: bool
 ) -> tuple[list[Finding], list[ExpectedFloat]]:
     """The float tensors between INT8 layers, sorted into findings and those to be expected.
 
@@ -33,7 +33,7 @@ def sorted_floats(
             if tensor in avoidable and kernel.role is not Role.REFORMAT:
                 node, kind, cause = _cause(tensor, kernel)
                 is_second_copy = any(each.is_int8 for each in kernel.writes)
-                if precision == "fp8" and kind in ("unpaired_pool", "float_tensor", "pad"):
+                if has_fp8 and kind in ("unpaired_pool", "float_tensor", "pad"):
                     reason = "is read by a kernel that TensorRT does not have in FP8"
                 elif not writes_several_types or is_second_copy or kind == "pad":
                     message = f"{tensor.value.name!r} is written as floats, since {cause}."

@@ -8,19 +8,13 @@ from onnx_ir.passes import common as passes
 from narrowgauge.backends.session import run_on_zeros
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import MULTIPLYING, activations, fed_inputs, operand
+from narrowgauge.cost.kernels import DQ, PAIR_TYPES, Q, precision_of
 from narrowgauge.models.external_data import load_external_data
 from narrowgauge.models.shapes import input_shapes, with_shapes
 from narrowgauge.models.tensorrt_pairs import with_standard_pairs
 from narrowgauge.runner.sessions import LoadError
 
-Q = "QuantizeLinear"
-DQ = "DequantizeLinear"
 _INTEGER_OPERATORS = ("QLinear", "QGemm", "ConvInteger", "MatMulInteger", "DynamicQuantize")
-_PRECISIONS = {
-    ir.DataType.INT8: "int8",
-    ir.DataType.UINT8: "int8",
-    ir.DataType.FLOAT8E4M3FN: "fp8",
-}
 # Before this version of the format, every initialiser had to be an input too.
 _LEAST_IR_VERSION = 4
 
@@ -44,30 +38,15 @@ def prepared(model: ir.Model, batch: int, size: int) -> ir.Model:
     return model
 
 
-def precision_of(graph: ir.Graph) -> str:
-    """`int8` or `fp8`, by the type of the graph's pairs."""
-    types = {_integer_type(node) for node in graph if node.op_type in (Q, DQ)}
-    if not types:
-        raise NarrowgaugeError(
-            "The main graph has no QuantizeLinear or DequantizeLinear node, so there is no INT8 to "
-            "judge. Give lint the quantised model."
-        )
-    found = {name for dtype, name in _PRECISIONS.items() if dtype in types}
-    if not found:
+def precisions_in(graph: ir.Graph) -> list[str]:
+    """Which of `int8` and `fp8` the graph's pairs have."""
+    found = {precision_of(node) for node in graph if node.op_type in (Q, DQ)}
+    if found == {None}:
         raise NarrowgaugeError(
             "None of the graph's Q/DQ nodes is 8-bit integer or E4M3, and lint knows only the "
             "rules of INT8 and FP8."
         )
-    if len(found) > 1:
-        raise NarrowgaugeError(
-            "The graph has both INT8 and FP8 pairs, and lint judges one precision. Quantise to one."
-        )
-    return found.pop()
-
-
-def _integer_type(node: ir.Node) -> ir.DataType | None:
-    value = {Q: node.outputs, DQ: node.inputs}.get(node.op_type, [None])[0]
-    return None if value is None else value.dtype
+    return [name for name in PAIR_TYPES if name in found]
 
 
 def _sorted_copy(model: ir.Model) -> ir.Model:

@@ -108,6 +108,8 @@ def _cost(verdict: LintVerdict) -> Iterator[str]:
     yield ""
     if verdict.breaks_rules:
         outlook = "TensorRT may refuse this graph, or run it in float: mend the broken rules first"
+    elif verdict.precision == "fp16":
+        outlook = "No layer is quantised"
     else:
         chance = "likely" if verdict.is_likely_faster else "unlikely"
         outlook = f"{verdict.precision.upper()} is {chance} to beat FP16"

@@ -7,27 +7,21 @@ import onnx_ir as ir
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import name_of
 from narrowgauge.common.setting_types import TunedFor
+from narrowgauge.cost.baseline import in_fp16
+from narrowgauge.cost.estimated import bytes_moved, predicted_kernels
+from narrowgauge.cost.fusion import fold_pads
+from narrowgauge.cost.kernels import Role
 from narrowgauge.lint import checks
-from narrowgauge.lint.baseline import in_fp16
 from narrowgauge.lint.dla import DlaVerdict, lint_for_dla
 from narrowgauge.lint.findings import ExpectedFloat, Finding
 from narrowgauge.lint.floats import sorted_floats
-from narrowgauge.lint.fusion import fold_pads
-from narrowgauge.lint.kernels import Role, bytes_moved, launches
-from narrowgauge.lint.planner import Planner
-from narrowgauge.lint.prepare import precision_of, prepared
-from narrowgauge.lint.rtx import RtxPlanner
+from narrowgauge.lint.prepare import precisions_in, prepared
 from narrowgauge.models.shapes import input_shapes
 from narrowgauge.placement.choices import PLACEMENTS
-from narrowgauge.placement.fp8 import ForFp8
 
 # Rules of thumb. NVIDIA's ResNet-18 with float skips is beyond both, and is no faster than FP16.
 MOST_RELATIVE_BYTES = 0.85
 MOST_RELATIVE_KERNELS = 1.25
-_PLANNERS: dict[TunedFor, type[Planner]] = {
-    "tensorrt": Planner,
-    "tensorrt_rtx": RtxPlanner,
-}
 
 
 @dataclass(frozen=True)
@@ -85,30 +79,29 @@ def lint(model: ir.Model, tuned_for: TunedFor, batch: int = 8, size: int = 224) 
     """Judge a graph for a GPU, and leave it as it is. `batch` and `size` fill dynamic axes."""
     model = prepared(model, batch, size)
     graph = model.graph
-    precision = precision_of(graph)
-    placement = PLACEMENTS[tuned_for]
+    precisions = precisions_in(graph) or ["fp16"]
     fp16_graph = in_fp16(model).graph
     fold_pads(graph)
     foldable_pads = fold_pads(fp16_graph)
-    planner = _PLANNERS[tuned_for]
-    kernels = planner(graph, precision).kernels()
-    fp16_kernels = planner(fp16_graph, precision).kernels()
-    if not bytes_moved(fp16_kernels):
+    kernels = predicted_kernels(graph, tuned_for)
+    fp16_kernels = predicted_kernels(fp16_graph, tuned_for)
+    cost = bytes_moved(kernels)
+    fp16_cost = bytes_moved(fp16_kernels)
+    if not fp16_cost.total:
         raise NarrowgaugeError("The graph computes nothing from its inputs, so it has no cost.")
 
-    findings, expected = sorted_floats(kernels, planner is RtxPlanner, precision)
+    findings, expected = sorted_floats(kernels, tuned_for == "tensorrt_rtx", "fp8" in precisions)
     # A Pad that is named for its float tensors need not be named again for its kernel.
     named = {(each.node, each.kind) for each in findings}
     extra = checks.extra_kernels(kernels, fp16_kernels, foldable_pads)
     findings += [each for each in extra if (each.node, each.kind) not in named]
     findings += checks.broken_rules(graph)
-    placement = ForFp8(placement) if precision == "fp8" else placement
-    findings += checks.layer_faults(graph, kernels, placement, precision)
-    findings += checks.unfused_attention(graph, precision)
+    findings += checks.layer_faults(graph, kernels, PLACEMENTS[tuned_for], precisions[0])
+    findings += checks.unfused_attention(graph)
     findings += checks.fp32_remainder(graph, kernels)
     return LintVerdict(
         tuned_for=tuned_for,
-        precision=precision,
+        precision="+".join(precisions),
         input_shapes=input_shapes(model, batch, size),
         findings=tuple(sorted(findings, key=lambda each: -each.bytes)),
         expected_floats=tuple(expected),
@@ -117,8 +110,8 @@ def lint(model: ir.Model, tuned_for: TunedFor, batch: int = 8, size: int = 224) 
             for each in kernels
             if each.role is Role.LAYER
         ),
-        kernels=launches(kernels),
-        bytes_moved=bytes_moved(kernels),
-        fp16_kernels=launches(fp16_kernels),
-        fp16_bytes_moved=bytes_moved(fp16_kernels),
+        kernels=len(cost.kernels),
+        bytes_moved=round(cost.total),
+        fp16_kernels=len(fp16_cost.kernels),
+        fp16_bytes_moved=round(fp16_cost.total),
     )

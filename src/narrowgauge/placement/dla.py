@@ -51,7 +51,7 @@ class ForDla(Placement):
     linted_as = "dla"
     is_implicit = True
 
-    def paying(self, layers: Sequence[Layer]) -> list[Layer]:
+    def eligible(self, layers: Sequence[Layer]) -> list[Layer]:
         """All of them. A thin layer in FP16 would have its tensors converted there and back."""
         return list(layers)
 

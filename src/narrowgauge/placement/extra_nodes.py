@@ -13,10 +13,11 @@ from narrowgauge.placement.regions import Region, regions_of
 class WithExtraNodes(Placement):
     """The placement in which only a layer's input gets a pair, and any node may be added."""
 
+    minds_cost = False
     allows_pads = True
     spares_transposes = False
 
-    def paying(self, layers: Sequence[Layer]) -> list[Layer]:
+    def eligible(self, layers: Sequence[Layer]) -> list[Layer]:
         return list(layers)
 
     def readers(self, graph: ir.Graph, layers: Collection[ir.Node]) -> set[Use]:

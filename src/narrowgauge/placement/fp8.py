@@ -39,12 +39,12 @@ class ForFp8(Placement):
             return min(weight_shape(layer)[:2]) <= BLOCK_CHANNELS
         return super().is_thin(layer)
 
-    def paying(self, layers: Sequence[Layer]) -> list[Layer]:
+    def eligible(self, layers: Sequence[Layer]) -> list[Layer]:
         """Without a small classifier's head, whose error would reach the scores undiluted.
 
         It multiplies one row a sample, so FP8 would save only half of its weights' bytes.
         """
-        *body, last = chosen = super().paying(layers)
+        *body, last = chosen = super().eligible(layers)
         is_head = last is layers[-1] and len(dimensions(last.node.outputs[0])) == 2
         is_small = last.weights.size < _HEAD_SHARE * sum(layer.weights.size for layer in body)
         return body if is_head and is_small else chosen

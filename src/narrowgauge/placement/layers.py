@@ -1,6 +1,5 @@
 """The layers of a graph: the nodes that multiply an activation by constant weights."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -127,11 +126,3 @@ def decodes_boxes(node: ir.Node) -> bool:
     while source and source.op_type in ("Transpose", "Reshape"):
         source = producer(source, 0)
     return source is not None and source.op_type == "Softmax"
-
-
-def by_input(layers: Sequence[Layer]) -> dict[str, list[Layer]]:
-    """The layers that read each tensor, in the order in which the graph first does so."""
-    readers: dict[str, list[Layer]] = {}
-    for layer in layers:
-        readers.setdefault(name_of(layer.activation), []).append(layer)
-    return readers

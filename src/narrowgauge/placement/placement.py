@@ -23,6 +23,7 @@ class Placement(ABC):
     """
 
     linted_as: ClassVar[TunedFor] = "tensorrt"  # the runtime whose rules estimate the graph's cost
+    minds_cost = True  # whether parts that cost more than in FP16 go back to that
     allows_pads = False  # whether a shift may move a convolution's padding into a Pad
     # Whether the runtime takes a float graph and scales, and rounds the weights itself.
     is_implicit = False
@@ -46,8 +47,8 @@ class Placement(ABC):
         is_vector = bool(rows) and all(size == 1 for size in rows)
         return is_vector or min(shape[-2:], default=0) < BLOCK_CHANNELS
 
-    def paying(self, layers: Sequence[Layer]) -> list[Layer]:
-        """Those of the layers that are worth running in INT8. Some are always left."""
+    def eligible(self, layers: Sequence[Layer]) -> list[Layer]:
+        """The layers that have an 8-bit kernel and are wide enough for it. Some are always left."""
         able = [layer for layer in layers if not self.why_float(layer.node)] or list(layers)
         wide = [layer for layer in able if not self.is_thin(layer.node)]
         # A model that is mostly thin layers has no speed to protect, and INT8 was asked for.

@@ -26,6 +26,10 @@ class Region:
         return list(map(name_of, self.readers))
 
     @property
+    def reading_inputs(self) -> list[Use]:
+        return [use for uses in self.readers.values() for use in uses]
+
+    @property
     def sources(self) -> list[ir.Value]:
         """The tensors that are computed, and not copied from others of the region."""
         return [value for value in self.values if value.producer() not in self.copies]

@@ -17,9 +17,9 @@ from narrowgauge.common.operators import (
     is_average_pool,
     only_copies,
 )
+from narrowgauge.cost.tails import data_inputs, fused_tails
 from narrowgauge.placement.placement import Placement
 from narrowgauge.placement.regions import Region, can_copy_int8, is_read_in_int8
-from narrowgauge.placement.tails import data_inputs, fused_tails
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class ForTensorRT(Placement):
         counts pointwise nodes with constant operands among those that fuse into a convolution.
         """
         makers = [source.producer() for source in region.sources]
-        readers = [use.node for uses in region.readers.values() for use in uses]
+        readers = [use.node for use in region.reading_inputs]
         # A layer takes the factors into its weights, and its activation undoes them.
         is_before_activation = all(node and node.op_type == "Conv" for node in makers) and all(
             node.op_type in POINTWISE - {"Add"} for node in readers

@@ -15,9 +15,6 @@ from narrowgauge.placement.placement import Placement
 from narrowgauge.placement.regions import Region, int8_copies
 from narrowgauge.placement.tensorrt import ForTensorRT
 
-# It widens the input of an INT8 depthwise layer to this many times the channels.
-DEPTHWISE_WIDENING = 4
-
 
 @dataclass(frozen=True)
 class ForTensorRTRTX(Placement):

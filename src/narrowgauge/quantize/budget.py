@@ -16,9 +16,8 @@ from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.intervals import MeanDrop, Share
 from narrowgauge.evaluation.output_errors import INFINITE
 from narrowgauge.evaluation.scoring import Scorer
-from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.quantize.budget_limits import DROP, Limit, limits_of
-from narrowgauge.quantize.options import Int8Options
+from narrowgauge.quantize.plan import Plan
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.sensitivity import sensitivities
 
@@ -30,18 +29,19 @@ _TRIED_ALONE = 3
 _HOLD_BACK_EVERY = 3
 # A figure with no interval of its own gets one from its spread over this many parts of the samples.
 _PARTS = 5
+_LEAST_COST = 1e-6  # as a share of the FP16 graph's
 Summary = dict[str, float]
 
 
 def cheapest_set(
-    errors: dict[str, float], costs: dict[str, int], meets: Callable[[frozenset[str]], bool]
+    errors: dict[str, float], costs: dict[str, float], meets: Callable[[frozenset[str]], bool]
 ) -> frozenset[str] | None:
     """A cheap set of layers, short of them all, that `meets` accepts and that has none to spare.
 
     Layers are taken by error per cost, so the set is not certain to be the cheapest there is.
     """
     meets = cache(meets)
-    order = sorted(errors, key=lambda name: -errors[name] / max(costs[name], 1))
+    order = sorted(errors, key=lambda name: -errors[name] / costs[name])
     count = bisect_left(range(len(order)), True, key=lambda n: meets(frozenset(order[:n])))
     worst = sorted(errors, key=errors.__getitem__, reverse=True)
     kept = frozenset(order[:count] if count < len(order) else worst[:-1])
@@ -66,13 +66,12 @@ class Budget:
 
     def __init__(
         self,
-        model: ir.Model,
+        plan: Plan,
         rows: Sequence[int],
-        options: Int8Options,
         compared_on: Callable[[Sequence[int]], Comparison],
         graph_of: Callable[[Scheme], ir.Model],
     ) -> None:
-        self._model = model
+        self._plan = plan
         self._held_back = rows[_HOLD_BACK_EVERY - 1 :: _HOLD_BACK_EVERY]
         self.rows = [row for place, row in enumerate(rows, 1) if place % _HOLD_BACK_EVERY]
         self._graph_of = graph_of
@@ -80,7 +79,7 @@ class Budget:
         self._comparison = comparison = compared_on(self.rows)
         self._scorer = Scorer(comparison.task, comparison.reference, comparison.truth)
         reference = self._scorer.score(comparison.reference)
-        self._limits = limits_of(options, self._scorer.task, reference)
+        self._limits = limits_of(plan.options, self._scorer.task, reference)
         self._first_tried: Scheme | None = None  # with every layer quantised
         if self._held_back:  # which refuses before a fit has taken minutes
             self._require_enough_samples()
@@ -181,8 +180,12 @@ class Budget:
 
         if meets(()):
             return scheme
-        ranked = sensitivities(self._model, scheme, self._compared_on(self.rows[-RANKING_SAMPLES:]))
-        costs = multiply_accumulates(self._model)
+        plan = self._plan
+        ranked = sensitivities(plan.model, scheme, self._compared_on(self.rows[-RANKING_SAMPLES:]))
+        fp16 = plan.without(scheme.layers).cost
+        # What quantising each layer saves. Where that is nothing, its error alone decides.
+        savings = {name: fp16.of([name]) - plan.cost.of([name]) for name in ranked}
+        costs = {name: max(saving / fp16.total, _LEAST_COST) for name, saving in savings.items()}
         kept = cheapest_set({name: each.error for name, each in ranked.items()}, costs, meets)
         if kept is None:
             keys = " or ".join(limit.setting for limit in self._limits)
@@ -193,9 +196,11 @@ class Budget:
                 f"{keys}, or deploy the FP16 graph."
             )
         chosen = keeping(kept)
-        share = sum(costs[name] for name in kept) / sum(costs.values())
-        names = ", ".join(chosen.kept_in_fp16)
         log.info(
-            "the budget keeps %.1f%% of the multiply-accumulates in FP16: %s", 100 * share, names
+            "the budget keeps %s in FP16, which takes the %s from %.2f to %.2f of FP16's",
+            ", ".join(chosen.kept_in_fp16),
+            plan.costs.unit,
+            plan.cost.total / fp16.total,
+            plan.without(kept).cost.total / fp16.total,
         )
         return chosen

@@ -7,7 +7,7 @@ so one set of them runs through a whole residual stream. A number is pinned if i
 that a factor would change, such as a Sigmoid or an output.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,7 +73,7 @@ def per_channel_operand(node: ir.Node) -> int | None:
 
 
 def trace_channels(
-    model: ir.Model, regions: Sequence[Region], starts: Container[str | None]
+    model: ir.Model, regions: Collection[Region], starts: Container[str | None]
 ) -> ChannelMap:
     """Which channels of which tensors must share a factor.
 
@@ -84,7 +84,7 @@ def trace_channels(
 
 
 class _Tracer:
-    def __init__(self, model: ir.Model, regions: Sequence[Region]) -> None:
+    def __init__(self, model: ir.Model, regions: Collection[Region]) -> None:
         self._graph = model.graph
         self._shapes = {v: v.shape.numpy() for v in activations(model.graph) if v.shape is not None}
         self._layers = {layer.node: layer for layer in weighted_layers(model.graph)}

@@ -10,9 +10,10 @@ import onnx_ir as ir
 from narrowgauge.common.graph_facts import SELECTING, downstream_of
 from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, constant, name_of, operand
 from narrowgauge.common.operators import CLAMPS
+from narrowgauge.cost.norms import norm_nodes
 from narrowgauge.quantize.number_formats import NumberFormat, format_stored_as
 from narrowgauge.quantize.statistics import Statistics
-from narrowgauge.quantize.underflow import norm_nodes, underflowing_nodes
+from narrowgauge.quantize.underflow import underflowing_nodes
 
 log = logging.getLogger(__name__)
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT

@@ -1,7 +1,7 @@
 """From a float graph and its statistics to the INT8 or FP8 graph, by any method."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,18 +12,20 @@ from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feeds
 from narrowgauge.common.graphs import FP8_OPSET, name_of, with_opset
+from narrowgauge.cost.model import CostModel
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.placement.placement import Placement
+from narrowgauge.placement.tensorrt import ForTensorRT
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.budget import Budget
 from narrowgauge.quantize.fp16 import HALF_SCALES_OPSET, LARGEST_HALF, to_fp16
-from narrowgauge.quantize.number_formats import INT8, NumberFormat
+from narrowgauge.quantize.number_formats import FP8, INT8, NumberFormat
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.paired_outputs import with_readers_of_outputs
 from narrowgauge.quantize.plain import plain_scheme
-from narrowgauge.quantize.plan import Plan, make_plan
+from narrowgauge.quantize.plan import Plan, make_plan, plan_warnings
 from narrowgauge.quantize.qdq import insert_qdq
 from narrowgauge.quantize.ranges import Calibration, Max, Mse, RangeMethod
 from narrowgauge.quantize.scheme import Scheme
@@ -47,11 +49,11 @@ class Quantized:
 
 
 def deployed_graph(plan: Plan, statistics: Statistics, scheme: Scheme) -> ir.Model:
-    """The graph with the scheme's layers in INT8, and the rest in the plan's float type."""
-    quantized = insert_qdq(plan.only(scheme.layers), scheme)
+    """The graph with the scheme's layers quantised, and the rest in the plan's float type."""
+    quantized = insert_qdq(plan.without(scheme.kept_in_fp16), scheme)
     if plan.is_half:
         return to_fp16(with_opset(quantized, HALF_SCALES_OPSET), statistics)
-    if scheme.kept_in_fp16 and not plan.placement.is_implicit:  # there, the builder converts
+    if scheme.kept_in_fp16 and not plan.runtime.is_implicit:  # there, the builder converts
         return to_fp16(quantized, statistics, only=scheme.kept_in_fp16)
     return quantized
 
@@ -72,6 +74,7 @@ def _auto_scheme(
     from narrowgauge.quantize.auto.fit import fit
 
     plain = plain_scheme(plan, statistics, Mse())
+    is_fp8 = all(each.is_floating for each in plan.formats.values())
     if not seen:
         reason = f"it needs at least {LEAST_FOR_AUTO} calibration samples"
     else:
@@ -83,10 +86,10 @@ def _auto_scheme(
             comparison.error(Session(insert_qdq(plan, each)).run_all) for each in (scheme, plain)
         )
         log.info("error on %d unseen samples: auto %.3g, mse %.3g", len(rows), ours, theirs)
-        if ours < theirs * (_CHANCE_IN_FP8 if plan.number_format.is_floating else 1):
+        if ours < theirs * (_CHANCE_IN_FP8 if is_fp8 else 1):
             return scheme
         reason = f"that did as well or better on {len(rows)} samples that the fit had not seen"
-    used = "plain rounding for FP8" if plan.number_format.is_floating else "plain mse"
+    used = "plain rounding for FP8" if is_fp8 else "plain mse"
     return replace(plain, warnings=(f"calibration=auto used {used}, since {reason}.",))
 
 
@@ -118,17 +121,24 @@ def quantize(
     decoding: Decoding,
     truth: Truth,
     number_format: NumberFormat = INT8,
+    layer_precisions: Mapping[str, str] | None = None,
+    costs: CostModel | None = None,
 ) -> Quantized:
     """The quantised graph, and the scheme that it was made from.
 
     `samples` are the calibration samples, and `truth` has their names and labels. The plain
-    methods read them only for a budget.
+    methods read them only for a budget. `layer_precisions` overrides `number_format` for some
+    layers, by name. `costs` replaces the estimate that placement and the budget ask.
     """
-    if number_format.is_floating:
+    layer_precisions = layer_precisions or {}
+    if number_format.is_floating or FP8.name in layer_precisions.values():
         model = with_opset(model, FP8_OPSET)
-    if placement.is_implicit and not number_format.is_floating:
+        placement = ForTensorRT() if placement.is_implicit else placement  # DLA has no FP8
+    if placement.is_implicit:
         model, statistics = with_readers_of_outputs(model, statistics)
-    plan = make_plan(model, options, placement, _with_a_range(statistics, method), number_format)
+    known = _with_a_range(statistics, method)
+    plan = make_plan(model, options, placement, known, number_format, costs)
+    plan = plan.with_precisions(layer_precisions) if layer_precisions else plan
     _require_finite_inputs(plan, statistics)
     graph_of = partial(deployed_graph, plan, statistics)
     compared_on = partial(Comparison, model, samples, decoding=decoding, truth=truth)
@@ -139,10 +149,10 @@ def quantize(
 
     budget = None
     unseen: Sequence[int] = range(seen, len(samples))
-    if options.has_budget:
-        budget = Budget(model, unseen, options, compared_on, graph_of)
+    if options.has_budget and plan.formats:
+        budget = Budget(plan, unseen, compared_on, graph_of)
         unseen = budget.rows  # it holds the others back
-    if isinstance(method, Auto):
+    if isinstance(method, Auto) and plan.formats:
         scheme = _auto_scheme(plan, statistics, samples, seen, unseen, method, compared_on)
         if budget and method.reconstruction and not budget.is_met_by(scheme):
             # Layers would go on making up for the errors of those that the budget takes out.
@@ -154,13 +164,13 @@ def quantize(
         unusual = unusual_samples(statistics, scheme.grids)
         advice = unusual_warnings(unusual, sets_ranges=isinstance(method, Max))
         scheme = replace(scheme, warnings=(*scheme.warnings, *advice))
-    scheme = replace(scheme, warnings=(*plan.warnings, *scheme.warnings))
+    scheme = replace(scheme, warnings=(*plan_warnings(plan, number_format), *scheme.warnings))
     if budget:
         scheme = budget.meet(scheme)
     for warning in scheme.warnings:
         log.warning("%s", warning)
     quantized = graph_of(scheme)
-    if faults := rule_faults(quantized.graph, is_implicit=plan.placement.is_implicit):
+    if faults := rule_faults(quantized.graph, is_implicit=placement.is_implicit):
         listing = "".join(f"\n  {fault}" for fault in faults)
         raise NarrowgaugeError(
             f"The {number_format.name.upper()} graph breaks TensorRT's rules:{listing}\nLeave "

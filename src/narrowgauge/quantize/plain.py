@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import activations, name_of
-from narrowgauge.placement.layers import Layer, by_input
+from narrowgauge.placement.layers import Layer
 from narrowgauge.quantize.cache import HEADER, CalibrationCache, read_cache
 from narrowgauge.quantize.cached_scales import Cache
 from narrowgauge.quantize.number_formats import INT8, NumberFormat
@@ -34,26 +34,26 @@ def _weights(layer: Layer, technique: str, number_format: NumberFormat) -> Weigh
 
 
 def plain_scheme(plan: Plan, statistics: Statistics, method: Calibration) -> Scheme:
-    number_format = plan.number_format
-    ranges = method.for_floats() if number_format.is_floating else method
-    scales = ranges.scales([name for region in plan.regions for name in region.names], statistics)
-    for name in by_input(plan.layers):
+    for name in dict.fromkeys(name_of(layer.activation) for layer in plan.layers):
         if statistics.samples and name in statistics.tensors and is_dead(statistics.tensors[name]):
             log.warning(
                 "The tensor %r is zero for every calibration sample, so they give it no range. "
                 "Check the calibration images and the recipe.",
                 name,
             )
-    # Methods give scales for INT8. Another format spreads the same range over its own levels.
-    stretch = INT8.highest / number_format.highest
     grids = {}
-    for region in plan.regions:
-        shared = plan.storable(stretch * max(scales[name] for name in region.names))
-        grids.update(dict.fromkeys(region.names, Grid(shared, number_format=number_format)))
+    for number_format in dict.fromkeys(plan.regions.values()):
+        regions = [region for region, each in plan.regions.items() if each == number_format]
+        ranges = method.for_floats() if number_format.is_floating else method
+        scales = ranges.scales([name for region in regions for name in region.names], statistics)
+        # Methods give scales for INT8. Another format spreads the same range over its own levels.
+        stretch = INT8.highest / number_format.highest
+        for region in regions:
+            scale = plan.storable(stretch * max(scales[n] for n in region.names), number_format)
+            grids |= dict.fromkeys(region.names, Grid(scale, number_format=number_format))
     technique = type(method).__name__.lower()
-    return Scheme(
-        grids, {layer.name: _weights(layer, technique, number_format) for layer in plan.layers}
-    )
+    layers = {layer.name: _weights(layer, technique, each) for layer, each in plan.formats.items()}
+    return Scheme(grids, layers)
 
 
 def plain_cache(graph: ir.Graph, statistics: Statistics, method: Calibration) -> CalibrationCache:

@@ -1,147 +1,221 @@
-"""What is settled before any number is chosen: the layers in INT8, and the tensors with a pair."""
+"""What is settled before any scale is chosen: each layer's format, and the tensors with a pair."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graph_facts import size_profile
-from narrowgauge.common.graphs import Use, name_of
+from narrowgauge.common.graphs import Use, data_uses, name_of
+from narrowgauge.cost.attention import Attention, attentions, irregular_attentions
+from narrowgauge.cost.estimated import EstimatedCosts
+from narrowgauge.cost.model import CostModel, GraphCost, SharedScale
 from narrowgauge.models.shapes import input_shapes, with_shapes
-from narrowgauge.placement.attention import Attention, attentions, irregular_attentions
 from narrowgauge.placement.extra_nodes import WithExtraNodes
 from narrowgauge.placement.fp8 import ForFp8
 from narrowgauge.placement.layers import Layer, decodes_boxes, weighted_layers
+from narrowgauge.placement.payoff import unprofitable_nodes
 from narrowgauge.placement.placement import Placement
-from narrowgauge.placement.regions import Region
-from narrowgauge.placement.tensorrt import ForTensorRT
+from narrowgauge.placement.regions import Region, regions_of
 from narrowgauge.quantize.channel_map import ChannelMap, trace_channels
 from narrowgauge.quantize.fp16 import is_half_scale
-from narrowgauge.quantize.number_formats import INT8, NumberFormat
+from narrowgauge.quantize.number_formats import INT8, NUMBER_FORMATS, NumberFormat
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.scheme import LEAST_SCALE
+
+
+def _tensor(use: Use) -> ir.Value | None:
+    return use.node.inputs[use.idx]
 
 
 @dataclass(frozen=True)
 class Plan:
     model: ir.Model  # the float one
-    placement: Placement
-    layers: Sequence[Layer]
-    readers: Collection[Use]  # the inputs that read a pair, the layers' among them
-    is_half: bool  # whether the rest of the graph, and the scales, are FP16
-    number_format: NumberFormat = INT8
-    attentions: Sequence[Attention] = ()  # those whose operands read pairs
-    warnings: tuple[str, ...] = ()  # of what was asked for, and cannot be had
+    runtime: Placement
+    options: Int8Options
+    costs: CostModel
+    formats: Mapping[Layer, NumberFormat]  # of the quantised layers; the others stay float
+    pairable: Collection[Use]  # the inputs that may read a pair, beside the layers'
+    fusable_attentions: Callable[[NumberFormat], Sequence[Attention]]
+
+    @property
+    def layers(self) -> list[Layer]:
+        return list(self.formats)
+
+    @property
+    def is_half(self) -> bool:
+        """Whether the rest of the graph, and the scales, are FP16."""
+        return self.options.float_type == "fp16" and not self.runtime.is_implicit
+
+    def placement(self, number_format: NumberFormat) -> Placement:
+        if number_format.is_floating:
+            return ForFp8(self.runtime)
+        return WithExtraNodes() if self.options.extra_nodes else self.runtime
 
     @cached_property
-    def regions(self) -> list[Region]:
-        return self.placement.regions(self.model.graph, self.readers)
+    def attentions(self) -> dict[Attention, NumberFormat]:
+        """Those whose operands read pairs, which have the format of the layer after them."""
+        by_node = {layer.node: each for layer, each in self.formats.items()}
+        return {
+            attention: number_format
+            for number_format in filter(self.options.wants_attention_in, set(by_node.values()))
+            for attention in self.fusable_attentions(number_format)
+            if attention.projection and by_node.get(attention.projection) == number_format
+            if all(use in self.pairable for use in attention.operands)
+        }
+
+    @cached_property
+    def readers(self) -> dict[Use, NumberFormat]:
+        """The inputs that read a pair, the layers' among them. A tensor has only one format."""
+        readers = {Use(layer.node, 0): each for layer, each in self.formats.items()}
+        for attention, number_format in self.attentions.items():
+            readers |= dict.fromkeys(attention.operands, number_format)
+        first_reader: dict[ir.Value | None, Use] = {}
+        for use, number_format in readers.items():
+            other = first_reader.setdefault(_tensor(use), use)
+            if readers[other] != number_format:
+                raise NarrowgaugeError(
+                    f"The layers {other.node.name!r} and {use.node.name!r} read the same tensor, "
+                    "which is held in one format. Give them the same precision, or one FP16."
+                )
+        for number_format in dict.fromkeys(self.formats.values()):
+            nodes = [layer.node for layer, each in self.formats.items() if each == number_format]
+            for use in self.placement(number_format).readers(self.model.graph, nodes):
+                if use not in self.pairable:
+                    continue
+                other = first_reader.setdefault(_tensor(use), use)
+                if readers.get(other, number_format) == number_format:
+                    readers[use] = number_format
+        return readers
+
+    @cached_property
+    def regions(self) -> dict[Region, NumberFormat]:
+        graph = self.model.graph
+        regions = {}
+        for number_format in dict.fromkeys(self.readers.values()):
+            own = {use for use, each in self.readers.items() if each == number_format}
+            in_other_formats = set(map(_tensor, self.readers.keys() - own))
+            for region in self.placement(number_format).regions(graph, own):
+                parts = [region]
+                if not in_other_formats.isdisjoint(region.values):  # so its copies stay float
+                    parts = regions_of(graph, region.reading_inputs, copies=())
+                regions |= dict.fromkeys(parts, number_format)
+        return regions
+
+    @cached_property
+    def cost(self) -> GraphCost:
+        scales = [
+            SharedScale(each.name, [use for _, uses in region.pairs() for use in uses])
+            for region, each in self.regions.items()
+        ]
+        layers = {layer.name: each.name for layer, each in self.formats.items()}
+        return self.costs.cost(layers, scales)
 
     def allows_nodes(self, region: Region) -> bool:
         """Whether a region may have a Mul and a Sub of its own. Attention would no longer fuse."""
-        uses = (use for each in region.readers.values() for use in each)
-        return _operands(self.attentions).isdisjoint(uses) and self.placement.allows_nodes(region)
+        operands = {use for each in self.attentions for use in each.operands}
+        placement = self.placement(self.regions[region])
+        return operands.isdisjoint(region.reading_inputs) and placement.allows_nodes(region)
 
     @cached_property
     def channels(self) -> ChannelMap:
         # Where a region may have nodes of its own, no factor needs to begin before it.
         starts = {
             source.name
-            for region in self.regions
+            for region, each in self.regions.items()
             if not self.allows_nodes(region)
             for source in region.sources
-            if region.is_only_int8(source) and self.placement.allows_mul_after(source)
+            if region.is_only_int8(source) and self.placement(each).allows_mul_after(source)
         }
         return trace_channels(self.model, self.regions, starts)
 
-    def only(self, names: Collection[str]) -> "Plan":
-        """The plan with only these of its layers quantised, and no pair that it had not."""
-        layers = [layer for layer in self.layers if layer.name in names]
-        if len(layers) == len(self.layers):
+    def without(self, names: Collection[str | None]) -> "Plan":
+        """The plan with these layers in float, and no pair that it had not."""
+        formats = {layer: each for layer, each in self.formats.items() if layer.name not in names}
+        if len(formats) == len(self.formats):
             return self
-        nodes = [layer.node for layer in layers]
-        attentions = [each for each in self.attentions if each.projection in nodes]
-        needed = self.placement.readers(self.model.graph, nodes) | _operands(attentions)
-        readers = needed.intersection(self.readers)
-        return replace(self, layers=layers, readers=readers, attentions=attentions)
+        return replace(self, formats=formats, pairable=self.readers.keys())
 
-    def storable(self, scale: float, at_most: float = np.inf) -> float:
+    def with_precisions(self, precisions: Mapping[str, str]) -> "Plan":
+        """The plan with these layers in `fp16`, `int8` or `fp8`, whatever that costs."""
+        layers = {layer.name: layer for layer in weighted_layers(self.model.graph)}
+        for name, precision in precisions.items():
+            if name not in layers or precision not in ("fp16", *NUMBER_FORMATS):
+                raise NarrowgaugeError(
+                    f"{name!r} cannot be in {precision!r}. Give fp16, int8 or fp8 for any of "
+                    f"these layers: {', '.join(layers)}."
+                )
+        chosen = {layer.name: each.name for layer, each in self.formats.items()} | dict(precisions)
+        quantized = (name for name in layers if chosen.get(name) in NUMBER_FORMATS)
+        return replace(self, formats={layers[n]: NUMBER_FORMATS[chosen[n]] for n in quantized})
+
+    def storable(self, scale: float, number_format: NumberFormat, at_most: float = np.inf) -> float:
         """The nearest activation scale that the graph can hold exactly."""
-        is_half = self.is_half and is_half_scale(scale, self.number_format)
-        kind = np.float16 if is_half else np.float32
+        kind = np.float16 if self.is_half and is_half_scale(scale, number_format) else np.float32
         stored = kind(max(scale, LEAST_SCALE))
         return float(stored if float(stored) <= at_most else np.nextafter(stored, kind(0)))
-
-
-def _operands(attentions: Iterable[Attention]) -> set[Use]:
-    return {use for each in attentions for use in each.operands}
 
 
 def make_plan(
     model: ir.Model,
     options: Int8Options,
-    placement: Placement,
+    runtime: Placement,
     known_tensors: Collection[str],
     number_format: NumberFormat = INT8,
+    costs: CostModel | None = None,
 ) -> Plan:
-    """The layers to quantise, and the tensors that get a pair.
+    """The plan with this format wherever it pays, by `costs` or else by estimate.
 
-    Of the pairs that no layer reads, the plan has only those on `known_tensors`.
+    Of the pairs that no layer reads, it has only those on `known_tensors`.
     """
+    values = ir.convenience.create_value_mapping(model.graph)
+    pairable = {use for name in values.keys() & known_tensors for use in data_uses(values[name])}
+    costs = costs or EstimatedCosts(model, runtime.linted_as)
+    fusable = cache(partial(_fusable_attentions, model))
+    fp16 = Plan(model, runtime, options, costs, {}, pairable, fusable)
+    placement = fp16.placement(number_format)
 
-    def is_known(use: Use) -> bool:
-        return getattr(use.node.inputs[use.idx], "name", None) in known_tensors
+    def plan_of(layers: Sequence[Layer]) -> Plan:
+        return replace(fp16, formats=dict.fromkeys(layers, number_format))
 
-    if number_format.is_floating:
-        placement = ForFp8(ForTensorRT() if placement.is_implicit else placement)
-    elif options.extra_nodes:
-        placement = WithExtraNodes()
-    layers = _chosen_layers(model.graph, options, placement)
-    is_wanted = number_format.is_floating if options.attention is None else options.attention
-    fused = _fused_attentions(model, number_format) if is_wanted else []
-    nodes = {layer.node for layer in layers}
-    quantized = [a for a in fused if a.projection in nodes and all(map(is_known, a.operands))]
+    plan = plan_of(placement.eligible(_allowed_layers(model.graph, options)))
     if placement.spares_transposes:
-        in_float = (each for each in attentions(model.graph) if each not in quantized)
+        in_float = (each for each in attentions(model.graph) if each not in plan.attentions)
         after_float = {each.projection for each in in_float if each.joins_heads}
-        layers = [layer for layer in layers if layer.node not in after_float] or layers
-        nodes = {layer.node for layer in layers}
-    readers = {
-        use for use in placement.readers(model.graph, nodes) if use.node in nodes or is_known(use)
-    }
-    is_half = options.float_type == "fp16" and not placement.is_implicit
-    readers |= _operands(quantized)
-    warnings = []
-    if is_wanted:
-        warnings = _attention_warnings(model.graph, fused, quantized, options, number_format)
-    return Plan(
-        model, placement, layers, readers, is_half, number_format, quantized, tuple(warnings)
-    )
+        others = [layer for layer in plan.layers if layer.node not in after_float]
+        plan = plan_of(others or plan.layers)
+    if plan.is_half and placement.minds_cost and not options.ignore_cost:
+        dear = unprofitable_nodes(plan.regions, plan.cost, fp16.cost)
+        plan = plan_of([layer for layer in plan.layers if layer.name not in dear])
+    return plan
 
 
-def _attention_warnings(
-    graph: ir.Graph,
-    fused: Sequence[Attention],
-    quantized: Sequence[Attention],
-    options: Int8Options,
-    number_format: NumberFormat,
-) -> list[str]:
-    """Which attentions stay in float, and why."""
+def plan_warnings(plan: Plan, number_format: NumberFormat) -> list[str]:
+    """What was asked for in this format, and stays in float."""
+    graph = plan.model.graph
     precision = number_format.name.upper()
+    if not plan.formats:
+        return [
+            f"{precision} costs more than FP16 in every part of this model, by estimate, so its "
+            "graph is FP16. To time it anyway, set calibration.ignore_cost=true."
+        ]
+    if not plan.options.wants_attention_in(number_format):
+        return []
+    fused = plan.fusable_attentions(number_format)
     causes = {
         f"TensorRT has no {precision} kernel for that size of head or number of tokens": [
             each.nodes[-1] for each in attentions(graph) if each not in fused
         ],
         f"no {precision} layer reads its result directly, or an operand has no range": [
-            each.nodes[-1] for each in fused if each not in quantized
+            each.nodes[-1] for each in fused if each not in plan.attentions
         ],
         "it has more steps than a scale, a mask and a Softmax": irregular_attentions(graph),
     }
-    if options.attention and not quantized and not any(causes.values()):
+    if plan.options.attention and not plan.attentions and not any(causes.values()):
         return ["calibration.attention=true changes nothing, since the model has no attention."]
     return [
         f"The attention at {', '.join(map(name_of, nodes))} stays in float, since {cause}."
@@ -150,7 +224,7 @@ def _attention_warnings(
     ]
 
 
-def _fused_attentions(model: ir.Model, number_format: NumberFormat) -> list[Attention]:
+def _fusable_attentions(model: ir.Model, number_format: NumberFormat) -> list[Attention]:
     """The attentions that TensorRT has a kernel for in this format, at every size of the input."""
     if not (found := list(attentions(model.graph))):
         return []
@@ -180,7 +254,7 @@ def _excluded(layers: Sequence[Layer], options: Int8Options) -> set[Layer]:
     return excluded
 
 
-def _chosen_layers(graph: ir.Graph, options: Int8Options, placement: Placement) -> list[Layer]:
+def _allowed_layers(graph: ir.Graph, options: Int8Options) -> list[Layer]:
     layers = weighted_layers(graph)
     if not layers:
         raise NarrowgaugeError(
@@ -193,4 +267,4 @@ def _chosen_layers(graph: ir.Graph, options: Int8Options, placement: Placement) 
         raise NarrowgaugeError(
             "calibration.exclude and exclude_types leave no layer to quantise. Exclude fewer."
         )
-    return placement.paying(left)
+    return left

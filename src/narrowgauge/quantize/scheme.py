@@ -114,6 +114,8 @@ class Scheme:
             entries[kind][int(index)][key] = array
         for entry in (*entries["grids"], *entries["layers"]):
             entry["number_format"] = NUMBER_FORMATS[entry["number_format"]]
+        for entry in entries["layers"]:  # NumPy stores FP8 as bytes of no type
+            entry["integers"] = entry["integers"].view(entry["number_format"].dtype)
         return cls(
             grids={name: Grid(**entry) for name, entry in header["grids"].items()},
             layers={name: Weights(**entry) for name, entry in header["layers"].items()},

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from narrowgauge.backends.session import Session, in_parallel
 from narrowgauge.common.feeds import Feed, sample_count
-from narrowgauge.common.graphs import Editor, name_of
+from narrowgauge.common.graphs import FP8_OPSET, Editor, name_of, with_opset
 from narrowgauge.common.progress import progress
 from narrowgauge.evaluation.comparison import Comparison
 from narrowgauge.evaluation.task import Arrays
@@ -100,6 +100,8 @@ def _measured(
 def sensitivities(
     model: ir.Model, scheme: Scheme, comparison: Comparison
 ) -> dict[str, Sensitivity]:
+    if any(each.number_format.is_floating for each in scheme.layers.values()):
+        model = with_opset(model, FP8_OPSET)
     names = [each.name for each in weighted_layers(model.graph) if each.name in scheme.layers]
     found: dict[str, Sensitivity] = {}
     is_grouped = len(names) > MOST_ALONE

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from narrowgauge.common.graphs import activations, name_of
 from narrowgauge.common.operators import ARITHMETIC
+from narrowgauge.cost.tails import activation_after, fused_tails
 from narrowgauge.placement.layers import Layer
-from narrowgauge.placement.tails import activation_after, fused_tails
 from narrowgauge.quantize.biases import bias_of
 from narrowgauge.quantize.channel_map import clip_bounds
 from narrowgauge.quantize.plan import Plan

@@ -72,16 +72,15 @@ def fit(
     ]
     float_outputs = FloatOutputs(reconstructed, fitted)
     # A floating-point format's error hardly depends on its range, so there is no grid to search.
-    is_searched = not plan.number_format.is_floating
-    regions = plan.regions if is_searched else []
+    regions = [region for region, each in plan.regions.items() if not each.is_floating]
     surveyed = survey(
         plan, regions, statistics, samples, rows if regions else fitted, float_outputs
     )
     blas = ThreadpoolController().select(user_api="blas")
     with blas.limit(limits=1):
-        grids = best_grids(plan, surveyed, samples, method, peaked) if is_searched else {}
+        grids = best_grids(plan, surveyed, samples, method, peaked) if regions else {}
     scheme = Scheme(plain.grids | grids)
-    fit_layer = partial(fit_weights, method=method, keeps_peaks=plan.placement.is_implicit)
+    fit_layer = partial(fit_weights, method=method, keeps_peaks=plan.runtime.is_implicit)
 
     run = Layerwise(plan.model, order, samples.batches(fitted, 1))
     other_readers = [use for use in plan.readers if use.node not in blocks]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from narrowgauge.quantize.number_formats import NumberFormat
 from narrowgauge.quantize.plan import Plan
 from narrowgauge.quantize.scheme import Grid
 
@@ -9,9 +10,10 @@ from narrowgauge.quantize.scheme import Grid
 _TOLERANCE = 0.01
 
 
-def image_grid(images: np.ndarray, axis: int | None, plan: Plan) -> Grid | None:
+def image_grid(
+    images: np.ndarray, axis: int | None, plan: Plan, number_format: NumberFormat
+) -> Grid | None:
     """The grid, if each channel's values lie on the format's levels from its least to its most."""
-    number_format = plan.number_format
     others = tuple(each for each in range(images.ndim) if each != axis)
     low = images.min(others, keepdims=True)[0]
     high = images.max(others, keepdims=True)[0]
@@ -21,7 +23,7 @@ def image_grid(images: np.ndarray, axis: int | None, plan: Plan) -> Grid | None:
     levels = (images - low) / steps
     if np.abs(levels - np.rint(levels)).max() > _TOLERANCE:
         return None
-    scale = plan.storable(float(steps.max()))
+    scale = plan.storable(float(steps.max()), number_format)
     factors = scale / steps
     return Grid(
         scale,

@@ -18,6 +18,7 @@ from narrowgauge.quantize.auto.linear import Linear
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.auto.steps import Problem, WeightCost, choose_steps
 from narrowgauge.quantize.auto.survey import Channels
+from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.plan import Plan
 from narrowgauge.quantize.scheme import LEAST_SCALE, Grid
 
@@ -46,11 +47,12 @@ class _Search:
         self, plan: Plan, surveyed: Mapping[str, Channels], method: Auto, peaked: Collection[Layer]
     ) -> None:
         self._plan = plan
+        self._placement = plan.placement(INT8)
         self._surveyed = surveyed
         self._method = method
         self._peaked_inputs = {layer.activation for layer in peaked}
         self._channels = plan.channels
-        self._format = plan.number_format
+        self._formats = plan.regions
         self._layers = {layer.node: layer for layer in plan.layers}
         self._rounded = {value.name for region in plan.regions for value in region.values}
         self._gains = estimate_gains(plan, surveyed)
@@ -62,6 +64,8 @@ class _Search:
 
     def _is_searchable(self, region: Region) -> bool:
         channels = self._channels
+        if self._formats[region].is_floating:
+            return False
         for value in {*region.sources, *region.readers}:
             if channels.axis(value) is None and channels.of(value).size > 1:
                 return False
@@ -73,24 +77,24 @@ class _Search:
                 if channels.of(value).size != Linear(layer).channels:
                     return False
         peaks = (self._surveyed[name].largest_peaks(1).max() for name in region.names)
-        return bool(max(peaks) > self._format.highest * LEAST_SCALE)
+        return bool(max(peaks) > self._formats[region].highest * LEAST_SCALE)
 
     def _is_padded(self, region: Region) -> bool:
-        readers = (use.node for uses in region.readers.values() for use in uses)
+        readers = (use.node for use in region.reading_inputs)
         return any(node in self._layers and self._layers[node].is_padded for node in readers)
 
     def _shifts(self, region: Region, with_nodes: bool) -> bool:
         method = self._method
         allows_pads = method.shifting_padded
         if allows_pads is None:
-            allows_pads = self._plan.placement.allows_pads
+            allows_pads = self._placement.allows_pads
         if not method.shifting or (self._is_padded(region) and not allows_pads):
             return False
         if any(node.op_type == "Pad" for node in region.copies):
             return False
         if with_nodes:
             return True
-        uses = [use for each in region.readers.values() for use in each]
+        uses = region.reading_inputs
         # The stem's kernel takes in a MaxPool only together with the ReLU that a shift would drop.
         is_pooled = any(node.op_type == "MaxPool" for node in region.copies)
         return (
@@ -113,7 +117,7 @@ class _Search:
             self._channels,
             self._surveyed,
             self._gains.tensors,
-            self._format,
+            self._formats[region],
             shift=shift,
             clipping=weight if self._method.range_selection else None,
         )
@@ -125,7 +129,7 @@ class _Search:
         """
         shifted = self._shifts(region, with_nodes) and self._costs(region, True)
         # For a one-sided tensor, the shift can only help.
-        if shifted and (shifted.zeros == self._format.lowest).all():
+        if shifted and (shifted.zeros == self._formats[region].lowest).all():
             return shifted
 
         def least_error(costs: Costs) -> float:
@@ -144,7 +148,9 @@ class _Search:
             variance = self._surveyed[name_of(value)].variance()
             for layer in (self._layers[use.node] for use in uses if use.node in self._layers):
                 gains = left * self._gains.layers[layer.name]
-                found.append(WeightCost(Linear(layer), places, variance, gains, self._format))
+                found.append(
+                    WeightCost(Linear(layer), places, variance, gains, self._formats[region])
+                )
         return found
 
     def _problems(self, with_nodes: Collection[Region]) -> tuple[list[Problem], np.ndarray]:
@@ -176,7 +182,7 @@ class _Search:
 
     def _improved(self, before: dict[Region, float], after: dict[Region, float]) -> set[Region]:
         """The regions whose error falls by enough to pay for a node."""
-        least = self._plan.placement.least_saving * sum(after.values())
+        least = self._placement.least_saving * sum(after.values())
         # The estimate is a mean over all places, and so understates what a head's peaks lose.
         urgent = {each for each in before if not self._peaked_inputs.isdisjoint(each.readers)}
         return {
@@ -217,7 +223,7 @@ class _Search:
         if not (self._method.rescaling and self._shifts(region, with_nodes=True)):
             return {}
         images = samples.batch(range(min(len(samples), _IMAGES_COMPARED)))[name_of(image)]
-        grid = image_grid(images, self._channels.axis(image), self._plan)
+        grid = image_grid(images, self._channels.axis(image), self._plan, self._formats[region])
         return {name_of(image): grid} if grid else {}
 
     def grids(self, with_nodes: Collection[Region]) -> dict[str, Grid]:
@@ -227,18 +233,22 @@ class _Search:
         rungs, moves = choose_steps(problems, free)
         factors = 2 ** (-moves / RUNGS_PER_OCTAVE)
         scales = []
-        for problem, rung in zip(problems, rungs, strict=True):
+        for region, problem, rung in zip(self._regions, problems, rungs, strict=True):
             costs = problem.costs
             # A range that passes a Clip's ceiling is brought back to it: by the scale for the
             # channels that have no factor, and else by the factor.
             limit = costs.largest_steps[~free[problem.variables]].min(initial=np.inf)
-            scale = self._plan.storable(min(costs.steps[rung], limit), at_most=limit)
+            scale = self._plan.storable(
+                min(costs.steps[rung], limit), self._formats[region], at_most=limit
+            )
             np.maximum.at(factors, problem.variables, scale / costs.largest_steps)
             scales.append(scale)
         grids: dict[str, Grid] = {}
         for region, problem, scale in zip(self._regions, problems, scales, strict=True):
             own = factors[problem.variables].astype(np.float32)
             offsets = (-problem.costs.zeros * scale).astype(np.float32)
-            grid = folding.RegionGrid(scale, problem.costs.numbers, own, offsets, self._format)
+            grid = folding.RegionGrid(
+                scale, problem.costs.numbers, own, offsets, self._formats[region]
+            )
             grids |= {name_of(value): grid.at(self._channels.of(value)) for value in region.readers}
         return grids

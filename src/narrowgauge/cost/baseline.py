@@ -5,16 +5,17 @@ from collections.abc import Container
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from narrowgauge.common.graphs import Editor, activations, data_uses, producer, sole_reader
+from narrowgauge.common.graphs import Editor, activations, data_uses, sole_reader
 from narrowgauge.common.operators import ARITHMETIC
-from narrowgauge.lint.prepare import DQ, Q
-from narrowgauge.placement.tails import data_inputs
+from narrowgauge.cost.kernels import DQ, Q
+from narrowgauge.cost.norms import norm_nodes
+from narrowgauge.cost.tails import data_inputs
 
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
 def in_fp16(model: ir.Model) -> ir.Model:
-    """A copy with no pairs, whose FP32 inputs and outputs are cast at the edges."""
+    """A copy with no pairs, with casts at its FP32 edges, and with spelt-out norms in FP32."""
     model = model.clone()
     graph = model.graph
     data = set(activations(graph))
@@ -26,11 +27,11 @@ def in_fp16(model: ir.Model) -> ir.Model:
         if node in dropped and node.outputs[0] in data:
             source = data_inputs(node, data)[0]
             node.outputs[0].replace_all_uses_with(source, replace_graph_outputs=True)
-    _drop_crops(graph)
     RemoveUnusedNodesPass()(model)
+    in_norms = {value for node in norm_nodes(graph) for value in node.inputs}
     for value in (*graph.initializers.values(), *(v for node in graph for v in node.outputs)):
-        if value.dtype == SINGLE:
-            value.type = ir.TensorType(HALF)
+        if value.dtype in (HALF, SINGLE):
+            value.type = ir.TensorType(SINGLE if value in in_norms else HALF)
     editor = Editor(model)
     for value in [each for each in graph.inputs if each.dtype == SINGLE]:
         readers = data_uses(value)
@@ -60,18 +61,6 @@ def _unshift_pads(graph: ir.Graph) -> None:
             node.replace_input_with(2, None)
 
 
-def _drop_crops(graph: ir.Graph) -> None:
-    """Remove the Slices that only undo a Pad.
-
-    Where a pair holds a padded tensor, a Slice cuts the padding off for its other readers.
-    """
-    for node in graph:
-        pad = producer(node, 0) if node.op_type == "Slice" else None
-        source = pad.inputs[0] if pad and pad.op_type == "Pad" else None
-        if source and source.shape == node.outputs[0].shape:
-            node.outputs[0].replace_all_uses_with(source, replace_graph_outputs=True)
-
-
 def _rescalings(graph: ir.Graph, data: Container[ir.Value]) -> set[ir.Node]:
     """Arithmetic with constants just before a Q or after a DQ, which a quantiser may have added.
 
@@ -86,8 +75,6 @@ def _rescalings(graph: ir.Graph, data: Container[ir.Value]) -> set[ir.Node]:
     found: set[ir.Node] = set()
     for node in candidates:
         maker = data_inputs(node, data)[0].producer()
-        if maker and maker.op_type == "Slice":
-            maker = producer(maker, 0)
         if maker and (maker.op_type == DQ or maker in found):
             found.add(node)
     for node in reversed(candidates):

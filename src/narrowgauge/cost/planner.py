@@ -6,10 +6,9 @@ import onnx_ir as ir
 
 from narrowgauge.common.graphs import activations, dimensions, reads, sole_reader
 from narrowgauge.common.operators import VIEWS
-from narrowgauge.lint.fusion import Group, attention_groups, layer_groups, pointwise_groups, role_of
-from narrowgauge.lint.kernels import Kernel, Role, Scale, Tensor, elements, stored_bytes
-from narrowgauge.lint.pairs import is_per_tensor, scale_of, wanted_scales, weights_fault
-from narrowgauge.lint.prepare import DQ, Q
+from narrowgauge.cost.fusion import Group, attention_groups, layer_groups, pointwise_groups, role_of
+from narrowgauge.cost.kernels import DQ, Kernel, Q, Role, Scale, Tensor, elements, stored_bytes
+from narrowgauge.cost.pairs import is_per_tensor, scale_of, wanted_scales, weights_fault
 
 # The kernel that does a convolution, a ReLU and a MaxPool at once is for an image's few channels.
 _STEM_CHANNELS = 4
@@ -18,11 +17,11 @@ _STEM_CHANNELS = 4
 class Planner:
     """Classic TensorRT, by its guide and by the engines that NVIDIA has published."""
 
-    def __init__(self, graph: ir.Graph, precision: str) -> None:
+    def __init__(self, graph: ir.Graph) -> None:
         self._graph = graph
         self.data = set(activations(graph))
         self._wanted = wanted_scales(graph, self.data)
-        self._groups = attention_groups(graph, precision)
+        self._groups = attention_groups(graph)
         self._groups |= self.fused_layers(graph)
         self._groups |= pointwise_groups(graph, self.data, self._groups)
         # Where each value is in memory. A Q, a DQ and a view share their input's tensor.
@@ -79,7 +78,9 @@ class Planner:
             self._add(Kernel(role, [node]), [held], scale)
         else:
             inputs = [self._as_declared(value) for value in self._inputs(group)]
-            self._add(Kernel(Role.FLOAT_ONLY, [node]), inputs, None)
+            # TensorRT generates a LayerNorm's kernel, and takes the Q after it into that.
+            scale = self._wanted.get(output) if node.op_type == "LayerNormalization" else None
+            self._add(Kernel(Role.FLOAT_ONLY, [node]), inputs, scale)
 
     def _inputs(self, group: Group) -> list[ir.Value]:
         """The activations that a group takes from outside."""

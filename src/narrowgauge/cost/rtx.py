@@ -7,11 +7,12 @@ not show whether the two are fused in the end. This is the best case, in which t
 import onnx_ir as ir
 
 from narrowgauge.common.operators import is_depthwise
-from narrowgauge.lint.fusion import Group
-from narrowgauge.lint.kernels import Kernel, Role, Tensor
-from narrowgauge.lint.planner import Planner
-from narrowgauge.placement.tensorrt_rtx import DEPTHWISE_WIDENING
+from narrowgauge.cost.fusion import Group
+from narrowgauge.cost.kernels import Kernel, Role, Tensor
+from narrowgauge.cost.planner import Planner
 
+# It widens the input of an INT8 depthwise layer to this many times the channels.
+_DEPTHWISE_WIDENING = 4
 _GENERATED = (Role.LAYER, Role.POINTWISE, Role.POOL, Role.COPY)
 
 
@@ -80,5 +81,6 @@ def _widening(layer: Kernel) -> Kernel:
     source.readers.remove(layer)
     kernel = Kernel(Role.COPY, [layer.node])
     kernel.read(source)
-    layer.read(kernel.write(Tensor(source.value, DEPTHWISE_WIDENING * source.bytes, source.scale)))
+    widened = Tensor(source.value, _DEPTHWISE_WIDENING * source.bytes, source.scale)
+    layer.read(kernel.write(widened))
     return kernel

@@ -11,6 +11,9 @@ import onnx_ir as ir
 
 from narrowgauge.common.graphs import dimensions
 
+Q = "QuantizeLinear"
+DQ = "DequantizeLinear"
+PAIR_TYPES = {"int8": ir.DataType.INT8, "fp8": ir.DataType.FLOAT8E4M3FN}
 # Two tensors hold the same integers only if these are equal.
 Scale = bytes
 
@@ -23,6 +26,15 @@ class Role(Enum):
     CONCAT = auto()  # no work: the kernels before it write side by side
     REFORMAT = auto()  # a Q or a DQ that is fused with nothing
     FLOAT_ONLY = auto()
+
+
+def precision_of(node: ir.Node | None) -> str | None:
+    """`int8` or `fp8`, if the node is a Q or a DQ of such a type."""
+    if node is None or node.op_type not in (Q, DQ):
+        return None
+    stored = node.outputs[0] if node.op_type == Q else node.inputs[0]
+    names = {dtype: name for name, dtype in PAIR_TYPES.items()} | {ir.DataType.UINT8: "int8"}
+    return names.get(stored.dtype) if stored and stored.dtype else None
 
 
 def elements(value: ir.Value) -> int:
@@ -83,11 +95,3 @@ class Kernel:
         self.writes.append(tensor)
         tensor.writer = self
         return tensor
-
-
-def launches(kernels: list[Kernel]) -> int:
-    return sum(kernel.role is not Role.CONCAT for kernel in kernels)
-
-
-def bytes_moved(kernels: list[Kernel]) -> int:
-    return sum(kernel.bytes_moved for kernel in kernels)

@@ -8,9 +8,8 @@ import onnx_ir as ir
 from narrowgauge.backends.graph_rules import axis_fault, dequantizer_of
 from narrowgauge.common.graphs import Use, data_uses, operand
 from narrowgauge.common.operators import copied_inputs, pads_with_zeros
-from narrowgauge.lint.fusion import role_of
-from narrowgauge.lint.kernels import Role, Scale
-from narrowgauge.lint.prepare import Q
+from narrowgauge.cost.fusion import role_of
+from narrowgauge.cost.kernels import Q, Role, Scale
 
 
 def scale_of(node: ir.Node) -> Scale:

@@ -13,10 +13,9 @@ from narrowgauge.common.operators import (
     only_copies,
     pads_with_zeros,
 )
-from narrowgauge.lint.kernels import Role
-from narrowgauge.lint.prepare import DQ
-from narrowgauge.placement.attention import Attention, attentions
-from narrowgauge.placement.tails import fused_tail
+from narrowgauge.cost.attention import Attention, attentions
+from narrowgauge.cost.kernels import Role, precision_of
+from narrowgauge.cost.tails import fused_tail
 
 
 @dataclass
@@ -58,15 +57,15 @@ def _is_convolution_padding(node: ir.Node) -> bool:
     return is_spatial and is_constant and pads_with_zeros(node)
 
 
-def is_fused(attention: Attention, precision: str) -> bool:
-    makers = (producer(*use) for use in attention.operands)
-    paired = [maker is not None and maker.op_type == DQ for maker in makers]
-    return attention.has_kernel_in(precision) if all(paired) else not any(paired)
+def is_fused(attention: Attention) -> bool:
+    """Whether all four operands are floats, or all are in one precision that has the kernel."""
+    precision, *others = {precision_of(producer(*use)) for use in attention.operands}
+    return not others and (precision is None or attention.has_kernel_in(precision))
 
 
-def attention_groups(graph: ir.Graph, precision: str) -> dict[ir.Node, Group]:
+def attention_groups(graph: ir.Graph) -> dict[ir.Node, Group]:
     groups: dict[ir.Node, Group] = {}
-    for attention in (each for each in attentions(graph) if is_fused(each, precision)):
+    for attention in filter(is_fused, attentions(graph)):
         groups |= dict.fromkeys(attention.nodes, Group(list(attention.nodes), is_attention=True))
     return groups
 

@@ -1,0 +1,1 @@
+"""What a graph costs on a GPU, estimated or measured. Placement, the budget and lint ask it."""
