@@ -49,7 +49,7 @@ def test_its_engine_is_proved_from_the_build_log(finished, tmp_path, monkeypatch
     model = onnx_proto(text, w0=noise(32, 3, 1, 1), w1=noise(32, 32, 3, 3))
     data = [f"dataset.{split}={finished.parent}/data" for split in ("calibration", "evaluation")]
     settings = ["preprocess=inception", "backend=tensorrt_rtx", "precisions=[fp32,fp8]"]
-    settings.append("calibration.attention=true")
+    settings += ["calibration.attention=true", "calibration.ignore_cost=true"]
     limits = ["compare.least_fp8_share=99.5", "compare.largest_output_error=0.2"]
     project = project_of(
         tmp_path, model, "dataset=images", *data, *settings, *limits, "task=outputs"

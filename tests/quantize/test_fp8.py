@@ -24,6 +24,7 @@ from narrowgauge.quantize.auto import rounding
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.fp16 import half_weights
 from narrowgauge.quantize.number_formats import FP8
+from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Entropy, Max, Mse
 
 E4M3 = ml_dtypes.float8_e4m3fn
@@ -31,7 +32,8 @@ LEVELS = np.unique(np.arange(256, dtype=np.uint8).view(E4M3).astype(np.float32))
 
 
 def in_fp8(model, samples, method):
-    return quantize_arrays(model, observed(model, samples), samples, method, number_format=FP8)
+    statistics, options = observed(model, samples), Int8Options(ignore_cost=True)
+    return quantize_arrays(model, statistics, samples, method, options, number_format=FP8)
 
 
 def error(model, quantized, samples):

@@ -39,4 +39,4 @@ def unprofitable_nodes(
     regions: Iterable[Region], quantized: GraphCost, fp16: GraphCost
 ) -> set[str]:
     parts = connected_parts(regions, quantized)
-    return {name for part in parts if quantized.of(part) >= fp16.of(part) for name in part}
+    return {name for part in parts if quantized.of(part) > fp16.of(part) for name in part}
