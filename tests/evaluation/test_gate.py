@@ -68,14 +68,16 @@ def test_latency(latency, verdict):
 
 
 def test_times_taken_in_different_ways_are_not_compared():
-    before, after = results(0, name="main", latency=2), results(0, latency=1)
-    after.engines["int8"]["timed_with"] = "cuda_graph"
+    def in_a_graph(run):
+        rows = {name: row | {"timed_with": "cuda_graph"} for name, row in run.engines.items()}
+        return replace(run, engines=rows)
+
+    before, after = results(0, name="main", latency=2), in_a_graph(results(0, latency=1))
     assert rank([Entry(run.name, {}, run, "") for run in (before, after)], None).cost == "graph_mb"
     judgement = judged(after, before, largest_slowdown=10)
     assert judgement.verdict == "error"
     assert "not recorded in main, and cuda_graph here" in judgement.problems[0]
-    before.engines["int8"]["timed_with"] = "cuda_graph"
-    assert judged(after, before, largest_slowdown=10).verdict == "pass"
+    assert judged(after, in_a_graph(before), largest_slowdown=10).verdict == "pass"
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ def test_the_tables_have_the_device_the_time_and_the_speedup():
 )
 def test_an_unlikely_gain_is_told_with_its_real_cause(moved, kernels, cause):
     figures = estimates(moved, estimated_relative_kernels=kernels, estimated_faster=False)
-    assert outlook({"int8": figures}, "int8").endswith(cause)
+    assert outlook(results(0, **figures).lowest.estimate).endswith(cause)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_an_unlikely_gain_is_told_with_its_real_cause(moved, kernels, cause):
     ],
 )
 def test_another_builder_is_noted_with_the_setting_to_use(builder, tuned_for, advice):
-    notes = builder_notes({"int8": {"builder": builder, "tuned_for": tuned_for}})
+    notes = builder_notes(results(0, builder=builder, tuned_for=tuned_for))
     assert [note.partition(", set ")[2] for note in notes] == advice
 
 

@@ -11,6 +11,9 @@ import dvc.cli
 import numpy as np
 import onnx
 import pytest
+import yaml
+from dvc.utils.cli_parse import to_path_overrides
+from dvc.utils.hydra import apply_overrides
 from evaluation.figures import judged, timed
 from helpers import onnx_proto, run, save_image
 from playwright.sync_api import sync_playwright
@@ -54,9 +57,10 @@ def make_project(folder):
     for value in range(1, 41):
         save_image(folder / f"{FILE}{value}.png", plain(value, value + 1, 0))
     (folder / "val.txt").write_text("".join(f"{FILE}{value}.png,1\n" for value in range(1, 41)))
+    (folder / "train.txt").write_text("".join(f"calibration/{n}.png,1\n" for n in range(101, 117)))
     (folder / "classes.txt").write_text("\n".join(CLASSES))
     settings = (
-        "model=onnx model.path=model.onnx dataset=images dataset.calibration=calibration "
+        "model=onnx model.path=model.onnx dataset=images dataset.calibration=train.txt "
         "dataset.evaluation=val.txt dataset.classes=classes.txt preprocess=plain "
         "calibration=percentile calibration.percentile=100 calibration.samples=16 "
         "backend=onnxruntime precisions=[fp32,int8] report.thumbnails=5"
@@ -210,7 +214,9 @@ def measured(page):
     orin = timed(with_fp8, speedups, power_mode="MAXN <b>", clocks="GPU 918 MHz", graph_kl=0.002)
     other = timed(with_fp8, speedups, "onnxruntime", device="Xeon", is_other_runtime=True)
     devices = tuple(
-        run.figures(name) | {"precision": name} for run in (other, orin) for name in run.engines
+        each.figures | {"precision": name}
+        for run in (other, orin)
+        for name, each in run.precisions.items()
     )
     long_name = "/model.22/cv2.0/cv2.0.0/conv/Conv + PWN(PWN(/model.22/cv2.0/act/Sigmoid), Mul)"
     layers = [("reformat", "fp16", 0.25), (long_name, "int8", 1.5), (LAYER, "fp16", 0.25)]
@@ -284,33 +290,82 @@ def test_a_model_that_came_quantised_is_offered_no_calibration(failed):
     assert "came quantised, so there are no float layers" in text
 
 
-@pytest.mark.slow
-def test_each_command_that_a_page_suggests_runs(failed, tmp_path, monkeypatch):
-    original, page = failed
-    unranked = page.settings | {"report.ranking_samples": 0}
+def suggestions(page):
+    """The commands on that run's page, and on its page had the run gone otherwise."""
+    results, rows = page.results, page.results.summary
+    unranked = replace(
+        page, worst_layers=[], settings=page.settings | {"report.ranking_samples": 0}
+    )
+    costly = {"calibration.extra_nodes": True, "calibration.shifting_padded": True}
+    costly |= {"calibration.float_type": "fp32"}
+    slow = rows["int8"] | {"lint_findings": 1, "builder": "tensorrt_rtx 1.7"}
     pages = [
         page,
-        rejudged(page, page.results, least_share=10),
-        rejudged(page, page.results, least_share=None, least_agreement=80),
-        rejudged(replace(page, worst_layers=[], settings=unranked), page.results, least_share=None),
+        rejudged(page, results, least_share=10),
+        rejudged(page, results, least_share=None, least_agreement=80),
+        rejudged(unranked, results, least_share=None),
+        rejudged(page, replace(results, outcomes={"fp32": results.outcomes["fp32"]})),
+        rejudged(
+            replace(page, settings=page.settings | costly),
+            replace(results, summary=rows | {"int8": slow}),
+        ),
     ]
-    suggested = list(dict.fromkeys(each for one in pages for each in commands(one.html())))
-    assert len(suggested) == 11
-    project = shutil.copytree(original.parent, tmp_path / "copy") / "project"
+    return list(dict.fromkeys(each for one in pages for each in commands(one.html())))
+
+
+def try_out(project, command):
+    """Run a `dvc exp run`, and give the settings that it ran with.
+
+    DVC applies the changes and runs the stages. Keeping the experiment in git is left out.
+    """
+    arguments = dvc.cli.parse_args(shlex.split(command)[1:])
+    for path, changes in to_path_overrides(arguments.set_param).items():
+        apply_overrides(path, changes)
+    repro(project)
+    return json.loads((project / "metrics/run.json").read_text())["settings"]
+
+
+@pytest.fixture
+def copied(failed, tmp_path, monkeypatch):
+    project = shutil.copytree(failed[0].parent, tmp_path / "copy") / "project"
     monkeypatch.chdir(project)
-    losses = {}
-    for command in suggested:
-        program, *arguments = shlex.split(command)
-        if program == "narrowgauge":
-            # INT8 is suggested by the page whose limit it keeps.
-            change(project, compare={"least_share": 10 if "int8" in arguments else 99})
-            with dvc_in_this_process(project):
-                narrowgauge(*arguments)
-            shutil.rmtree("deploy")
-        else:
-            with dvc_in_this_process(project):
-                assert dvc.cli.main(arguments) == 0, command
-            settings = json.loads((project / "metrics/run.json").read_text())["settings"]
-            losses[json.dumps(settings["calibration.exclude"])] = summary(project)["int8"]["lost"]
-        run("git", "checkout", "--force", "HEAD", ".")
-    assert [lost for excluded, lost in losses.items() if "<h1>" in excluded] == [0]
+    return project
+
+
+@pytest.mark.slow
+def test_each_command_that_a_page_suggests_runs(failed, copied):
+    suggested = suggestions(failed[1])
+    assert {key for each in suggested for key in re.findall(r"\+\+([\w.]+)=", each)} == {
+        *("precisions", "tuned_for", "use.calibration", "compare.least_share"),
+        *("report.ranking_samples", "calibration.percentile", "calibration.samples"),
+        *("calibration.exclude", "calibration.least_agreement", "calibration.extra_nodes"),
+        *("calibration.shifting_padded", "calibration.float_type"),
+    }
+    exports = [shlex.split(each)[1:] for each in suggested if each.startswith("narrowgauge")]
+    assert len(exports) == 2
+    for number, arguments in enumerate(exports):
+        # INT8 is suggested by the page whose limit it keeps.
+        change(copied, compare={"least_share": 10 if "int8" in arguments else 99})
+        with dvc_in_this_process(copied):
+            narrowgauge(*arguments)
+        shutil.move("deploy", copied.with_name(f"deploy{number}"))
+    (hostile,) = (each for each in suggested if "<h1>" in each)
+    for command in (each for each in suggested if each.startswith("dvc") and each != hostile):
+        run("git", "checkout", "HEAD", "params.yaml")
+        settings = try_out(copied, command)
+        for key, value in re.findall(r"\+\+(?!calibration.percentile)([\w.]+)=([^ ']+)", command):
+            assert settings[key.removeprefix("use.")] == yaml.safe_load(value), command
+    run("git", "checkout", "HEAD", "params.yaml")
+    with dvc_in_this_process(copied):
+        assert dvc.cli.main(shlex.split(hostile)[1:]) == 0
+    assert summary(copied)["int8"]["lost"] == 0
+
+
+@pytest.mark.slow
+def test_the_suggested_recipe_mends_fp32(copied):
+    change(copied, preprocess={"channels": "bgr"})
+    repro(copied)
+    assert summary(copied)["fp32"]["top1"] < 100
+    suggested = commands((copied / "report/index.html").read_text())[0]
+    assert try_out(copied, suggested)["preprocess.channels"] == "rgb"
+    assert summary(copied)["fp32"]["top1"] == 100

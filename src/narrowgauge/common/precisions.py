@@ -18,6 +18,8 @@ PRECISIONS = {
 QUANTIZED = tuple(name for name, each in PRECISIONS.items() if each.bits == 8)
 # The precision that all the others are measured against.
 REFERENCE = "fp32"
+# The one that a quantised precision must beat, and that is shipped if none does.
+FALLBACK = "fp16"
 
 
 def lowest_precision(names: Iterable[str]) -> str:

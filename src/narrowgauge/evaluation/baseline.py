@@ -8,18 +8,6 @@ from narrowgauge.evaluation.intervals import Estimate
 from narrowgauge.evaluation.results import Results
 
 _RENEW = "If that is meant, commit the new metrics/ as the baseline."
-# What two times must share to be compared, and how a sentence names it.
-_TIMING_CONDITIONS = {
-    "device": "device",
-    "power_mode": "power mode",
-    "timed_by": "runtime",
-    "batch": "batch (backend.opt_batch)",
-    "timed_with": "way of timing",
-}
-
-
-def _metric_name(run: Results) -> str | None:
-    return run.metric.name if run.metric else None
 
 
 def _not_compared(before: Results, after: Results) -> Iterator[str]:
@@ -33,7 +21,7 @@ def _not_compared(before: Results, after: Results) -> Iterator[str]:
         )
     unpaired = () if after.metric else [each for each in after.metrics if not each.needs_labels]
     for precision in (each for each in after.outcomes if each != REFERENCE):
-        was, now = (run.summary[precision] for run in (before, after))
+        was, now = (run.precisions[precision].figures for run in (before, after))
         for metric in (each for each in unpaired if each.name in was.keys() & now.keys()):
             yield (
                 f"{precision}'s {metric.title} was {was[metric.name]:{metric.style}} in "
@@ -48,7 +36,7 @@ def _obstacles(before: Results, after: Results) -> Iterator[str]:
             f"The evaluation data differ in their images or labels: {before.samples:,} samples in "
             f"{before.name}, and {after.samples:,} in {after.name}. {_RENEW}"
         )
-    elif _metric_name(before) != _metric_name(after):
+    elif (before.metric and before.metric.name) != (after.metric and after.metric.name):
         yield f"The models in {before.name} and {after.name} have different tasks. {_RENEW}"
     for one, other in ((before, after), (after, before)):
         if missing := ", ".join(p for p in one.outcomes if p not in other.outcomes):
@@ -61,8 +49,8 @@ def _judge_slowdown(judgement: Judgement, before: Results, after: Results, preci
     was, now = (judgement.timing(run, precision, "largest_slowdown") for run in (before, after))
     if was is None or now is None:
         return
-    for key, title in _TIMING_CONDITIONS.items():
-        old, new = (run.engines[precision].get(key, "not recorded") for run in (before, after))
+    for title, condition in was.conditions().items():
+        old, new = (each or "not recorded" for each in (condition, now.conditions()[title]))
         if old != new:
             judgement.add_problem(
                 f"compare.largest_slowdown needs the same {title}, which is {old} in "
@@ -79,18 +67,13 @@ def judge_against_baseline(judgement: Judgement, before: Results, after: Results
         judgement.problems += obstacles
         return
     limits = judgement.limits
-    was, now = (
-        ", ".join(sorted({run.summary[precision]["runtime"] for precision in run.outcomes}))
-        for run in (before, after)
-    )
+    was, now = before.runtimes, after.runtimes
     if was != now:
         text = f"The runtimes differ: {was} in {before.name}, and {now} here."
-        if limits.largest_slowdown is not None:
+        if limits.largest_slowdown is not None or not limits.allow_other_runtime:
             remedy = "compare.largest_slowdown needs the same runtime and device."
-            judgement.add_problem(f"{text} {remedy}")
-            return
-        if not limits.allow_other_runtime:
-            remedy = "Use the same one, or set compare.allow_other_runtime=true."
+            if limits.largest_slowdown is None:
+                remedy = "Use the same one, or set compare.allow_other_runtime=true."
             judgement.add_problem(f"{text} {remedy}")
             return
         judgement.notes.append(text)
@@ -98,6 +81,6 @@ def judge_against_baseline(judgement: Judgement, before: Results, after: Results
     for precision in after.outcomes:
         # Without labels FP32 is its own measure, and cannot have changed by it.
         if after.metric and (precision != REFERENCE or after.metric.needs_labels):
-            allowed = limits.allowed_drop(before.summary[precision][after.metric.name])
+            allowed = limits.allowed_drop(before.figure(precision, after.metric))
             judgement.check_change(after.metric, before, after, precision, allowed)
         _judge_slowdown(judgement, before, after, precision)

@@ -7,7 +7,7 @@ from annotated_types import Ge, Gt
 
 from narrowgauge.common.bounded import Percentage
 from narrowgauge.common.limits import refuse_fractions
-from narrowgauge.common.precisions import PRECISIONS
+from narrowgauge.common.precisions import PRECISIONS, QUANTIZED
 from narrowgauge.evaluation.intervals import MOST_SAMPLES
 from narrowgauge.evaluation.metric import Metric
 
@@ -29,13 +29,8 @@ class Limits:
     allow_other_runtime: bool = False
 
     def __post_init__(self) -> None:
-        refuse_fractions(
-            "compare",
-            least_share=self.least_share,
-            least_agreement=self.least_agreement,
-            least_int8_share=self.least_int8_share,
-            least_fp8_share=self.least_fp8_share,
-        )
+        keys = ("least_share", "least_agreement", *(f"least_{name}_share" for name in QUANTIZED))
+        refuse_fractions("compare", **{key: getattr(self, key) for key in keys})
 
     @property
     def limits_drops(self) -> bool:

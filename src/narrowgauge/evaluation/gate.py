@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from narrowgauge.common.precisions import QUANTIZED, REFERENCE
+from narrowgauge.common.precisions import FALLBACK, QUANTIZED, REFERENCE
 from narrowgauge.evaluation import speed
 from narrowgauge.evaluation.checks import SPEEDUP, Change, unit_of_change
 from narrowgauge.evaluation.intervals import Estimate, Share
-from narrowgauge.evaluation.metric import AGREEMENT, DISTANCE_IS_ESTIMATE, Metric
-from narrowgauge.evaluation.output_errors import INFINITE, OUTPUT_ERROR, UNREAD_ERRORS, is_estimated
+from narrowgauge.evaluation.metric import AGREEMENT, Metric
+from narrowgauge.evaluation.output_errors import OUTPUT_ERROR, is_estimated
+from narrowgauge.evaluation.result import EngineTime
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.tally import Tally
 
@@ -27,9 +28,9 @@ class _Timed(Estimate):
 
 
 class Judgement(Tally):
-    def timing(self, run: Results, precision: str, key: str) -> speed.Timing | None:
+    def timing(self, run: Results, precision: str, key: str) -> EngineTime | None:
         """The timing that the limit `key` needs. One that is not there is a problem."""
-        found = speed.timings(run).get(precision)
+        found = run.times.get(precision)
         if found and not found.is_other_runtime and found.latency_median_ms > 0:
             return found
         state = f"{precision.upper()} was not timed"
@@ -51,10 +52,9 @@ class Judgement(Tally):
         was, against = (REFERENCE, REFERENCE) if before is run else (precision, before.name)
         drop = before.outcomes[was].drop_to(run.outcomes[precision], metric)
         measure = f"{metric.title} {'drop' if metric.higher_is_better else 'rise'}"
-        figures = run.summary[precision]
-        form = (figures["runtime"], metric.style, unit_of_change(metric))
+        form = (run.precisions[precision].runtime, metric.style, unit_of_change(metric))
         self.check((precision, against, measure), drop, "at most", allowed, *form)
-        change = Change(metric, before.summary[was][metric.name], figures[metric.name])
+        change = Change(metric, before.figure(was, metric), run.figure(precision, metric))
         self.checks[-1] = replace(self.checks[-1], change=change)
 
     def is_whole(self, run: Results) -> bool:
@@ -62,12 +62,12 @@ class Judgement(Tally):
         distances = [each.name for each in run.metrics if not each.needs_labels]
         needed = [run.metric.name] if run.metric else distances
         found = []
-        for precision in run.outcomes:
+        for precision, result in run.precisions.items():
             figures = run.summary.get(precision, {})
             floats = [name for name in figures if isinstance(figures[name], float)]
             remedy = "Run `dvc repro` there."
             found += [self._figure(run, precision, name, remedy) for name in [*needed, *floats]]
-            if not figures.get("runtime"):
+            if not result.runtime:
                 self.add_problem(f"In {run.name}, {precision} names no runtime.")
                 found.append(None)
         return None not in found
@@ -88,7 +88,7 @@ class Judgement(Tally):
                 f"compare.largest_output_error is a fraction, so at {limit:g} even an output of "
                 f"zeros passes. For {limit:g}%, write {limit / 100:g}."
             )
-        if any(DISTANCE_IS_ESTIMATE in figures for figures in run.summary.values()):
+        if any(each.distance_is_estimate for each in run.precisions.values()):
             self.remarks.append(
                 "The scores are too many to keep, so KL is estimated, from each sample's best "
                 "classes and a spread of the others. Accuracy and agreement are exact."
@@ -117,8 +117,8 @@ class Judgement(Tally):
             if has_drop:
                 self._accuracy(run, precision)
             self._distances(run, precision)
-        self._built_share(run, "int8", limits.least_int8_share)
-        self._built_share(run, "fp8", limits.least_fp8_share)
+        for precision in QUANTIZED:
+            self._built_share(run, precision)
         if limits.least_speedup is not None:
             self._speedups(run, limits.least_speedup)
 
@@ -136,9 +136,9 @@ class Judgement(Tally):
                 self.check_change(metric, run, run, precision, allowed)
 
     def _distances(self, run: Results, precision: str) -> None:
-        figures = run.summary[precision]
-        runtime, samples = figures["runtime"], run.samples
-        if infinite := figures.get(INFINITE):
+        result = run.precisions[precision]
+        runtime, samples = result.runtime, run.samples
+        if infinite := result.infinite:
             subject = (precision, REFERENCE, "count of infinite values")
             self.check(subject, Estimate(infinite, samples), "at most", 0, runtime, ",.0f", "")
         if (least := self.limits.least_agreement) is not None:
@@ -149,7 +149,7 @@ class Judgement(Tally):
                 share = Share(value, samples) if is_share else Estimate(value, samples)
                 self.check((precision, REFERENCE, "agreement"), share, "at least", least, runtime)
         largest = self.limits.largest_output_error
-        for name, unread in figures.get(UNREAD_ERRORS, {}).items():
+        for name, unread in result.unread_errors.items():
             subject = (precision, REFERENCE, f"error in the output {name}")
             limit = LARGEST_UNREAD_ERROR if largest is None else largest
             error = Estimate(unread, samples)
@@ -157,43 +157,40 @@ class Judgement(Tally):
         if largest is not None:
             remedy = "compare.largest_output_error needs a task with an output error."
             if (value := self._figure(run, precision, OUTPUT_ERROR.name, remedy)) is not None:
-                measure = "estimated output error" if is_estimated(figures) else "output error"
-                subject = (precision, REFERENCE, measure)
+                kind = "estimated " if is_estimated(result.figures) else ""
+                subject = (precision, REFERENCE, f"{kind}output error")
                 error = Estimate(value, samples)
                 self.check(subject, error, "at most", largest, runtime, OUTPUT_ERROR.style, "")
 
-    def _built_share(self, run: Results, precision: str, limit: float | None) -> None:
-        if limit is None:
-            return
+    def _built_share(self, run: Results, precision: str) -> None:
         name = f"{precision}_share"
+        if (limit := getattr(self.limits, f"least_{name}")) is None:
+            return
         title = precision.upper()
         remedy = f"compare.least_{name} needs an {title} engine; see `narrowgauge doctor`."
         if (value := self._figure(run, precision, name, remedy)) is not None:
             subject = (precision, "all layers", f"{title} share")
-            builder = run.summary[precision]["builder"]
+            builder = run.precisions[precision].builder
             self.check(subject, Estimate(value, run.samples), "at least", limit, builder)
 
     def _speedups(self, run: Results, least: float) -> None:
-        quantised = [each for each in run.outcomes if each in QUANTIZED]
-        if not quantised or "fp16" not in run.outcomes:
+        if not run.quantised or FALLBACK not in run.outcomes:
             self.add_problem("compare.least_speedup needs fp16, and int8 or fp8, in `precisions`.")
             return
         remedy = "compare.least_speedup needs FP16 to be timed beside it."
-        for precision in quantised:
+        for precision in run.quantised:
             if (timing := self.timing(run, precision, "least_speedup")) is None:
                 continue
             names = ("speedup", "speedup_low", "speedup_high")
             value, low, high = (self._figure(run, precision, name, remedy) for name in names)
             if value is not None and low is not None and high is not None:
                 found = _Timed(value, run.samples, low, high)
-                subject = (precision, "fp16", SPEEDUP)
+                subject = (precision, FALLBACK, SPEEDUP)
                 self.check(subject, found, "at least", least, timing.source, unit=" times")
 
     def note_speed(self, run: Results, baseline: Results | None = None) -> None:
         """Add the times and the estimates. An estimate is never judged."""
-        self.remarks += speed.builder_notes(run.summary)
-        runs = [each for each in (baseline, run) if each]
-        self.timings += [timing for each in runs for timing in speed.timings(each).values()]
-        for precision in QUANTIZED:
-            costs = (speed.estimated_cost(each.name, each.summary, precision) for each in runs)
-            self.costs += filter(None, costs)
+        self.remarks += speed.builder_notes(run)
+        for each in filter(None, (baseline, run)):
+            self.timings += each.times.values()
+            self.costs += filter(None, (result.estimate for result in each.quantised.values()))

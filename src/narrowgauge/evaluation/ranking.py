@@ -1,17 +1,15 @@
 """The points of a sweep in order of merit, each paired with the winner."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.precisions import lowest_precision
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.results import Results
-from narrowgauge.evaluation.speed import timings
 from narrowgauge.evaluation.tables import RELATIVE_COSTS
 
 _FIGURES = (
@@ -40,26 +38,18 @@ class Ranking:
     timed_by: str  # a phrase on whose times the points have, if any
 
 
-def _is_coarse(metric: Metric) -> tuple[bool, bool]:
-    """Among metrics without a drop: whether it needs labels, and whether it is a share."""
-    if metric.has_drop:
-        return False, False
-    return metric.needs_labels, metric.unit == "%"
-
-
-def criteria(metrics: Iterable[Metric]) -> list[Metric]:
+def criteria(metrics: Sequence[Metric]) -> list[Metric]:
     """The metrics in the order in which points are best ranked by them.
 
     Accuracy with an interval comes first. Of the distances, a continuous one is less noisy than a
     count of flips.
     """
-    return sorted(
-        dict.fromkeys(metrics),
-        key=lambda metric: (not metric.has_drop, _is_coarse(metric)),
-    )
+    with_drop = [each for each in dict.fromkeys(metrics) if each.has_drop]
+    others = [each for each in dict.fromkeys(metrics) if not each.has_drop]
+    return with_drop + sorted(others, key=lambda each: (each.needs_labels, each.unit == "%"))
 
 
-def finest_distance(metrics: Iterable[Metric]) -> Metric | None:
+def finest_distance(metrics: Sequence[Metric]) -> Metric | None:
     """The least noisy of the metrics that need no labels."""
     return next((metric for metric in criteria(metrics) if not metric.needs_labels), None)
 
@@ -69,42 +59,32 @@ def _loss(metric: Metric, figures: Mapping[str, Any]) -> float:
     return float(-figures[metric.name] if metric.higher_is_better else figures[metric.name])
 
 
-def _lowest(results: Results) -> str:
-    return lowest_precision(results.summary)
-
-
 def _figures(results: Results) -> dict[str, Any]:
-    precision = _lowest(results)
-    found = results.figures(precision)
+    result = results.lowest
     names = [*(metric.name for metric in criteria(results.metrics)), *_FIGURES, *RELATIVE_COSTS]
-    figures = {name: found[name] for name in names if name in found}
-    if "estimated_bytes_moved" in found:
-        figures["estimated_mb_moved"] = found["estimated_bytes_moved"] / 1e6
-    return {"precision": precision, **figures, "graph_mb": found["graph_bytes"] / 1e6}
+    figures = {name: result.figures[name] for name in names if name in result.figures}
+    if moved := result.figures.get("estimated_bytes_moved"):
+        figures["estimated_mb_moved"] = moved / 1e6
+    return {"precision": result.precision, **figures, "graph_mb": result.graph_bytes / 1e6}
 
 
 def _behind(winner: Results, other: Results) -> dict[str, float]:
     if winner.data_hash != other.data_hash or not winner.metric or winner.metric != other.metric:
         return {}
-    gap = winner.outcomes[_lowest(winner)].drop_to(other.outcomes[_lowest(other)], winner.metric)
+    first, second = (run.outcomes[run.lowest.precision] for run in (winner, other))
+    gap = first.drop_to(second, winner.metric)
     return {"behind": gap.value, "behind_low": gap.interval[0], "behind_high": gap.interval[1]}
 
 
 def _cost(runs: Collection[Results]) -> str:
     """The best measure of cost that means the same for all the points."""
-    found = [run.figures(_lowest(run)) for run in runs]
-
-    def is_comparable(figure: str, *conditions: str) -> bool:
-        cases = {tuple(each.get(name) for name in conditions) for each in found}
-        return len(cases) == 1 and all(figure in each for each in found)
-
-    conditions = ("runtime", "device", "power_mode", "timed_by", "timed_with", "batch")
-    is_own_runtime = not any(each.get("is_other_runtime") for each in found)
-    if is_own_runtime and is_comparable("latency_median_ms", *conditions):
+    points = [run.lowest for run in runs]
+    times = [each.time for each in points if each.time and not each.time.is_other_runtime]
+    conditions = {tuple(each.conditions().values()) for each in times}
+    if len(times) == len(points) and len(conditions) == len({run.runtimes for run in runs}) == 1:
         return "latency_median_ms"
-    if is_comparable("estimated_bytes_moved", "tuned_for", "estimated_at_batch"):
-        return "estimated_mb_moved"
-    return "graph_mb"
+    targets = {each.estimate and (each.estimate.tuned_for, each.estimate.batch) for each in points}
+    return "estimated_mb_moved" if len(targets) == 1 and None not in targets else "graph_mb"
 
 
 def pareto_front(costs: Sequence[float], losses: Sequence[float]) -> list[bool]:
@@ -129,7 +109,7 @@ def rank(entries: Sequence[Entry], rank_by: str | None) -> Ranking:
     runs = {entry.name: entry.results for entry in entries if entry.results}
     figures = {name: _figures(results) for name, results in runs.items()}
     # Where every point failed, there is still a table of them to write.
-    metrics = criteria(metric for run in runs.values() for metric in run.metrics) or [OUTPUT_ERROR]
+    metrics = criteria([each for run in runs.values() for each in run.metrics]) or [OUTPUT_ERROR]
     shared = [m for m in metrics if all(m.name in each for each in figures.values())]
     criterion = _chosen(shared, rank_by if runs else None)
     deciding = [criterion, finest_distance(shared) or criterion]
@@ -157,7 +137,7 @@ def rank(entries: Sequence[Entry], rank_by: str | None) -> Ranking:
     table = pd.DataFrame(rows).sort_values("rank", kind="stable")
     table = table.astype({name: "Int64" for name in ("rank", "samples") if name in table})
     judged = runs[order[0]].metric if order else None
-    sources = {each.source: 0 for run in runs.values() for each in timings(run).values()}
+    sources = {each.source: 0 for run in runs.values() for each in run.times.values()}
     timed_by = f"Timed by {', '.join(sources)}"
     varied = list(entries[0].varied)
     return Ranking(table, varied, criterion, metrics, cost, warnings, judged, timed_by)

@@ -1,12 +1,13 @@
 """One run's figures, as the gate and a sweep's ranking read them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.common.precisions import QUANTIZED, REFERENCE, lowest_precision
 from narrowgauge.evaluation.metric import Metric, judged_metric
 from narrowgauge.evaluation.outcomes import Outcomes
+from narrowgauge.evaluation.result import EngineTime, EstimatedSpeed, Result
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Results:
     name: str
     data_hash: str
     metrics: tuple[Metric, ...]  # those of its task
+    # As summary.json and engines.json have them. `precisions` has the same as records.
     summary: Mapping[str, Mapping[str, Any]]
     engines: Mapping[str, Mapping[str, Any]]
     outcomes: Mapping[str, Outcomes]
@@ -38,6 +40,17 @@ class Results:
     # A row for each precision on each device, with the keys of `summary` and of `engines`.
     devices: tuple[Mapping[str, Any], ...] = ()
     layer_times: tuple[LayerTime, ...] = ()  # of every device, in the order in which layers run
+    precisions: dict[str, Result] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for precision in self.outcomes:
+            names = {"run": self.name, "precision": precision}
+            engine = self.engines.get(precision, {})
+            figures = {**engine, **self.summary.get(precision, {})}
+            time = EngineTime.within({**engine, **names})
+            estimate = EstimatedSpeed.within(figures | names)
+            parts = {"figures": figures, "time": time, "estimate": estimate}
+            self.precisions[precision] = Result.model_validate(figures | names | parts)
 
     @property
     def metric(self) -> Metric | None:
@@ -48,6 +61,22 @@ class Results:
     def samples(self) -> int:
         return self.outcomes[REFERENCE].samples
 
-    def figures(self, precision: str) -> dict[str, Any]:
-        """A precision's row of the summary, with its engine's size and timings."""
-        return {**self.engines.get(precision, {}), **self.summary.get(precision, {})}
+    @property
+    def lowest(self) -> Result:
+        return self.precisions[lowest_precision(self.precisions)]
+
+    @property
+    def quantised(self) -> dict[str, Result]:
+        return {name: each for name, each in self.precisions.items() if name in QUANTIZED}
+
+    @property
+    def times(self) -> dict[str, EngineTime]:
+        return {name: each.time for name, each in self.precisions.items() if each.time}
+
+    @property
+    def runtimes(self) -> str:
+        """Those that gave the outputs."""
+        return ", ".join(dict.fromkeys(each.runtime for each in self.precisions.values()))
+
+    def figure(self, precision: str, metric: Metric) -> float:
+        return float(self.precisions[precision].figures[metric.name])

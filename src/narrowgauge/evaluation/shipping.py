@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from narrowgauge.common.precisions import QUANTIZED, REFERENCE
+from narrowgauge.common.precisions import FALLBACK, QUANTIZED, REFERENCE
 from narrowgauge.evaluation import speed
 from narrowgauge.evaluation.gate import Judgement
+from narrowgauge.evaluation.result import EngineTime
 from narrowgauge.evaluation.results import Results
 
 
@@ -24,24 +25,24 @@ class Choice:
         return " ".join(filter(None, [*opening, self.on_speed]))
 
 
-def _by_the_clock(passing: Sequence[str], timed: Mapping[str, speed.Timing]) -> str:
+def _by_the_clock(passing: Sequence[str], timed: Mapping[str, EngineTime]) -> str:
     rivals = [timed[name] for name in passing if name in timed]
-    if "fp16" in passing and "fp16" in timed:
+    if FALLBACK in passing and FALLBACK in timed:
         # A gain that may be noise is not worth any loss of accuracy.
         rivals = [each for each in rivals if each.beats_fp16]
         if not any(each.precision in QUANTIZED for each in rivals):
-            return "fp16"
+            return FALLBACK
     return min(rivals, key=lambda each: each.latency_median_ms).precision
 
 
 def _by_estimate(passing: Sequence[str], run: Results) -> str:
-    quantised = [name for name in passing if name in QUANTIZED]
-    hopeful = [name for name in quantised if run.summary[name].get("estimated_faster", True)]
-    preferred = (*hopeful, "fp16", *quantised, REFERENCE)
+    quantised = {name: each.estimate for name, each in run.quantised.items()}
+    hopeful = [name for name, each in quantised.items() if not each or each.estimated_faster]
+    preferred = (*hopeful, FALLBACK, *quantised, REFERENCE)
     return next(name for name in preferred if name in passing)
 
 
-def _measured(timed: Mapping[str, speed.Timing]) -> Iterator[str]:
+def _measured(timed: Mapping[str, EngineTime]) -> Iterator[str]:
     for name, timing in timed.items():
         if timing.speedup is not None and (name in QUANTIZED or timing.beats_fp16):
             standing = "faster" if timing.beats_fp16 else "not measurably faster"
@@ -56,9 +57,9 @@ def _measured(timed: Mapping[str, speed.Timing]) -> Iterator[str]:
 
 
 def _estimated(run: Results) -> Iterator[str]:
-    outlooks = list(filter(None, (speed.outlook(run.summary, name) for name in QUANTIZED)))
+    outlooks = [speed.outlook(each.estimate) for each in run.quantised.values() if each.estimate]
     yield from outlooks
-    if speed.timings(run):
+    if run.times:
         yield "Only ONNX Runtime was timed, which never stands for TensorRT."
     yield "The speed is only estimated." if outlooks else "The speed was not measured."
     yield speed.HOW_TO_MEASURE
@@ -70,7 +71,7 @@ def what_to_ship(judgement: Judgement) -> Choice:
         return Choice(None, False, (), "")
     failing = tuple(name for name in run.outcomes if judgement.failure(name))
     passing = [name for name in run.outcomes if name not in failing]
-    timed = speed.deciding_timings(run)
+    timed = {name: each for name, each in run.times.items() if not each.is_other_runtime}
     # A time decides nothing unless each precision that might be shipped has one.
     is_measured = bool(timed) and all(name in timed for name in passing if name != REFERENCE)
     on_speed = " ".join(_measured(timed) if is_measured else _estimated(run))

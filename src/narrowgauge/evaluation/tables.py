@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from narrowgauge.common.precisions import REFERENCE
+from narrowgauge.common.precisions import QUANTIZED, REFERENCE
 from narrowgauge.evaluation.checks import rounds_to_zero, sign_of_loss
-from narrowgauge.evaluation.metric import DISTANCE_IS_ESTIMATE, Metric
+from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.results import Results
-from narrowgauge.evaluation.speed import timings
 from narrowgauge.evaluation.task import Marks, Scored
 
 # What makes a spreadsheet run a cell such as =A1, and the quote that we guard it with.
@@ -29,8 +28,7 @@ class Column(NamedTuple):
 _ENGINE_COLUMNS = {
     "graph_mb": Column("graph MB"),
     "engine_mb": Column("engine MB"),
-    "int8_share": Column("INT8 %", ".1f"),
-    "fp8_share": Column("FP8 %", ".1f"),
+    **{f"{name}_share": Column(f"{name.upper()} %", ".1f") for name in QUANTIZED},
     "latency_median_ms": Column("ms a batch", ".3f"),
 }
 _ESTIMATE_COLUMNS = {
@@ -68,7 +66,7 @@ def columns_for(metrics: Sequence[Metric]) -> dict[str, Column]:
 
 def accuracy_table(results: Results, metrics: Sequence[Metric]) -> pd.DataFrame:
     """A row for each precision, with a column for each of `metrics`, even where it is empty."""
-    rows = {precision: results.figures(precision) for precision in results.summary}
+    rows = {precision: each.figures for precision, each in results.precisions.items()}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("precision")
     for kind in ("graph", "engine"):
         if f"{kind}_bytes" in table:
@@ -107,7 +105,7 @@ def shown_table(results: Results) -> pd.DataFrame:
     columns = columns_for(metrics)
     found = [str(name) for name in table.dropna(axis="columns", how="all") if name in columns]
     shown = formatted(table, found, metrics)
-    if timed := timings(results):
+    if timed := results.times:
         latency = columns["latency_median_ms"].heading
         place = list(shown).index(latency) + 1
         speedups = pd.Series({name: each.speedup_text() for name, each in timed.items()})
@@ -116,16 +114,15 @@ def shown_table(results: Results) -> pd.DataFrame:
         shown["device"] = pd.Series({name: each.device for name, each in timed.items()})
         if any(each.timed_by == "onnxruntime" for each in timed.values()):
             shown = shown.rename(columns={latency: "ONNX Runtime ms"})
-    is_abridged = DISTANCE_IS_ESTIMATE in results.summary[REFERENCE]
+    is_abridged = results.precisions[REFERENCE].distance_is_estimate
     distances = (each.heading for each in metrics if not each.needs_labels and not each.pairing)
     estimates = {name: f"est. {name}" for name in distances if is_abridged}
     return shown.fillna("").rename(columns=estimates).reset_index()
 
 
 def footer(results: Results) -> str:
-    runtimes = dict.fromkeys(figures["runtime"] for figures in results.summary.values())
-    text = f"{results.samples:,} samples, run by {', '.join(runtimes)}."
-    if timing := next(iter(timings(results).values()), None):
+    text = f"{results.samples:,} samples, run by {results.runtimes}."
+    if timing := next(iter(results.times.values()), None):
         text += f" Timed by {timing.runtime}, for a batch of {timing.batch}."
         if timing.speedup is not None:
             text += " Speed-ups are over FP16, with 95% intervals."

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from narrowgauge.common.precisions import REFERENCE
-from narrowgauge.evaluation import speed
 from narrowgauge.evaluation.checks import Check, Limits, Verdict
 from narrowgauge.evaluation.intervals import Estimate, Flips
+from narrowgauge.evaluation.result import EngineTime, EstimatedSpeed
 from narrowgauge.evaluation.results import Results
 
 
@@ -18,8 +18,8 @@ class Tally:
     problems: list[str] = field(default_factory=list)  # each a reason why it cannot pass
     notes: list[str] = field(default_factory=list)  # warnings that leave the verdict as it is
     remarks: list[str] = field(default_factory=list)  # less than warnings
-    costs: list[speed.Cost] = field(default_factory=list)  # the baseline's first
-    timings: list[speed.Timing] = field(default_factory=list)  # the baseline's first
+    costs: list[EstimatedSpeed] = field(default_factory=list)  # the baseline's first
+    timings: list[EngineTime] = field(default_factory=list)  # the baseline's first
     run: Results | None = None  # once it is judged against FP32
 
     @property
@@ -74,7 +74,7 @@ class Tally:
             self.problems.append(text)
 
     def _figure(self, run: Results, precision: str, name: str, remedy: str) -> float | None:
-        value = run.figures(precision).get(name)
+        value = run.precisions[precision].figures.get(name) if precision in run.outcomes else None
         if isinstance(value, int | float) and math.isfinite(value):
             return value
         state = "missing" if value is None else "NaN" if value != value else repr(value)

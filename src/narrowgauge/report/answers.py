@@ -7,7 +7,7 @@ from narrowgauge.evaluation.checks import Change, sign_of_loss, unit_of_change
 from narrowgauge.evaluation.gate import LARGEST_UNREAD_ERROR, Judgement
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.shipping import Choice
-from narrowgauge.evaluation.speed import times_text, timings
+from narrowgauge.evaluation.speed import times_text
 
 _MEANINGS = {
     "top-1": "the share of samples whose best answer is right",
@@ -75,7 +75,7 @@ def proof(judgement: Judgement) -> str:
 
 
 def _accuracy(results: Results, precision: str) -> str:
-    figures = results.summary[precision]
+    figures = results.precisions[precision].figures
     metric = results.metric
     if metric is None or not metric.has_drop or results.faults:
         distances = (m for m in results.metrics if m.name in figures and not m.needs_labels)
@@ -83,29 +83,28 @@ def _accuracy(results: Results, precision: str) -> str:
         opening = "Not known, since FP32 itself is wrong" if results.faults else "Not measured"
         return f"{opening}. Against FP32: {', '.join(parts)}."
     drop, low, high = (figures[metric.drop_name + end] for end in ("", "_low", "_high"))
-    change = Change(metric, results.summary[REFERENCE][metric.name], figures[metric.name])
+    change = Change(metric, results.figure(REFERENCE, metric), figures[metric.name])
     return f"Its {change.text('FP32', drop, low, high, metric.style)}."
 
 
 def _speed(results: Results, precision: str) -> str:
-    timed = timings(results)
+    timed = results.times
     if precision in timed:
         return f"With {timed[precision].source}, a batch takes {times_text(timed)}."
     text = "The engines were built and not timed" if results.engines else "Nothing was timed"
-    return f"{text}. The accuracy was measured by {results.summary[precision]['runtime']}."
+    return f"{text}. The accuracy was measured by {results.precisions[precision].runtime}."
 
 
 def _sizes(results: Results, precision: str) -> Iterator[str]:
-    figures, reference = (results.figures(name) for name in (precision, REFERENCE))
-    known = figures.keys() & reference.keys()
-    for kind in (each for each in ("graph", "engine") if f"{each}_bytes" in known):
-        ratio = figures[f"{kind}_bytes"] / reference[f"{kind}_bytes"]
-        yield f"The {kind} is {ratio:.2f} times the size of FP32's."
-        if kind == "engine" and ratio > 1:
-            yield (
-                "An engine holds its kernels' code and may pad its weights, so a small model's "
-                "can grow."
-            )
+    own, reference = results.precisions[precision], results.precisions[REFERENCE]
+    if reference.graph_bytes:
+        ratio = own.graph_bytes / reference.graph_bytes
+        yield f"The graph is {ratio:.2f} times the size of FP32's."
+    if own.engine_bytes and reference.engine_bytes:
+        ratio = own.engine_bytes / reference.engine_bytes
+        yield f"The engine is {ratio:.2f} times the size of FP32's."
+        if ratio > 1:
+            yield "A small model's engine can grow, since it holds kernels and pads its weights."
 
 
 def costs_and_gains(results: Results, precision: str) -> dict[str, str]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from narrowgauge.evaluation.result import EngineTime
 from narrowgauge.evaluation.results import LayerTime, Results
-from narrowgauge.evaluation.speed import timing_in
 
 _TIMED_WITH = {
     "cuda_graph": "a CUDA graph",
@@ -52,7 +52,7 @@ def _figures(row: Mapping[str, Any], results: Results) -> dict[str, str]:
     def shown(key: str, style: str, per: float = 1) -> str:
         return f"{row[key] / per:{style}}" if isinstance(row.get(key), int | float) else ""
 
-    timing = timing_in(row, row["precision"])
+    timing = EngineTime.within(row)
     judged = [results.metric] if results.metric else results.metrics
     return {
         "ms a batch": shown("latency_median_ms", ".3f"),
@@ -87,7 +87,7 @@ def _conditions(rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
 def _view(rows: Sequence[Mapping[str, Any]], results: Results) -> DeviceView:
     first = rows[0]
     device, timed_by = first["device"], first.get("timed_by")
-    timing = timing_in(first, first["precision"])
+    timing = EngineTime.within(first)
     layers = defaultdict(list)
     for each in sorted(results.layer_times, key=lambda each: -each.ms):
         # One device may have been measured with two runtimes.

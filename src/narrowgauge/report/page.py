@@ -8,17 +8,17 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from narrowgauge.common.precisions import REFERENCE, lowest_precision
+from narrowgauge.common.precisions import FALLBACK, REFERENCE, lowest_precision
 from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.shipping import what_to_ship
-from narrowgauge.evaluation.speed import timings
 from narrowgauge.evaluation.tables import by_class, footer, shown_table, signed
 from narrowgauge.evaluation.task import Scored, Task, Truth
 from narrowgauge.lint.dla import DlaVerdict
 from narrowgauge.lint.text import dla_outlook
 from narrowgauge.lint.verdict import LintVerdict
+from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.report import TEMPLATES, answers, charts, text
 from narrowgauge.report.devices import device_views
 from narrowgauge.report.remedies import excluding
@@ -80,10 +80,9 @@ class Page:
             f"{engine} engine": rows.set_index("layer")["precision"]
             for engine, rows in self.built.groupby("engine", sort=False)
         }
-        planned = {"int8 graph": self.planned.set_index("layer")["precision"]}
-        if "int8" not in self.runs or self.planned.empty:
-            planned = {}
-        return pd.DataFrame({**engines, **planned}, index=self._layers()).fillna("")
+        if INT8.name in self.runs and not self.planned.empty:
+            engines[f"{INT8.name} graph"] = self.planned.set_index("layer")["precision"]
+        return pd.DataFrame(engines, index=self._layers()).fillna("")
 
     def _layers(self) -> list[str]:
         return list(dict.fromkeys([*self.built["layer"], *self.planned["layer"]]))
@@ -101,11 +100,11 @@ class Page:
         return Advice("", excluding([layer], self.settings)).command()
 
     def _why_no_ranking(self) -> Advice | None:
-        if self.worst_layers or "int8" not in self.runs:
+        if self.worst_layers or INT8.name not in self.runs:
             return None
         if self.came_quantised:
             return Advice("The model came quantised, so there are no float layers to compare with.")
-        if not self.planned["precision"].eq("int8").any():
+        if not self.planned["precision"].eq(INT8.name).any():
             return Advice("No layer is in INT8, so there is nothing to rank.")
         if not self.settings["report.ranking_samples"]:
             reason = "No layer was ranked, since report.ranking_samples is 0. To rank them:"
@@ -148,7 +147,6 @@ class Page:
             meanings=answers.meanings(self.results, list(map(str, accuracy.columns[1:]))),
             footer=footer(self.results),
             cost_legends=list(dict.fromkeys(map(text.cost_legend, self.judgement.costs))),
-            timings=timings(self.results),
             devices=device_views(self.results),
             dla_outlook=dla_outlook,
             layer_errors=self._layer_errors(),
@@ -158,8 +156,8 @@ class Page:
             slowest_shown=SLOWEST_SHOWN,
             bars=charts.changes(self.judgement),
             precisions=self._layer_precisions(),
-            has_float_layers="int8" in self.runs
-            and self.planned["precision"].isin(["fp16", "fp32"]).any(),
+            has_float_layers=INT8.name in self.runs
+            and self.planned["precision"].isin([FALLBACK, REFERENCE]).any(),
             evidence=self.built["evidence"].unique().tolist(),
             classes=self._class_changes(precision),
             changes=changes,

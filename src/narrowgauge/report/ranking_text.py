@@ -6,6 +6,7 @@ from narrowgauge.evaluation.checks import sign_of_loss
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.ranking import Ranking, finest_distance
 from narrowgauge.evaluation.tables import ESTIMATES_LEGEND, RELATIVE_COSTS, formatted, signed
+from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.report.text import escaped, markdown_table
 
 
@@ -22,7 +23,7 @@ def _change(done: pd.DataFrame, drop: str, metric: Metric) -> list[str]:
 
 def _shown(ranking: Ranking, done: pd.DataFrame) -> pd.DataFrame:
     shown = done[["rank", *ranking.varied]].astype(str)
-    if set(done["precision"]) != {"int8"}:
+    if set(done["precision"]) != {INT8.name}:
         shown["precision"] = done["precision"]
     judged = [metric for metric in ranking.metrics if metric.has_drop and metric.drop_name in done]
     metrics = [ranking.criterion, *judged, finest_distance(ranking.metrics) or ranking.criterion]

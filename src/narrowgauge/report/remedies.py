@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from narrowgauge.common.precisions import QUANTIZED, REFERENCE
+from narrowgauge.common.precisions import FALLBACK, QUANTIZED, REFERENCE
 from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.checks import Check
 from narrowgauge.evaluation.gate import Judgement
@@ -17,8 +17,8 @@ from narrowgauge.evaluation.metric import AGREEMENT
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.shipping import what_to_ship
-from narrowgauge.evaluation.speed import deciding_timings, other_builder
 from narrowgauge.quantize.budget_limits import DROP, Limit
+from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.options import Int8Options
 
 MOST_EXCLUDED = 3
@@ -27,7 +27,7 @@ FEW_SAMPLES = 128
 _COSTLY_SETTINGS = {
     "calibration.extra_nodes": (True, "false"),
     "calibration.shifting_padded": (True, "false"),
-    "calibration.float_type": ("fp32", "fp16"),
+    "calibration.float_type": (REFERENCE, FALLBACK),
 }
 _KEYS_OF_EVERY_METHOD = {"samples", "seed", *(each.name for each in fields(Int8Options))}
 
@@ -64,21 +64,21 @@ class Remedies:
         beyond = [each for each in beyond if each.against == REFERENCE and not each.is_within_limit]
         if lossy := [each for each in beyond if each.precision in QUANTIZED]:
             yield from self._for_accuracy(lossy[0])
-        precisions = list(self.results.summary)
-        if "fp16" not in precisions and what_to_ship(judgement).precision == REFERENCE:
-            with_fp16 = ",".join([REFERENCE, "fp16", *(p for p in precisions if p != REFERENCE)])
+        precisions = list(self.results.precisions)
+        if FALLBACK not in precisions and what_to_ship(judgement).precision == REFERENCE:
+            with_fp16 = ",".join([REFERENCE, FALLBACK, *(p for p in precisions if p != REFERENCE)])
             yield Advice("Measure FP16, which seldom loses.", {"precisions": f"[{with_fp16}]"})
         if needed := max((each.samples_needed or 0 for each in judgement.checks), default=0):
             yield Advice(f"For a proven verdict, give dataset.evaluation {needed:,} samples.")
 
     def _to_get_a_verdict(self) -> Iterator[Advice]:
         limits, metric = self.judgement.limits, self.results.metric
-        if len(self.results.summary) == 1:
+        if len(self.results.precisions) == 1:
             yield Advice("Add precisions to compare with FP32.", {"precisions": "[fp32,fp16,int8]"})
         elif limits.least_agreement is None and limits.largest_output_error is None:
             if metric and metric.has_drop:
                 limit = {} if limits.limits_drops else {"compare.least_share": "99"}
-            elif "agreement" in self.results.summary[REFERENCE]:
+            elif AGREEMENT.name in self.results.precisions[REFERENCE].figures:
                 limit = {"compare.least_agreement": "99"}
             else:
                 limit = {"compare.largest_output_error": "0.01"}
@@ -86,7 +86,7 @@ class Remedies:
                 yield Advice("Set a limit, to get a verdict.", limit)
 
     def _for_accuracy(self, check: Check) -> Iterator[Advice]:
-        if self.came_quantised and check.precision == "int8":
+        if self.came_quantised and check.precision == INT8.name:
             yield Advice(
                 "The model came quantised, so no setting changes its INT8. Quantise it anew where "
                 "it was made, or give the float model as model.path."
@@ -103,7 +103,7 @@ class Remedies:
             yield Advice("The default method loses least.", {"use.calibration": "auto"}, own_keys)
         if self.calibration_samples == settings["calibration.samples"] < FEW_SAMPLES:
             yield Advice("Calibrate on more samples.", {"calibration.samples": "512"})
-        if check.precision == "int8":
+        if check.precision == INT8.name:
             yield from self._excluding_the_worst()
         yield from self._budgeting(check)
         if not settings["calibration.extra_nodes"] and settings["tuned_for"] != "dla":
@@ -144,8 +144,8 @@ class Remedies:
     def _budgeting(self, check: Check) -> Iterator[Advice]:
         budget = self._budget(check)
         # With one layer there is nothing to choose, and where FP16 fails, nothing to fall back on.
-        layers = self.ranked["precision"].eq("int8").sum()
-        is_hopeless = layers < 2 or self.judgement.failure("fp16")
+        layers = self.ranked["precision"].eq(INT8.name).sum()
+        is_hopeless = layers < 2 or self.judgement.failure(FALLBACK)
         if budget is None or is_hopeless or self.settings.get(budget.setting) is not None:
             return
         # Some samples are fitted on, and some held back; the rest must be enough to choose.
@@ -154,19 +154,20 @@ class Remedies:
             yield Advice(reason, {budget.setting: f"{budget.value:g}"})
 
     def _for_speed(self) -> Iterator[Advice]:
-        int8 = self.results.summary.get("int8", {})
+        given = INT8.name if self.came_quantised else None
+        ours = [each for name, each in self.results.quantised.items() if name != given]
         costly = {
             key: cheap
             for key, (dear, cheap) in _COSTLY_SETTINGS.items()
             if self.settings.get(key) == dear
         }
-        timing = deciding_timings(self.results).get("int8")
-        is_slow = int8.get("lint_findings") or (timing and not timing.beats_fp16)
-        if costly and is_slow and not self.came_quantised:
+        times = [each.time for each in ours if each.time and not each.time.is_other_runtime]
+        has_findings = any(each.figures.get("lint_findings") for each in ours)
+        if costly and (has_findings or not all(each.beats_fp16 for each in times)):
             yield Advice("These settings trade speed for accuracy, so try without them.", costly)
-        if (builder := other_builder(int8)) and not self.came_quantised:
+        if builder := next((each.other_builder for each in ours if each.other_builder), None):
             yield Advice(
-                f"The graph is shaped for {int8['tuned_for']}, and {builder} built the "
+                f"The graph is shaped for {self.settings['tuned_for']}, and {builder} built the "
                 f"engines. If you deploy on {builder}, shape it for that.",
                 {"tuned_for": builder},
             )

@@ -10,10 +10,9 @@ import pandas as pd
 
 from narrowgauge.evaluation.checks import Check, sign_of_loss
 from narrowgauge.evaluation.gate import Judgement
-from narrowgauge.evaluation.output_errors import UNREAD_ERRORS
+from narrowgauge.evaluation.result import EngineTime, EstimatedSpeed
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.shipping import what_to_ship
-from narrowgauge.evaluation.speed import Cost, Timing
 from narrowgauge.evaluation.tables import (
     ESTIMATES_LEGEND,
     RELATIVE_COSTS,
@@ -85,8 +84,8 @@ def _outputs(names: Sequence[str]) -> str:
 def blind_spots(judgement: Judgement) -> Iterator[str]:
     """The outputs of which the verdict says little or nothing."""
     if run := judgement.run:
-        rows = run.summary.values()
-        if unread := list({name: 0 for row in rows for name in row.get(UNREAD_ERRORS, ())}):
+        rows = run.precisions.values()
+        if unread := list({name: 0 for row in rows for name in row.unread_errors}):
             yield f"The task does not score {_outputs(unread)}, so only the raw error is judged."
         if run.unmeasured:
             yield f"No figure covers {_outputs(run.unmeasured)}."
@@ -106,7 +105,7 @@ def _changes_table(changes: ChangedSettings) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["changed setting", "before", "now"])
 
 
-def cost_legend(cost: Cost) -> str:
+def cost_legend(cost: EstimatedSpeed) -> str:
     return f"{ESTIMATES_LEGEND}, for {cost.tuned_for} at a batch of {cost.batch}."
 
 
@@ -122,7 +121,7 @@ def run_text(results: Results, task: str, judgement: Judgement) -> str:
     return "\n".join([*lines, *_messages(judgement), *verdict_lines(judgement)])
 
 
-def _timings_table(timings: Sequence[Timing]) -> pd.DataFrame:
+def _timings_table(timings: Sequence[EngineTime]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "precision": each.precision,
@@ -136,8 +135,8 @@ def _timings_table(timings: Sequence[Timing]) -> pd.DataFrame:
     )
 
 
-def _costs_table(costs: Sequence[Cost]) -> pd.DataFrame:
-    table = pd.DataFrame(map(asdict, costs))
+def _costs_table(costs: Sequence[EstimatedSpeed]) -> pd.DataFrame:
+    table = pd.DataFrame(map(dict, costs))
     shown = table[["precision", "run", "tuned_for", "batch"]].join(formatted(table, RELATIVE_COSTS))
     shown["lint findings"] = table["lint_findings"]
     return shown.rename(columns={"run": "in", "tuned_for": "tuned for"})
@@ -192,8 +191,8 @@ def as_json(judgement: Judgement, changes: ChangedSettings) -> str:
         "problems": judgement.obstacles(),
         "warnings": judgement.warnings(),
         "notes": judgement.remarks,
-        "estimated_costs": list(map(asdict, judgement.costs)),
-        "timings": list(map(asdict, judgement.timings)),
+        "estimated_costs": list(map(dict, judgement.costs)),
+        "timings": list(map(dict, judgement.timings)),
         "ship": what_to_ship(judgement).precision,
         "unmeasured_outputs": judgement.run.unmeasured if judgement.run else (),
         "changed_settings": {key: {"before": a, "now": b} for key, (a, b) in changes.items()},

@@ -67,12 +67,12 @@ def _planes(outputs: BatchOutputs) -> MaskPlanes:
 
 def _mask(outputs: BatchOutputs, row: int, logits: np.ndarray, box: np.ndarray) -> bytes:
     """The logits, enlarged to the image, above zero and within the box."""
-    width, height = size = outputs.image_size(row)
+    width, height = outputs.image_size(row)
     rows, columns = pixels_within(box[1], box[3], height), pixels_within(box[0], box[2], width)
     mask = np.zeros((height, width), np.uint8, order="F")
     if rows.size and columns.size:
-        frame = outputs.frame(row)
-        places = sampling.grid(rows, columns, size, frame, outputs.input_size, logits.shape)
+        centres = ((rows + 0.5) / height, (columns + 0.5) / width)
+        places = sampling.grid(outputs, row, centres, logits.shape)
         inside = (slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1))
         mask[inside] = sampling.bilinear(logits, *places) > 0
     return encoded_mask(mask)
@@ -91,9 +91,8 @@ def _labelled_mask(
     width, height = size
     if (counts := outline.get("mask")) is None:
         mask = np.zeros((height, width), bool)
-        mask[
-            np.ix_(pixels_within(box[2], box[4], height), pixels_within(box[1], box[3], width))
-        ] = True
+        rows, columns = pixels_within(box[2], box[4], height), pixels_within(box[1], box[3], width)
+        mask[np.ix_(rows, columns)] = True
         counts = encoded_mask(mask)
     return {"size": [height, width], "counts": counts}
 

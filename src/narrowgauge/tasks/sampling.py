@@ -4,30 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-
-def positions(
-    pixels: np.ndarray, image_side: int, start: float, length: float, input_side: int, side: int
-) -> np.ndarray:
-    """Where the centres of an image's pixels lie along one axis of an output with `side` cells.
-
-    `start` and `length` say where the image lies along that axis of the input.
-    """
-    in_input = start + (pixels + 0.5) * length / image_side
-    return np.asarray(np.clip(in_input * side / input_side - 0.5, 0, side - 1))
+from narrowgauge.evaluation.task import BatchOutputs
 
 
 def grid(
-    rows: np.ndarray,
-    columns: np.ndarray,
-    image_size: Sequence[int],
-    frame: Sequence[float],
-    input_size: Sequence[int],
-    shape: Sequence[int],
-) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of these rows and columns of an image, in an output of this shape."""
-    down = positions(rows, image_size[1], frame[1], frame[3], input_size[1], shape[-2])
-    across = positions(columns, image_size[0], frame[0], frame[2], input_size[0], shape[-1])
-    return down, across
+    outputs: BatchOutputs, row: int, places: Sequence[np.ndarray], shape: Sequence[int]
+) -> list[np.ndarray]:
+    """Where rows and columns of a sample's image, given in fractions, lie in a plane's cells."""
+    left, top, width, height = outputs.frame(row)
+    in_input = (top + places[0] * height, left + places[1] * width)
+    axes = zip(in_input, outputs.input_size[::-1], shape[-2:], strict=True)
+    return [np.clip(each * cells / side - 0.5, 0, cells - 1) for each, side, cells in axes]
 
 
 def bilinear(plane: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:

@@ -53,10 +53,8 @@ def _at_target(
     outputs: BatchOutputs, row: int, planes: np.ndarray, shape: Sequence[int]
 ) -> np.ndarray:
     """The classes at the pixels of a labelled mask. Logits are enlarged first."""
-    pixels = (np.arange(shape[0]), np.arange(shape[1]))
-    places = sampling.grid(
-        *pixels, shape[::-1], outputs.frame(row), outputs.input_size, planes.shape
-    )
+    centres = [(np.arange(side) + 0.5) / side for side in shape]
+    places = sampling.grid(outputs, row, centres, planes.shape)
     if is_index_mask(planes):
         return sampling.nearest(planes[0], *places).astype(int).clip(0, MOST_CLASSES - 1)
     if len(planes) == 1:
