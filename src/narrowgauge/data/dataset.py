@@ -59,6 +59,10 @@ class Sample:
     inputs: Mapping[str, Source] | None = None  # for a model with several, by name
     labelled_size: tuple[float, float] | None = None  # the width and height that its labels state
 
+    def image_files(self) -> list[Path]:
+        sources = (self.source, *(self.inputs or {}).values())
+        return [each for each in sources if isinstance(each, Path)]
+
 
 @dataclass(frozen=True)
 class SampleSet:

@@ -27,7 +27,7 @@ def draw(samples: Sequence[Sample], count: int, seed: int) -> list[Sample]:
     The shuffle is a hash, not a generator, so that it is the same under every library version.
     """
     if isinstance(samples, ImageList):
-        labels = samples.labels()
+        labels = samples.labels
     else:
         labels = np.array([-1 if each.label is None else each.label for each in samples], int)
     turns = _turns(labels, seed)

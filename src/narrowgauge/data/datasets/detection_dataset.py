@@ -71,9 +71,7 @@ class Detection(Dataset):
             labels, inside = label_tree(path)
             yield from (*images, labels, *inside)
         else:
-            images = [
-                each.source for each in self._unlabelled(split) if isinstance(each.source, Path)
-            ]
+            images = [file for each in self._unlabelled(split) for file in each.image_files()]
             yield from images
             yield from () if _is_json(path) else map(label_file, images)
         if not _is_json(path):

@@ -1,5 +1,6 @@
 """`dataset=images`: each split is a list, a folder, or an archive of either."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,11 +11,12 @@ from annotated_types import Gt
 from narrowgauge.common.download import check_download, download
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
+from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.setting_types import Location, Split, is_url
 from narrowgauge.common.stored_format import StoredFormat
 from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.files.archives import DEFAULT_LIMIT_GB, is_archive, unpack
-from narrowgauge.data.files.columns import LabelError
+from narrowgauge.data.files.columns import LabelError, target_column
 from narrowgauge.data.files.folders import walk
 from narrowgauge.data.files.image_list import ImageList, names_an_image
 from narrowgauge.data.files.image_tree import class_folders, is_picture, read_image_tree, unwrapped
@@ -32,6 +34,7 @@ from narrowgauge.data.labels.classes import (
 from narrowgauge.data.labels.targets import target_files, target_labelling, with_targets
 from narrowgauge.data.selection import Draw
 
+log = logging.getLogger(__name__)
 _CLASSES_FILE = "classes.json"
 _CLASSES_FORMAT = StoredFormat()
 _UNPACKED = "unpacked"
@@ -119,9 +122,11 @@ class Images(Dataset):
             return None
         source = self._list_or_tree(split, Path())
         if not source.is_dir():
-            first_sample = self._listed(split, source, self._given_classes())[0]
-            is_labelled = first_sample.label is not None or first_sample.text is not None
-            return Labelling(self.labels if is_labelled else "nothing")
+            listed = self._listed(split, source, self._given_classes())
+            if _is_labelled(listed[0]):
+                return Labelling(self.labels)
+            # Only the model tells whether a column of masks is one of its inputs.
+            return None if target_column(listed.image_columns) else Labelling("nothing")
         if not class_folders(source):
             return Labelling("nothing")
         if self.classes or any(map(self._is_packed, self.splits())):
@@ -151,9 +156,9 @@ class Images(Dataset):
         elif not is_archive(path) and (drawn is None or drawn.samples):
             listed = self._listed(split, path, self._given_classes())
             # With targets, which images have one decides the draw.
-            for sample in drawn.of(listed) if drawn and not folder else listed:
-                sources = (sample.source, *(sample.inputs or {}).values())
-                yield from (each for each in sources if isinstance(each, Path))
+            has_targets = folder or target_column(listed.image_columns)
+            for sample in drawn.of(listed) if drawn and not has_targets else listed:
+                yield from sample.image_files()
 
     def fetch(self, folder: Path) -> None:
         for split in self.splits():
@@ -175,6 +180,9 @@ class Images(Dataset):
             _CLASSES_FORMAT.write_json(folder / split / _CLASSES_FILE, content)
 
     def read(self, split: Split, fetched: Path) -> SampleSet:
+        return self.read_for(ModelInputs({}), split, fetched)
+
+    def read_for(self, inputs: ModelInputs, split: Split, fetched: Path) -> SampleSet:
         stored = _CLASSES_FORMAT.read_json(fetched / _CLASSES_FILE)
         source = self._list_or_tree(split, fetched)
         samples: Sequence[Sample]
@@ -189,7 +197,21 @@ class Images(Dataset):
                 f"dataset.labels is text, and {source} has no texts. Give a list with a text after "
                 "each path, or in a column called `text`."
             )
-        if folder := self._targets(split):
+        folder = self._targets(split)
+        columns = samples.image_columns if isinstance(samples, ImageList) else []
+        if len(columns) > max(1, len(inputs.images)):
+            if (column := target_column(columns)) and not (folder or _is_labelled(samples[0])):
+                return SampleSet(
+                    [_with_target(each, column) for each in samples], stored["classes"]
+                )
+            log.warning(
+                "%s has more columns of images (%s) than the model has inputs. One gives masks or "
+                "reference pictures only if it is called `mask` or `target`, and there are no "
+                "other labels.",
+                source.name,
+                ", ".join(columns),
+            )
+        if folder:
             samples = _paired(samples, folder, f"dataset.{split}_targets")
             if source.is_dir() and not stored.get("shares_targets"):
                 spare = sorted(set(target_files(folder)) - {each.target for each in samples})
@@ -201,16 +223,25 @@ class Images(Dataset):
         return SampleSet(samples, stored["classes"], stored["guessed"])
 
 
+def _is_labelled(sample: Sample) -> bool:
+    return sample.label is not None or sample.text is not None
+
+
+def _with_target(sample: Sample, column: str) -> Sample:
+    inputs = dict(sample.inputs or {})
+    target = inputs.pop(column, None)
+    return replace(sample, inputs=inputs, target=target if isinstance(target, Path) else None)
+
+
 def _require_inside(samples: Sequence[Sample], folder: Path) -> None:
     """An archive may be a stranger's, and its list must not bring other pictures into a report."""
     inside = folder.resolve()
     for sample in samples:
-        for source in (sample.source, *(sample.inputs or {}).values()):
-            if isinstance(source, Path) and not source.resolve().is_relative_to(inside):
-                raise NarrowgaugeError(
-                    f"{sample.place} names an image outside its archive. Pack it again with "
-                    "relative paths, or unpack it and give the list."
-                )
+        if not all(path.resolve().is_relative_to(inside) for path in sample.image_files()):
+            raise NarrowgaugeError(
+                f"{sample.place} names an image outside its archive. Pack it again with relative "
+                "paths, or unpack it and give the list."
+            )
 
 
 def _paired(samples: Sequence[Sample], folder: Path, key: str) -> list[Sample]:

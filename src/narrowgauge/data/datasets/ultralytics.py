@@ -10,9 +10,9 @@ from narrowgauge.common.files import existing, typed_path
 from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.setting_types import SPLITS, Location, Split
 from narrowgauge.data.dataset import Dataset, Labelling, SampleSet
-from narrowgauge.data.datasets.data_yaml import names_in_order, read_data_yaml
 from narrowgauge.data.datasets.detection_dataset import Detection
 from narrowgauge.data.files.locating import in_any_case
+from narrowgauge.data.labels.data_yaml import names_in_order, read_data_yaml
 
 
 def _keypoint_shape(path: Path, shape: Any) -> tuple[int, Literal[2, 3]] | None:

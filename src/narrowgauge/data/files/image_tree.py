@@ -73,12 +73,11 @@ def read_image_tree(root: Path, classes: Sequence[str]) -> list[Sample]:
     """The samples in a folder. Class folders are named from `classes`, or by their label."""
     names = class_folders(root)
     by_name = Labels(classes)
-    labels = {name: by_name.find(name) for name in names}
+    labels = {name: by_name.find(name, None if name.isdigit() else str(root)) for name in names}
     # All by name or all by number, since a class may be called "1" and have the label 0.
     if None in labels.values() and are_numbers(names):
         labels = {name: int(name) for name in names}
     for name in (name for name, label in labels.items() if label is None):
-        by_name.require_no_twin(name, str(root))
         raise NarrowgaugeError(
             f"{root}: the folder {name!r} is not a class. Add it to the file that "
             "dataset.classes names, or move it."

@@ -1,6 +1,7 @@
 """Image files of every usual kind, as 8-bit greyscale or RGB."""
 
 import re
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,10 @@ SUFFIXES = frozenset(f".{name}" for name in _EXTENSIONS.split())
 MAX_PIXELS = 80_000_000
 # Recognised by content. Formats that Pillow hands to another program are left out.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF", "TGA")
+# What Pillow raises for a damaged file.
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError, LookupError)
 _ORIENTATION_TAG = 0x0112
+_SUBFILE_TAG = 0x00FE  # of TIFF; its lowest bit marks a copy at a lower resolution
 _VIDEOS = "mp4 m4v mov avi mkv webm mpg mpeg wmv flv ts mts m2ts 3gp ogv h264 h265 hevc mjpeg y4m"
 VIDEO_SUFFIXES = frozenset(f".{name}" for name in _VIDEOS.split())
 # How MP4 and QuickTime, AVI, and Matroska begin.
@@ -64,6 +68,16 @@ def _check_promise(image: Image.Image, path: Path) -> None:
         )
 
 
+def _has_several_frames(image: Image.Image) -> bool:
+    """A camera's JPEG and a large TIFF keep previews after their picture, which are no frames."""
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return False
+    image.seek(1)
+    is_preview = getattr(image, "tag_v2", {}).get(_SUBFILE_TAG, 0) & 1
+    image.seek(0)
+    return not is_preview
+
+
 def load_image(path: Path, *, upright: bool = True, least_side: int | None = None) -> Image.Image:
     """A file as 8-bit greyscale or RGB; see `open_image`."""
     return to_eight_bits(open_image(path, upright=upright, least_side=least_side))
@@ -80,6 +94,8 @@ def open_image(path: Path, *, upright: bool = True, least_side: int | None = Non
             image = Image.open(file, formats=_FORMATS)
             check_size(*image.size)
             _check_promise(image, path)
+            if _has_several_frames(image):
+                raise NarrowgaugeError("it has several frames or pages; save each as an image")
             if least_side is not None:
                 image.draft(None, (least_side, least_side))
             image.load()
@@ -95,5 +111,5 @@ def open_image(path: Path, *, upright: bool = True, least_side: int | None = Non
         raise NarrowgaugeError(f"it is {what}") from error
     except Image.DecompressionBombError as error:
         raise NarrowgaugeError(f"it is past the limit of {MAX_PIXELS:,} pixels") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError) as error:
+    except (*_DAMAGE, struct.error) as error:
         raise NarrowgaugeError(str(error)) from error
