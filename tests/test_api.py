@@ -191,9 +191,8 @@ def test_only_our_own_graph_is_replaced_unless_forced(model, tmp_path, monkeypat
     edited, unsealed = onnx.load(target), onnx.load(target)
     edited.doc_string = "mine"
     del unsealed.metadata_props[:]
-    onnx.save(unsealed, target)
-    write()
-    for content in (b"notes", (tmp_path / model).read_bytes(), edited.SerializeToString()):
+    changed = [each.SerializeToString() for each in (edited, unsealed)]
+    for content in (b"notes", (tmp_path / model).read_bytes(), *changed):
         target.write_bytes(content)
         with refused("did not write", "force=True"):
             write()

@@ -1,7 +1,7 @@
 """Quantising and evaluating from arrays, with no project."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
@@ -16,16 +16,18 @@ from narrowgauge.common.feeds import Feeds, TensorSpec, input_specs
 from narrowgauge.common.graphs import name_of, save_graph
 from narrowgauge.common.model_input import InputRequest, shape_text
 from narrowgauge.common.setting_types import DEFAULT_TUNED_FOR, TunedFor
-from narrowgauge.configuration.schema import unknown, validate
+from narrowgauge.configuration.conf_folder import packaged_conf
+from narrowgauge.configuration.params import read_params
+from narrowgauge.configuration.schema import instantiate, unknown, validate
 from narrowgauge.data.given_samples import Samples, arrays_for, mixed_rows
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.given_pair import name_outputs_alike, require_like_outputs, session_for
 from narrowgauge.evaluation.runs import predict
 from narrowgauge.evaluation.scoring import Scorer
-from narrowgauge.evaluation.task import Task, Truth
+from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.dequantize import is_quantized
-from narrowgauge.models.given_model import GivenModel, free_target, read_given
+from narrowgauge.models.given_model import GivenModel, given_target, read_given
 from narrowgauge.models.inputs import require_typed_inputs
 from narrowgauge.models.mend import mend_nodes
 from narrowgauge.models.normalise import normalise, require_numeric_tensors
@@ -35,38 +37,19 @@ from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.observe import observe
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Entropy, Max, Mse, Percentile
-from narrowgauge.tasks.auto import AutoTask
-from narrowgauge.tasks.classification import Classification
-from narrowgauge.tasks.detection import BoxDetection
-from narrowgauge.tasks.embedding import Embedding
-from narrowgauge.tasks.instance_segmentation import InstanceSegmentation
-from narrowgauge.tasks.outputs import Outputs
-from narrowgauge.tasks.pose import Pose
-from narrowgauge.tasks.restoration import Restoration
-from narrowgauge.tasks.semantic_segmentation import SemanticSegmentation
 
 log = logging.getLogger(__name__)
 _METHODS = {"auto": Auto, "entropy": Entropy, "max": Max, "mse": Mse, "percentile": Percentile}
-_TASKS: dict[str, Callable[[], Task]] = {
-    "auto": AutoTask,
-    "classification": Classification,
-    "detection": BoxDetection,
-    "embedding": Embedding,
-    "instance_segmentation": InstanceSegmentation,
-    "outputs": Outputs,
-    "pose": Pose,
-    "restoration": Restoration,
-    "semantic_segmentation": SemanticSegmentation,
-}
 
 
 def _decoding(task: str, output: str | None, model: ir.Model) -> Decoding:
-    if task not in _TASKS:
-        raise NarrowgaugeError(unknown("a task", task, _TASKS))
+    files = {path.stem: path for path in sorted((packaged_conf() / "task").glob("*.yaml"))}
+    if task not in files:
+        raise NarrowgaugeError(unknown("a task", task, files))
     outputs = list(map(name_of, model.graph.outputs))
     if output is not None and output not in outputs:
         raise NarrowgaugeError(unknown("an output of the model", output, outputs))
-    return Decoding(_TASKS[task](), output)
+    return Decoding(instantiate("task", read_params(files[task])), output)
 
 
 def _read(given: GivenModel, argument: str) -> tuple[ir.Model, str, list[TensorSpec]]:
@@ -123,7 +106,7 @@ def quantize_model(
     if is_quantized(original):
         raise NarrowgaugeError(f"{source_name} is quantised already. Give its float model.")
     decoding = _decoding(task, output, original)
-    free_target(target, source, force=force)
+    given_target(target, source, force=force)
     arrays = arrays_for(samples, specs, source_name)
     shapes = {name: array.shape[1:] for name, array in arrays.items()}
     model, _ = normalise(original, InputRequest(keep_batch=keep_batch, shapes=shapes))
@@ -143,7 +126,7 @@ def quantize_model(
         decoding=decoding,
         truth=Truth(manifest),
     )
-    path = free_target(target, source, force=force)  # again, since calibration takes minutes
+    path = given_target(target, source, force=force)  # again, since calibration takes minutes
     try:
         save_graph(quantized.model, path, seal=True)
     except OSError as error:

@@ -59,6 +59,19 @@ def test_folders_that_are_no_classes_give_no_labels(tmp_path):
     assert graph.read_bytes() == (tmp_path / "int8.onnx").read_bytes()
 
 
+def test_a_class_of_the_users_runs_in_the_users_folder():
+    Path("own_recipe.py").write_text(
+        "from pathlib import Path\n"
+        "from narrowgauge.targets import Recipe\n"
+        "class Own(Recipe):\n"
+        "    def tensor(self, pixels, target):\n"
+        "        Path('seen').touch()\n"
+        "        return super().tensor(pixels, target)\n"
+    )
+    narrowgauge(*COMMAND, *QUICK, "preprocess._target_=own_recipe.Own")
+    assert Path("seen").exists()
+
+
 def test_fp8_is_written_when_it_is_asked_for():
     narrowgauge(*COMMAND, "preprocess=inception", "calibration=mse", "precisions=[fp32,fp8]")
     types = {each.data_type for each in onnx.load("int8.onnx").graph.initializer}
@@ -70,13 +83,13 @@ def test_fp8_is_written_when_it_is_asked_for():
     [
         ("images --output int8.onnx", "Valid choices: caffe, detr, imagenet"),
         ("nowhere --output int8.onnx preprocess=plain", "nowhere does not exist"),
-        ("images --output ./model.onnx preprocess=plain", "the model itself"),
+        ("images --output ./model.onnx preprocess=plain", "the float model's own file"),
         ("images --output images/0/0.png preprocess=plain", "ends in .onnx"),
         ("one.txt --output int8.onnx preprocess=plain", "only one image"),
         ("images --output int8.onnx preprocess=plain calibration.sample=3", "samples"),
         ("images --output mine.onnx preprocess=plain", "replace it with --force"),
         ("images --output to-mine.onnx preprocess=plain", "a link to"),
-        ("images --output to-model.onnx preprocess=plain --force", "the model itself"),
+        ("images --output to-model.onnx preprocess=plain --force", "the float model's own file"),
         ("images --output one.txt/q.onnx preprocess=plain", "no folder to write in"),
         ("images --output q.onnx device=ssh device.host=orin", "device would do nothing"),
         ("images --output q.onnx use.backend=tensorrt", "builds no engines"),
@@ -128,7 +141,8 @@ def test_an_evaluation_set_is_measured_and_nothing_is_held_back():
     assert re.search(r"fp16 +100\.00", output)
 
 
-def test_masks_alone_belong_to_the_images():
+@pytest.mark.parametrize("given", ["flat dataset.evaluation_targets=masks", "pairs.csv"])
+def test_masks_alone_belong_to_the_images(given):
     weights = np.float32([[-1, 0, 0], [1, 0, 0]]).reshape(2, 3, 1, 1)
     text = "g (float[N,3,8,8] x) => (float[N,2,8,8] y) { y = Conv(x, w) }"
     onnx.save(onnx_proto(text, w=weights), "model.onnx")
@@ -136,8 +150,9 @@ def test_masks_alone_belong_to_the_images():
         is_red = pixels(8, 8, 1, seed=row) > 127
         save_image(Path(f"flat/{row}.png"), np.uint8(is_red * [255, 0, 0]))
         save_image(Path(f"masks/{row}.png"), np.uint8(is_red[..., 0]))
-    settings = [*QUICK, "dataset.evaluation_targets=masks"]
-    output = narrowgauge("quantize", "model.onnx", "flat", "--output=q.onnx", *settings)
+    pairs = (f"flat/{row}.png,masks/{row}.png" for row in range(10))
+    Path("pairs.csv").write_text("\n".join(["image,mask", *pairs]))
+    output = narrowgauge("quantize", "model.onnx", *given.split(), "--output=q.onnx", *QUICK)
     assert "mIoU" in output
     assert re.search(r"int8 +100\.00", output)
 

@@ -146,6 +146,51 @@ def test_more_images_than_inputs_are_refused(tmp_path, header, inputs):
         decoder.tensors(sample)
 
 
+def with_masks(folder, header, inputs, *rows):
+    dataset = Images(evaluation=str(write(folder / "list.csv", "\n".join([header, *rows]))))
+    (folder / "evaluation").mkdir()
+    dataset.fetch(folder)
+    model = ModelInputs(dict.fromkeys(inputs, ModelInput(3, 4, 4)))
+    return dataset, dataset.read_for(model, "evaluation", folder / "evaluation").samples
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("image,mask", "{},{}"),
+        ("image mask", "{} {}"),
+        ("Mask_File;Photo_File", "{1};{0}"),
+        (",input,target,note", "7,{},{},x"),
+        ("lr\thr", "{}\t{}"),
+    ],
+)
+def test_a_lists_column_of_masks_is_its_targets(tmp_path, header, row):
+    rows = [row.format("a.png", ""), row.format("b.png", "masks/2.png")]
+    dataset, samples = with_masks(tmp_path, header, "x", *rows)
+    mask = tmp_path / "masks/2.png"
+    pairs = [(each.source.name, each.target) for each in samples]
+    assert pairs == [("a.png", None), ("b.png", mask)]
+    assert mask in dataset.files_behind("evaluation", Draw(1, 0))
+
+
+def test_a_mask_that_the_model_takes_is_an_input(tmp_path):
+    _, (sample,) = with_masks(tmp_path, "image,mask", ["image", "mask"], "a.png,b.png")
+    assert (sample.target, sample.inputs["mask"].name) == (None, "b.png")
+
+
+@pytest.mark.parametrize("header", ["image,thumbnail,note", "image,mask,label"])
+def test_a_column_of_images_that_is_not_used_is_named(tmp_path, caplog, header):
+    _, (sample,) = with_masks(tmp_path, header, "x", "a.png,b.png,3")
+    assert (sample.name, sample.target) == ("a.png", None)
+    assert ", ".join(header.split(",")[:2]) in caplog.text
+
+
+@pytest.mark.parametrize("line", ["a.jpg a.png", '"a.jpg","a.png"', "a.jpg;a.png;3"])
+def test_several_images_a_line_need_a_header(tmp_path, line):
+    with refused("line 1", "several images", "image,mask"):
+        listed(tmp_path, line)
+
+
 def test_classes_that_are_called_by_numbers(tmp_path):
     coins = ["1", "2", "5"]
     assert [each.label for each in listed(tmp_path, "a.png,5\nb.png,1", coins)] == [2, 0]

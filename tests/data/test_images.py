@@ -83,6 +83,22 @@ def test_exif_orientation_is_applied_as_by_opencv_unless_switched_off(tmp_path, 
         assert np.array_equal(load_image(tmp_path / "x.jpg", upright=upright), expected)
 
 
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "TIFF", "WEBP"])
+def test_several_frames_are_refused(tmp_path, kind):
+    first, second = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
+    first.save(tmp_path / "x", kind, save_all=True, append_images=[second])
+    with refused("several frames"):
+        load_image(tmp_path / "x")
+
+
+@pytest.mark.parametrize("kind", ["MPO", "TIFF"])
+def test_a_preview_after_the_picture_is_no_frame(tmp_path, kind):
+    preview = Image.new("L", (4, 4), 0)
+    preview.encoderinfo = {"tiffinfo": {254: 1}}
+    Image.new("L", (8, 8), 77).save(tmp_path / "x", kind, save_all=True, append_images=[preview])
+    assert np.array_equal(load_image(tmp_path / "x"), np.full((8, 8), 77))
+
+
 def png_header(width, height):
     def chunk(content):
         return (

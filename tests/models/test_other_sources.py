@@ -1,17 +1,23 @@
 import hashlib
 import sys
 from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
-from helpers import RESIDUAL, noise, onnx_proto, outputs_for, refused, residual_weights, run
+from helpers import RESIDUAL, noise, onnx_proto, outputs_for, refused, residual_weights, run, sha256
 from hypothesis import given
 from hypothesis import strategies as st
 
 from narrowgauge import NarrowgaugeError, read_wts, write_wts
+from narrowgauge.commands.sweep.executors import Executor
 from narrowgauge.common.graphs import constant
+from narrowgauge.configuration.compose import compose
+from narrowgauge.configuration.conf_folder import packaged_conf
+from narrowgauge.configuration.overrides import apply_overrides
+from narrowgauge.configuration.params import read_params
 from narrowgauge.models.onnx_file import OnnxFile
 from narrowgauge.models.timm_model import Timm, recipe_from
 
@@ -100,19 +106,56 @@ def test_the_real_lenet_gives_its_known_output(real_data, tmp_path):
     np.testing.assert_allclose(found[:4], [0.09496, 0.09985, 0.11007, 0.09750], atol=1e-5)
 
 
+def exported_by_ultralytics():
+    proto = onnx_proto(RESIDUAL, **residual_weights())
+    metadata = {"stride": "1", "names": "{0: 'a'}", "task": "classify", "imgsz": "[8, 8]"}
+    onnx.helper.set_model_props(proto, metadata)
+    return proto.SerializeToString()
+
+
 def test_a_hub_file_at_a_pinned_revision(tmp_path, server, monkeypatch):
     with refused("40 hex digits"):
         OnnxFile("hf://owner/model@main/m.onnx")
-    commit, content = "ab" * 20, onnx_proto(RESIDUAL, **residual_weights()).SerializeToString()
+    commit, content = "ab" * 20, exported_by_ultralytics()
     server.files[f"/owner/model/resolve/{commit}/onnx/m.onnx"] = content
     server.headers |= {"X-Repo-Commit": commit, "ETag": hashlib.sha1(content).hexdigest()}
     settings = {"HF_ENDPOINT": server.url, "HF_HOME": tmp_path, "HF_HUB_CACHE": tmp_path / "hub"}
     for name, value in {**settings, "HF_HUB_DISABLE_TELEMETRY": 1}.items():
         monkeypatch.setenv(name, str(value))
-    path = f"model.path=hf://owner/model@{commit}/onnx/m.onnx"
-    run("narrowgauge", "init", "project", "model=onnx", path, cwd=tmp_path)
-    run("dvc", "repro", "fetch_model", cwd=tmp_path / "project")
-    assert (tmp_path / "project/artifacts/model/model.onnx").read_bytes() == content
+    # In a process of its own, since the hub's client reads those variables as it is imported.
+    script = (
+        "import pathlib, sys, narrowgauge.targets as targets\n"
+        "source = targets.OnnxFile(sys.argv[1])\n"
+        "print(source.recipe())\n"
+        "source.fetch(pathlib.Path())"
+    )
+    said = run(sys.executable, "-c", script, f"hf://owner/model@{commit}/onnx/m.onnx", cwd=tmp_path)
+    assert "('ultralytics_classify', {'size': [8, 8]})" in said
+    assert (tmp_path / "model.onnx").read_bytes() == content
+
+
+def test_a_model_at_a_url_chooses_its_recipe_unless_the_project_does(server):
+    server.files["/m"] = content = exported_by_ultralytics()
+    conf = packaged_conf()
+    settings = ["model=onnx", f"model.path={server.url}/m", f"model.checksum={sha256(content)}"]
+
+    def recipe(name):
+        base = read_params(conf.parent / "params.yaml")
+        params = apply_overrides(conf, base, [*settings, f"preprocess={name}"])
+        return compose(conf, params, Path()).choices["preprocess"]
+
+    assert (recipe("plain"), server.requests) == ("plain", [])
+    assert (recipe("auto"), server.requests) == ("ultralytics_classify", ["/m"])
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    for name in ("huggingface_hub", "submitit"):
+        monkeypatch.setitem(sys.modules, name, None)
+    with refused("pip install 'narrowgauge[hub]'"):
+        OnnxFile(f"hf://owner/model@{'ab' * 20}/m.onnx").recipe()
+    with refused("pip install 'narrowgauge[slurm]'"):
+        Executor("slurm")
+    assert not Executor("here").through_remote
 
 
 def test_timms_configuration_becomes_a_recipe(monkeypatch):

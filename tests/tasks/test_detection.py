@@ -27,9 +27,9 @@ from predicted import predicted
 from narrowgauge import NarrowgaugeError
 from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.model_input import ModelInput
-from narrowgauge.data.dataset import Box
+from narrowgauge.data.dataset import Box, Sample
 from narrowgauge.data.datasets.detection_dataset import Detection
-from narrowgauge.data.labels.yolo_labels import read_yolo_labels
+from narrowgauge.data.labels.yolo_labels import with_yolo_labels
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding
@@ -81,14 +81,15 @@ def test_yolo_labels_with_backgrounds(tmp_path):
 def test_a_line_that_is_no_box_is_named(tmp_path, line):
     (tmp_path / "a.txt").write_text(f"0 .5 .5 1 1\n{line}")
     with refused("a.txt, line 2", "fractions"):
-        read_yolo_labels(tmp_path / "a.txt")
+        with_yolo_labels([Sample("a", tmp_path / "a.png")], None, None)
 
 
 @given(st.text("01.e- \n", max_size=24))
 def test_labels_raise_only_our_error(tmp_path, text):
     (tmp_path / "a.txt").write_text(text)
     with contextlib.suppress(NarrowgaugeError):
-        assert all(box.width >= 0 for box, _ in read_yolo_labels(tmp_path / "a.txt"))
+        (sample,) = with_yolo_labels([Sample("a", tmp_path / "a.png")], None, None)
+        assert all(box.width >= 0 for box in sample.boxes)
 
 
 def test_coco_json(tmp_path):

@@ -14,7 +14,6 @@ from narrowgauge.common.graphs import activations, dimensions, name_of, reads
 DATA_SIZED = ("NonMaxSuppression", "NonZero", "Unique", "Compress")
 SELECTING = ("TopK", *DATA_SIZED)
 _PROFILE_KEY = "narrowgauge.shapes"
-_WARNINGS_KEY = "narrowgauge.warnings"
 # For each input whose size may vary: its least, usual and most shape, without the batch.
 Profile = Mapping[str, list[list[int]]]
 
@@ -40,17 +39,6 @@ def set_size_profile(model: ir.Model, profile: Profile) -> None:
     model.metadata_props.pop(_PROFILE_KEY, None)
     if profile:
         model.metadata_props[_PROFILE_KEY] = json.dumps(profile)
-
-
-def stored_warnings(model: ir.Model) -> list[str]:
-    """What quantising had to say of a graph that has no scheme on disk to hold it."""
-    return list(json.loads(model.metadata_props.get(_WARNINGS_KEY, "[]")))
-
-
-def store_warnings(model: ir.Model, warnings: Collection[str]) -> None:
-    model.metadata_props.pop(_WARNINGS_KEY, None)
-    if warnings:
-        model.metadata_props[_WARNINGS_KEY] = json.dumps(list(warnings))
 
 
 def literal(metadata: Mapping[str, str], key: str) -> Any:

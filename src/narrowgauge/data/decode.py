@@ -18,16 +18,12 @@ from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.labels.target_files import open_target, stored_target
 from narrowgauge.data.labels.target_survey import look_at
 from narrowgauge.data.recipe import Recipe
-from narrowgauge.data.sample_tensors import (
-    SampleDecoder,
-    UnreadableError,
-    where,
-)
+from narrowgauge.data.sample_tensors import SampleDecoder, UnreadableError, where
 from narrowgauge.data.selection import usable
 from narrowgauge.data.stored.batch_file import FLOAT, HEADER
 from narrowgauge.data.stored.byte_files import ByteValues, NotBytesError
 from narrowgauge.data.stored.manifest import Manifest
-from narrowgauge.data.stored.split_writer import Decoded, SplitWriter, manifest_of
+from narrowgauge.data.stored.split_writer import Decoded, SplitWriter
 
 log = logging.getLogger(__name__)
 FILE_BYTES = 16 * 2**20
@@ -143,7 +139,7 @@ def _write(
     skipped: list[str] = []
     failures: list[str] = []
     with replacing_folder(folder) as unfinished:
-        writer = SplitWriter(unfinished, inputs, per_file, len(samples), decoder.as_bytes)
+        writer = SplitWriter(unfinished, decoder, per_file, len(samples))
         with writer, progress(f"decoding {folder.name}", len(samples)) as advance:
             for sample, result in zip(samples, _decode_all(samples, decoder, workers), strict=True):
                 if isinstance(result, UnreadableError):
@@ -156,7 +152,7 @@ def _write(
             _report_unreadable(failures, len(samples), skip_unreadable)
         has_targets = samples[0].target is not None
         manifest = replace(
-            manifest_of(writer.entries, writer.files(), decoder),
+            writer.manifest(),
             classes=list(sample_set.classes),
             classes_guessed=sample_set.classes_guessed,
             category_ids=list(sample_set.category_ids),

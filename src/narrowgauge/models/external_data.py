@@ -25,9 +25,9 @@ def _is_hard_link_in_folder(tensor: ir.ExternalTensor) -> bool:
 def load_external_data(model: ir.Model) -> ir.Model:
     """The model, with its external weights read into memory.
 
-    onnx-ir refuses a file with several hard links, but `dvc add` makes one of every file in a
-    project. Such a file is read from a copy. Paths that lead out of the model's folder are still
-    left to onnx-ir to judge.
+    onnx-ir refuses a file with several hard links, as backups and DVC's hardlink cache make them.
+    Such a file is read from a copy. Paths that lead out of the model's folder are left to onnx-ir
+    to judge.
     """
     linked = list(filter(_is_hard_link_in_folder, external_tensors(model)))
     folders = [tensor.base_dir for tensor in linked]

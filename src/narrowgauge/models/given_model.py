@@ -9,8 +9,7 @@ import onnx_ir as ir
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing, typed_path
-from narrowgauge.common.graphs import load_graph
-from narrowgauge.common.seal import SEAL_KEY, is_sealed
+from narrowgauge.common.seal import SEAL_KEY, free_target
 from narrowgauge.common.setting_types import Location
 from narrowgauge.models.external_data import external_tensors
 from narrowgauge.models.onnx_file import OnnxFile, read_onnx
@@ -42,32 +41,9 @@ def read_given(given: GivenModel, argument: str) -> tuple[ir.Model, str]:
     return with_standard_pairs(model), f"the {argument}"
 
 
-def _is_ours(path: Path) -> bool:
-    """Whether we wrote it. A graph from before there were seals is known by its nodes' names."""
-    if SEAL_KEY.encode() in path.read_bytes():
-        return is_sealed(path)
-    try:
-        pairs = [node for node in load_graph(path).graph if node.op_type == "DequantizeLinear"]
-    except NarrowgaugeError:
-        return False
-    return bool(pairs) and all((node.name or "").endswith("_dq_node") for node in pairs)
-
-
-def free_target(target: object, source: GivenModel, *, force: bool) -> Path:
-    """The path to write to, if nothing of the user's would be lost there."""
-    path = _path(target, "target", "the path of the file to write")
-    if not path.exists():
-        return path
-    if not path.is_file():
-        raise NarrowgaugeError(f"The target {path} is a folder or a device. Name a file.")
+def given_target(target: object, source: GivenModel, *, force: bool) -> Path:
+    files: list[Path] = []
     if not isinstance(source, onnx.ModelProto):
-        own_files = OnnxFile(Location(str(typed_path(os.fsdecode(source))))).local_files()
-        if any(map(path.samefile, own_files)):
-            raise NarrowgaugeError(f"{path} is the float model's own file. Give another target.")
-    # An empty file, as `tempfile` makes, has nothing to lose.
-    if path.stat().st_size and not force and not _is_ours(path):
-        raise NarrowgaugeError(
-            f"{path} exists, and narrowgauge did not write it as it is. Give another target, or "
-            "force=True to replace it."
-        )
-    return path
+        files += OnnxFile(Location(str(typed_path(os.fsdecode(source))))).local_files()
+    path = _path(target, "target", "the path of the file to write")
+    return free_target(path, files, force=force, to_force="force=True")

@@ -180,9 +180,6 @@ class Images(Dataset):
             _CLASSES_FORMAT.write_json(folder / split / _CLASSES_FILE, content)
 
     def read(self, split: Split, fetched: Path) -> SampleSet:
-        return self.read_for(ModelInputs({}), split, fetched)
-
-    def read_for(self, inputs: ModelInputs, split: Split, fetched: Path) -> SampleSet:
         stored = _CLASSES_FORMAT.read_json(fetched / _CLASSES_FILE)
         source = self._list_or_tree(split, fetched)
         samples: Sequence[Sample]
@@ -197,21 +194,7 @@ class Images(Dataset):
                 f"dataset.labels is text, and {source} has no texts. Give a list with a text after "
                 "each path, or in a column called `text`."
             )
-        folder = self._targets(split)
-        columns = samples.image_columns if isinstance(samples, ImageList) else []
-        if len(columns) > max(1, len(inputs.images)):
-            if (column := target_column(columns)) and not (folder or _is_labelled(samples[0])):
-                return SampleSet(
-                    [_with_target(each, column) for each in samples], stored["classes"]
-                )
-            log.warning(
-                "%s has more columns of images (%s) than the model has inputs. One gives masks or "
-                "reference pictures only if it is called `mask` or `target`, and there are no "
-                "other labels.",
-                source.name,
-                ", ".join(columns),
-            )
-        if folder:
+        if folder := self._targets(split):
             samples = _paired(samples, folder, f"dataset.{split}_targets")
             if source.is_dir() and not stored.get("shares_targets"):
                 spare = sorted(set(target_files(folder)) - {each.target for each in samples})
@@ -221,6 +204,23 @@ class Images(Dataset):
             # A folder's name is no class where the labels are masks or pictures.
             return SampleSet(samples, self._given_classes())
         return SampleSet(samples, stored["classes"], stored["guessed"])
+
+    def read_for(self, inputs: ModelInputs, split: Split, fetched: Path) -> SampleSet:
+        """A list's column of masks is its targets, unless the model has an input for it."""
+        found = self.read(split, fetched)
+        samples, first = found.samples, found.samples[0]
+        columns = samples.image_columns if isinstance(samples, ImageList) else first.inputs or ()
+        if len(columns) <= max(1, len(inputs.images)):
+            return found
+        if (column := target_column(columns)) and not (self._targets(split) or _is_labelled(first)):
+            return replace(found, samples=[_with_target(each, column) for each in samples])
+        log.warning(
+            "The %s list has more columns of images (%s) than the model has inputs. One holds the "
+            "targets only if it has a name such as `mask`, and there are no other labels.",
+            split,
+            ", ".join(columns),
+        )
+        return found
 
 
 def _is_labelled(sample: Sample) -> bool:

@@ -98,9 +98,8 @@ class Table:
 
     def path_column(self, line: str) -> int:
         """That of the image which the labels refer to."""
-        images = {
-            i: self.names[i] for i, cell in enumerate(self.cells(line)) if is_image_name(cell)
-        }
+        cells = enumerate(self.cells(line))
+        images = {i: self.names[i] for i, cell in cells if is_image_name(cell)}
         target = target_column(images.values())
         inputs = {i: name for i, name in images.items() if name != target}
         names = inputs or images or dict(enumerate(self.names))

@@ -144,9 +144,10 @@ class ImageList(Sequence[Sample]):
             places = {text: self._place(row) for text, row in first_rows.items()}
             labels[list(first_rows.values())] = labels_of_texts(places, classes)
         if first_rows and unlabelled is not None:
+            name, labelled = self._name_and_label(unlabelled)[0], min(first_rows.values())
             raise LabelError(
-                f"{self._place(unlabelled)} ({self._name_and_label(unlabelled)[0]!r}) has no label, "
-                f"unlike {self._place(min(first_rows.values()))}. Give every line a label, or none."
+                f"{self._place(unlabelled)} ({name!r}) has no label, unlike {self._place(labelled)}"
+                ". Give every line a label, or none."
             )
         return labels[np.array(firsts)]
 

@@ -54,10 +54,9 @@ def _named_column(path: Path, table: Table, lines: list[str]) -> list[str] | Non
     rows = [row for row in map(table.cells, lines) if row[column]]
     for index, heading in enumerate(headings):
         numbers = [number for row in rows if (number := _whole_number(row[index])) is not None]
+        are_ids = bool(heading and _ID_HEADING.fullmatch(heading))
         if index != column and rows and len(numbers) == len(rows):
-            _require_counting(
-                path, numbers, are_ids=bool(heading and _ID_HEADING.fullmatch(heading))
-            )
+            _require_counting(path, numbers, are_ids=are_ids)
     return [row[column] for row in rows]
 
 
@@ -133,9 +132,9 @@ def labels_of_texts(places: Mapping[str, str], classes: Sequence[str]) -> list[i
     are_names = used <= named.keys() and any(named[number] != number for number in used)
     if are_names and None not in numbers.values() and max(used) < len(classes):
         raise LabelError(
-            f"{next(iter(places.values()))}: the labels may be the numbers of the classes, or their "
-            "names, which are other numbers. If they are numbers, leave out dataset.classes. If "
-            "they are names, write each class's place from 0 instead."
+            f"{next(iter(places.values()))}: the labels may be the numbers of the classes, or "
+            "their names, which are other numbers. If they are numbers, leave out dataset.classes. "
+            "If they are names, write each class's place from 0 instead."
         )
     by_name = Labels(classes)
     labels = []

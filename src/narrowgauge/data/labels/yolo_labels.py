@@ -136,12 +136,6 @@ def _objects(path: Path, lines: list[_Line], keypoints: int | None) -> list[tupl
     return objects
 
 
-def read_yolo_labels(path: Path) -> list[tuple[Box, Outline]]:
-    """The objects in a YOLO label file that stands alone."""
-    lines = _lines(path)
-    return _objects(path, lines, keypoint_count([each.row[1:] for each in lines], None, path))
-
-
 def with_yolo_labels(
     samples: Sequence[Sample], stated_keypoints: int | None, model_keypoints: int | None
 ) -> list[Sample]:

@@ -4,7 +4,6 @@ import math
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from types import TracebackType
 from typing import BinaryIO
 
 import numpy as np
@@ -31,6 +30,8 @@ class BatchFile:
 
     @classmethod
     def open(cls, path: Path) -> "BatchFile":
+        if not path.is_file():
+            raise NarrowgaugeError(f"{path} is missing from its set. Decode again.")
         with path.open("rb") as file:
             header = file.read(HEADER.size)
         remedy = "It is cut short or not a .batch file; write it again."
@@ -103,14 +104,6 @@ class BatchWriter:
         self._file = None
         self._labels = []
 
-    def __enter__(self) -> "BatchWriter":
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def close(self) -> None:
         if self._file is not None:
             self._finish(self._file)

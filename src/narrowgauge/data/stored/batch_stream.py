@@ -53,8 +53,6 @@ def open_batch_files(paths: Sequence[Path]) -> list[SampleFile]:
     as_bytes = {file.path: file for manifest in manifests for file in byte_files(manifest)}
     files: list[SampleFile] = []
     for path in paths:
-        if not path.is_file():
-            raise NarrowgaugeError(f"{path} is in the manifest and is missing. Decode again.")
         files.append(as_bytes.get(path) or BatchFile.open(path))
         if files[-1].sample_shape != files[0].sample_shape:
             raise NarrowgaugeError(

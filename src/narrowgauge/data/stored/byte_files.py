@@ -72,19 +72,13 @@ class ByteWriter:
             raise NotBytesError
         self._waiting.append(tensor)
         if len(self._waiting) == self._per_file:
-            self._finish()
+            self.close()
 
-    def _finish(self) -> None:
+    def close(self) -> None:
         if self._waiting:
             self.names.append(f"bytes{len(self.names)}.npy")
             np.save(self._folder / self.names[-1], np.stack(self._waiting))
             self._waiting = []
-
-    def __enter__(self) -> "ByteWriter":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._finish()
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,17 @@
 """Writing decoded samples into the folder of a split, and describing them in its manifest."""
 
-from collections.abc import Sequence
+from collections import defaultdict
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.labels.outlines import stored_outline
 from narrowgauge.data.labels.target_survey import Look, surveyed
-from narrowgauge.data.sample_tensors import (
-    InputTensor,
-    SampleDecoder,
-    joint_hash,
-)
+from narrowgauge.data.sample_tensors import InputTensor, SampleDecoder, joint_hash
 from narrowgauge.data.stored.batch_file import BatchWriter
 from narrowgauge.data.stored.byte_files import ByteWriter
 from narrowgauge.data.stored.manifest import Manifest
@@ -29,39 +24,29 @@ class Decoded(NamedTuple):
     look: Look | None = None  # of the target
 
 
-@dataclass(frozen=True, slots=True)
-class _Entry:
-    """What the manifest keeps of a sample."""
-
-    sample: Sample
-    content_hash: str
-    source_hash: str
-    size: tuple[int, int] | None
-    frame: tuple[int, int, int, int] | None
-    target: str | None
-    look: Look | None
+def _for_all(values: list[Any]) -> list[Any] | None:
+    """The values, if every sample has one."""
+    return None if any(value is None for value in values) else values
 
 
 class SplitWriter(ExitStack):
     """Writes each input's files, and the targets, into one folder."""
 
-    def __init__(
-        self, folder: Path, inputs: ModelInputs, per_file: int, most: int, as_bytes: bool
-    ) -> None:
+    def __init__(self, folder: Path, decoder: SampleDecoder, per_file: int, most: int) -> None:
         super().__init__()
         self._folder = folder
-        self._batches: dict[str, BatchWriter | ByteWriter] = {}
+        self._decoder = decoder
+        self._writers: dict[str, BatchWriter | ByteWriter] = {}
         self._arrays: dict[str, np.ndarray] = {}
-        self._places: dict[str, Path] = {}
-        self.entries: list[_Entry] = []
+        self._samples: list[Sample] = []
+        self._found: dict[str, list[Any]] = defaultdict(list)  # what decoding told of each sample
+        inputs = decoder.inputs
         for index, name in enumerate(inputs.images):
-            self._places[name] = input_folder(index) if index else Path()
-            (folder / self._places[name]).mkdir(exist_ok=True)
-            if as_bytes and not index:
-                self._batches[name] = self.enter_context(ByteWriter(folder, per_file))
-            else:
-                writer = BatchWriter(folder / self._places[name], per_file)
-                self._batches[name] = self.enter_context(writer)
+            place = folder / input_folder(index)
+            place.mkdir(exist_ok=True)
+            kind = ByteWriter if decoder.as_bytes and not index else BatchWriter
+            self._writers[name] = kind(place, per_file)
+            self.callback(self._writers[name].close)
         for index, (name, spec) in enumerate(inputs.others.items(), max(1, len(inputs.images))):
             if spec.fill == "dataset":
                 path = folder / input_folder(index) / ARRAYS_NAME
@@ -71,81 +56,56 @@ class SplitWriter(ExitStack):
 
     def add(self, sample: Sample, decoded: Decoded) -> None:
         tensors = decoded.tensors
-        for name, writer in self._batches.items():
+        for name, writer in self._writers.items():
             writer.add(tensors[name].tensor, sample.label)
         for name, array in self._arrays.items():
-            array[len(self.entries)] = tensors[name].tensor
-        target_name = None
+            array[len(self._samples)] = tensors[name].tensor
         if decoded.target:
             target_name, content = decoded.target
             (self._folder / target_name).parent.mkdir(exist_ok=True)
             (self._folder / target_name).write_bytes(content)
+        self._samples.append(sample)
         first = next(iter(tensors.values()))
-        content_hash = joint_hash(each.content_hash for each in tensors.values())
-        source_hash = joint_hash(each.source_hash for each in tensors.values())
-        self.entries.append(
-            _Entry(
-                sample,
-                content_hash,
-                source_hash,
-                first.size,
-                first.frame,
-                target_name,
-                decoded.look,
-            )
-        )
+        found = self._found
+        found["hashes"].append(joint_hash(each.content_hash for each in tensors.values()))
+        found["sources"].append(joint_hash(each.source_hash for each in tensors.values()))
+        found["sizes"].append(first.size and list(first.size))
+        found["frames"].append(first.frame and list(first.frame))
+        found["targets"].append(decoded.target and decoded.target[0])
+        found["looks"].append(decoded.look)
+        if first.size:
+            outlines = [stored_outline(each, *first.size) for each in sample.outlines or ()]
+            found["outlines"].append(outlines)
 
-    def files(self) -> dict[str, list[str]]:
-        """The files of each image input, once they are closed."""
-        return {
-            name: [(self._places[name] / file).as_posix() for file in writer.names]
-            for name, writer in self._batches.items()
+    def manifest(self) -> Manifest:
+        """That of the samples which were added, once the files are closed."""
+        inputs, samples, found = self._decoder.inputs, self._samples, self._found
+        files = {
+            name: [(input_folder(index) / file).as_posix() for file in writer.names]
+            for index, (name, writer) in enumerate(self._writers.items())
         }
-
-
-def _for_all(values: list[Any]) -> list[Any] | None:
-    """The values, if every sample has one."""
-    return None if any(value is None for value in values) else values
-
-
-def _outlines(entries: Sequence[_Entry]) -> list[list[dict[str, Any]]] | None:
-    outlines = [
-        [stored_outline(each, *entry.size) for each in entry.sample.outlines or ()]
-        for entry in entries
-        if entry.size
-    ]
-    has_shapes = any(each.keys() - {"area"} for image in outlines for each in image)
-    return outlines if has_shapes else None
-
-
-def manifest_of(
-    entries: Sequence[_Entry], files: dict[str, list[str]], decoder: SampleDecoder
-) -> Manifest:
-    inputs = decoder.inputs
-    samples = [entry.sample for entry in entries]
-    boxes = [[list(box) for box in each.boxes] for each in samples if each.boxes is not None]
-    targets = _for_all([entry.target for entry in entries])
-    looks = _for_all([entry.look for entry in entries])
-    frames = _for_all([entry.frame and list(entry.frame) for entry in entries])
-    varies = bool(inputs.image and inputs.image.size_range)
-    needs_places = boxes or targets or varies or inputs.takes_original_size
-    main, *further = list(files) or [""]
-    return Manifest(
-        files=files.get(main, []),
-        further_images={name: files[name] for name in further},
-        other_inputs={name: asdict(each) for name, each in inputs.others.items()},
-        layout=inputs.image.layout if inputs.image else "chw",
-        recipe=asdict(decoder.recipe) if any(entry.frame for entry in entries) else None,
-        names=[sample.name for sample in samples],
-        hashes=[entry.content_hash for entry in entries],
-        sources=[entry.source_hash for entry in entries],
-        labels=_for_all([sample.label for sample in samples]),
-        texts=_for_all([sample.text for sample in samples]),
-        boxes=boxes or None,
-        outlines=_outlines(entries),
-        targets=targets,
-        target_form=asdict(surveyed(looks)) if looks else None,
-        frames=frames if needs_places else None,
-        sizes=_for_all([e.size and list(e.size) for e in entries]) if needs_places else None,
-        has_own_sizes=decoder.keeps_sizes,
-    )
+        boxes = [[list(box) for box in each.boxes] for each in samples if each.boxes is not None]
+        has_outlines = any(each.keys() - {"area"} for image in found["outlines"] for each in image)
+        targets, looks = _for_all(found["targets"]), _for_all(found["looks"])
+        varies = bool(inputs.image and inputs.image.size_range)
+        needs_places = boxes or targets or varies or inputs.takes_original_size
+        main, *further = list(files) or [""]
+        return Manifest(
+            files=files.get(main, []),
+            further_images={name: files[name] for name in further},
+            other_inputs={name: asdict(each) for name, each in inputs.others.items()},
+            layout=inputs.image.layout if inputs.image else "chw",
+            recipe=asdict(self._decoder.recipe) if any(found["frames"]) else None,
+            names=[sample.name for sample in samples],
+            hashes=found["hashes"],
+            sources=found["sources"],
+            labels=_for_all([sample.label for sample in samples]),
+            texts=_for_all([sample.text for sample in samples]),
+            boxes=boxes or None,
+            outlines=found["outlines"] if has_outlines else None,
+            targets=targets,
+            target_form=asdict(surveyed(looks)) if looks else None,
+            frames=_for_all(found["frames"]) if needs_places else None,
+            sizes=_for_all(found["sizes"]) if needs_places else None,
+            has_own_sizes=self._decoder.keeps_sizes,
+        )

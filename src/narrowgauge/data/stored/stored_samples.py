@@ -17,13 +17,12 @@ from narrowgauge.data.stored.batch_stream import SampleFile
 from narrowgauge.data.stored.byte_files import ByteValues, byte_files
 from narrowgauge.data.stored.manifest import Manifest
 
+ARRAYS_NAME = "arrays.npy"
+
 
 def input_folder(index: int) -> Path:
-    """Where a further input's files lie, within a split's folder. Its name may be any text."""
-    return Path(f"input{index}")
-
-
-ARRAYS_NAME = "arrays.npy"
+    """Where an input's files lie, within a split's folder. Its name may be any text."""
+    return Path(f"input{index}" if index else "")
 
 
 class StoredImages:
@@ -55,9 +54,6 @@ class StoredImages:
 
 
 def _batch_files(folder: Path, names: Sequence[str]) -> list[BatchFile]:
-    for path in (folder / name for name in names):
-        if not path.is_file():
-            raise NarrowgaugeError(f"{path} is in the manifest and is missing. Decode again.")
     return [BatchFile.open(folder / name) for name in names]
 
 

@@ -1,9 +1,15 @@
 """The error of a quantised graph on the samples that `narrowgauge quantize` held back."""
 
-from narrowgauge.common.graphs import load_graph
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.common.precisions import REFERENCE
-from narrowgauge.configuration import paths
+from narrowgauge.configuration.compose import Configuration
 from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.evaluation.advice import Advice
+from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.output_errors import UNREAD_ERRORS
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.runs import run_graph
@@ -13,44 +19,41 @@ from narrowgauge.evaluation.tables import shown_table
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.lint.text import as_terminal
 from narrowgauge.pipeline.results.cost_estimate import CostEstimate
-from narrowgauge.pipeline.results.scored_run import recipe_advice
-from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
-from narrowgauge.pipeline.stages.report import ReportSettings
 from narrowgauge.report.answers import meanings
 
 
 def held_back_text(
-    settings: ReportSettings,
-    reading: DecodingSettings,
-    *precisions: str,
-    origin: str = "that were held back",
+    configuration: Configuration,
+    decoding: Decoding,
+    graphs: Mapping[str, ir.Model],
+    calibration: Manifest,
+    held: Manifest,
+    advice: Advice | None,
+    origin: str,
 ) -> str:
-    """The last of the precisions is the quantised one."""
-    folder = paths.BATCHES / "evaluation"
-    held = Manifest.load(folder)
-    calibration = Manifest.load(paths.BATCHES / "calibration")
-    decoding = reading.decoding()
-    graphs = {name: load_graph(paths.graph(name)) for name in (REFERENCE, *precisions)}
+    """`graphs` is by precision, with the reference first and the quantised one last."""
+    assert held.folder is not None
+    sections = configuration.sections
+    _, *precisions = graphs
     found = {
-        name: run_graph(graph, folder, decoding, f"evaluating {name}")
+        name: run_graph(graph, held.folder, decoding, f"evaluating {name}")
         for name, graph in graphs.items()
     }
-    scorer = Scorer(decoding.task, found[REFERENCE], Truth(held, settings.label_offset))
+    truth = Truth(held, sections["model"].shared.label_offset)
+    scorer = Scorer(decoding.task, found[REFERENCE], truth)
     runs = {name: scorer.score(each) for name, each in found.items()}
     results = Results(
         name="this run",
         data_hash=scorer.truth.identity[0],
         metrics=scorer.task.metrics,
-        summary={
-            name: run.summary | {"graph_bytes": paths.graph(name).stat().st_size}
-            for name, run in runs.items()
-        },
+        summary={name: run.summary for name, run in runs.items()},
         engines={},
         outcomes={name: scorer.outcomes(run) for name, run in runs.items()},
     )
     estimate = CostEstimate()
-    estimate.add(precisions[-1], graphs[precisions[-1]], settings.linted_as, settings.batch)
-    advice = recipe_advice()
+    linted_as = sections["tuned_for"].target.linted_as
+    batch = BuildSettings.of(sections["backend"].target).opt_batch
+    estimate.add(precisions[-1], graphs[precisions[-1]], linted_as, batch)
     warnings = [
         *overlap_warnings(shared_samples(calibration, held)),
         *skip_warnings(calibration, held),

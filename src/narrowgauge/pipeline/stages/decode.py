@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from narrowgauge.common.files import replacing_folder
 from narrowgauge.common.model_input import ModelInputs
@@ -24,35 +25,34 @@ class DecodeSettings:
     samples_per_file: int | None
     as_bytes: bool | None = False  # None: unless `.batch` files of some size are asked for
 
+    def drawn(self, found: SampleSet) -> SampleSet:
+        return replace(found, samples=self.draw.of(found.samples)) if self.draw else found
+
 
 def run(settings: DecodeSettings, split: Split) -> None:
     if split not in settings.dataset.make().splits():
         with replacing_folder(paths.BATCHES / split) as folder:
             Manifest(names=[]).save(folder)
         return
-    sample_set = read_split(settings, split)
-    if settings.draw:
-        sample_set = replace(sample_set, samples=settings.draw.of(sample_set.samples))
-    decode_samples(settings, sample_set, split, json.loads(paths.WORKERS.read_bytes())["decode"])
-
-
-def read_split(settings: DecodeSettings, split: Split) -> SampleSet:
     inputs = ModelInputs.load(paths.MODEL_INPUT)
-    return settings.dataset.make().read_for(inputs, split, paths.DATASET / split)
+    sample_set = settings.dataset.make().read_for(inputs, split, paths.DATASET / split)
+    workers = json.loads(paths.WORKERS.read_bytes())["decode"]
+    decode_samples(settings, settings.drawn(sample_set), inputs, paths.BATCHES / split, workers)
 
 
 def decode_samples(
-    settings: DecodeSettings, sample_set: SampleSet, split: Split, workers: int | None
-) -> None:
+    settings: DecodeSettings, samples: SampleSet, inputs: ModelInputs, to: Path, workers: int | None
+) -> Manifest:
+    """`to` is a folder with its split's name."""
     as_bytes = settings.samples_per_file is None if settings.as_bytes is None else settings.as_bytes
-    decode(
-        sample_set,
+    return decode(
+        samples,
         settings.recipe.make(),
-        ModelInputs.load(paths.MODEL_INPUT),
-        paths.BATCHES / split,
+        inputs,
+        to,
         per_file=settings.samples_per_file,
         workers=workers,
         skip_unreadable=settings.skip_unreadable,
-        own_sizes=split == "evaluation",
-        as_bytes=as_bytes and split == "evaluation",
+        own_sizes=to.name == "evaluation",
+        as_bytes=as_bytes,
     )

@@ -3,10 +3,12 @@
 import logging
 from dataclasses import dataclass, replace
 
+import onnx_ir as ir
+
 from narrowgauge.common.files import replacing_folder
 from narrowgauge.common.graph_facts import literal
 from narrowgauge.common.graphs import save_graph
-from narrowgauge.common.model_input import InputRequest
+from narrowgauge.common.model_input import InputRequest, ModelInputs
 from narrowgauge.configuration import paths
 from narrowgauge.evaluation.first_look import first_look
 from narrowgauge.models.cost import multiply_accumulates
@@ -27,15 +29,20 @@ class ImportSettings(DecodingSettings):
     label_offset: int
 
 
-def run(settings: ImportSettings) -> None:
-    original = settings.model.make().load(paths.MODEL)
-    came_quantized = is_quantized(original)
+def imported(settings: ImportSettings, original: ir.Model) -> tuple[ir.Model, ModelInputs]:
     model, inputs = normalise(original, settings.request)
     log.info("task: %s", first_look(model, inputs, settings.decoding(), settings.label_offset))
     detection = getattr(settings.decoding().task, "detection", None)
     match getattr(detection, "keypoint_shape", None) or literal(model.metadata_props, "kpt_shape"):
         case [int(count), _] if count > 0:
             inputs = replace(inputs, keypoints=count)
+    return model, inputs
+
+
+def run(settings: ImportSettings) -> None:
+    original = settings.model.make().load(paths.MODEL)
+    came_quantized = is_quantized(original)
+    model, inputs = imported(settings, original)
     with replacing_folder(paths.IMPORTED) as folder:
         inputs.save(folder / paths.MODEL_INPUT.name)
         given = given_precision(model) if came_quantized else None
