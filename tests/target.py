@@ -7,12 +7,15 @@ import os
 import runpy
 import shlex
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from google.protobuf import text_format
+
+from narrowgauge.runner.machine import loaded
 
 # Of the flags that samples/common/sampleOptions.cpp reads in each release of NVIDIA/TensorRT,
 # those that bear on a build. 8.6 has no strong types, and 11 no precision flags or calibrator.
@@ -36,6 +39,12 @@ NVINFER_KEYS = {
         segmentation-threshold""",
     "class-attrs-all": "pre-cluster-threshold nms-iou-threshold topk",
 }
+
+
+@contextmanager
+def loaded_engine(backend, path):
+    with loaded(backend.machine(), {"engine": backend.engine_file(path)}) as models:
+        yield models["engine"]
 
 
 def _commands(folder):
@@ -84,13 +93,18 @@ def build_engines(folder):
             trtexec(words[1:])
 
 
-def install_programs(folder, monkeypatch, **scripts):
-    """Put trtexec, a python3 with the doubles, and these shell scripts on the PATH."""
+def install_programs(folder, monkeypatch, setup="pass", **scripts):
+    """Put trtexec, a python3 with the doubles, and these shell scripts on the PATH.
+
+    `setup` is code that may change the pretended `gpu`.
+    """
     start = (
-        "import doubles, os, runpy, sys, target; gpu = doubles.Gpu(dla_cores=1); "
+        f"import doubles, runpy, sys, target; gpu = doubles.Gpu(dla_cores=1); {setup}; "
         "sys.modules.update(doubles.modules(gpu, '10.16.1', 'cuda-bindings')); "
     )
-    run_file = "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+    run_file = (
+        "sys.argv.pop(0); sys.path[0] = '.'; runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
     python = f"PYTHONPATH={Path(__file__).parent} {sys.executable} -c"
     scripts["trtexec"] = f'{python} "{start}target.trtexec(sys.argv[1:])" "$@"'
     scripts["python3"] = f'{python} "{start}{run_file}" "$@"'

@@ -211,9 +211,7 @@ def export(
     """Write what a target needs to build, check and time engines, and for DeepStream and Triton."""
     from narrowgauge.commands.export import export as export_to
 
-    status = export_to(folder, tensorrt, precision, with_evaluation=with_evaluation, force=force)
-    if status:
-        raise typer.Exit(status)
+    export_to(folder, tensorrt, precision, with_evaluation=with_evaluation, force=force)
     print(f"Wrote {folder}. Its README.md says how to build on the target.")
 
 

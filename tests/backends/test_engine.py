@@ -16,6 +16,7 @@ from helpers import (
     refused,
     residual_weights,
 )
+from target import loaded_engine
 
 from narrowgauge import NarrowgaugeError
 from narrowgauge.backends.tensorrt import TensorRT
@@ -58,7 +59,7 @@ def timing_of(engine, feed):
 
 
 def outputs(backend, model, folder, samples=SAMPLES):
-    with backend.load(built(backend, model, folder).engine) as engine:
+    with loaded_engine(backend, built(backend, model, folder).engine) as engine:
         starts = range(0, len(samples), engine.batch_size)
         passes = list(
             engine.run_all({"x": samples[start : start + engine.batch_size]} for start in starts)
@@ -101,7 +102,9 @@ def test_inputs_are_matched_by_name(library, tmp_path):
     text = "g (float[4,2] a, float[4,2] b) => (float[4,2] y) { y = Sub(a, b) }"
     backend = TensorRT(library=library)
     feed = {"b": noise(3, 2), "a": noise(3, 2, seed=1)}
-    with backend.load(built(backend, ir.from_proto(onnx_proto(text)), tmp_path).engine) as engine:
+    with loaded_engine(
+        backend, built(backend, ir.from_proto(onnx_proto(text)), tmp_path).engine
+    ) as engine:
         (found,) = engine.run_all([feed])
     assert np.array_equal(found["y"], feed["a"] - feed["b"])
 
@@ -116,7 +119,7 @@ def test_an_engine_with_a_fixed_batch(library, tmp_path):
 def test_latency_and_memory_are_reported(library, tmp_path):
     backend = TensorRT(library=library)
     path = built(backend, imported(RESIDUAL, **residual_weights()), tmp_path).engine
-    with backend.load(path) as engine:
+    with loaded_engine(backend, path) as engine:
         timing = timing_of(engine, {"x": SAMPLES[:3]})
     assert timing.memory_bytes > 0
     assert timing.batch == 8
@@ -130,10 +133,13 @@ def test_latency_and_memory_are_reported(library, tmp_path):
 def test_a_foreign_engine_and_a_wrong_shape_are_refused(library, tmp_path):
     backend = TensorRT(library=library)
     path = built(backend, imported(RESIDUAL, **residual_weights()), tmp_path).engine
-    with refused("1x3x9x9", "1x3x8x8 to 32x3x8x8"), backend.load(path) as engine:
+    with refused("1x3x9x9", "1x3x8x8 to 32x3x8x8"), loaded_engine(backend, path) as engine:
         list(engine.run_all([{"x": noise(1, 3, 9, 9)}]))
     (tmp_path / "other.engine").write_bytes(b"from another machine" * 99)
-    with refused("could not load", "Build it again"), backend.load(tmp_path / "other.engine"):
+    with (
+        refused("could not load", "Build it again"),
+        loaded_engine(backend, tmp_path / "other.engine"),
+    ):
         pass
 
 
@@ -145,7 +151,7 @@ def test_each_sample_at_its_own_size(library, tmp_path):
     backend = TensorRT(library=library)
     sizes = [(4, 5), (9, 2), (30, 30), (4, 5)]
     feeds = [{"x": noise(1, 3, *size), "pixel_mask": np.ones((1, *size), int)} for size in sizes]
-    with backend.load(built(backend, model, tmp_path).engine) as engine:
+    with loaded_engine(backend, built(backend, model, tmp_path).engine) as engine:
         for feed, found in zip(feeds, list(engine.run_all(feeds)), strict=True):
             assert np.array_equal(found["y"], feed["x"] + 1)
         assert timing_of(engine, feeds[0]).median_ms > 0
@@ -160,7 +166,7 @@ def test_an_output_whose_size_the_data_decides(library, tmp_path):
     model = imported(text, flat=[-1], zero=np.float32(0))
     samples = [np.arange(9, dtype="f4").reshape(1, 1, 3, 3) - cut for cut in (7, 9, -1, 5)]
     backend = TensorRT(library=library)
-    with backend.load(built(backend, model, tmp_path).engine) as engine:
+    with loaded_engine(backend, built(backend, model, tmp_path).engine) as engine:
         found = list(engine.run_all({"x": sample} for sample in samples))
         assert timing_of(engine, {"x": samples[0]}).timed_with == "plain_launches"
     for sample, outputs in zip(samples, found, strict=True):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from doubles.tensorrt import FALLBACK_MS, RUN_MS
 from helpers import RESIDUAL, imported, noise, refused, residual_weights
+from target import loaded_engine
 
 from narrowgauge.backends.tensorrt import TensorRT
 from narrowgauge.common.graphs import save_graph
@@ -28,7 +29,7 @@ def machine(pretend, tmp_path):
         gpu, backend = pretend(version, package), TensorRT(library=doubles.VERSIONS[version])
         gpu.launch_ms = LAUNCH_MS
         path = backend.build(tmp_path / "m.onnx", tmp_path, tmp_path).engine
-        return gpu, lambda: backend.load(path)
+        return gpu, lambda: loaded_engine(backend, path)
 
     return install
 

@@ -18,6 +18,7 @@ from helpers import (
     refused,
     residual_weights,
 )
+from target import loaded_engine
 
 from narrowgauge.backends.auto import AutoBackend
 from narrowgauge.backends.tensorrt import TensorRT
@@ -41,7 +42,7 @@ def build(tmp_path):
 
 
 def scores(path):
-    with CLASSIC.load(path) as engine:
+    with loaded_engine(CLASSIC, path) as engine:
         return np.concatenate(
             [outputs["y"] for outputs in engine.run_all({"x": each} for each in BATCHES)]
         )
@@ -97,7 +98,7 @@ def test_the_double_catches_misuse(pretend, build, monkeypatch):
                 scores(path)
     with monkeypatch.context() as patch:
         patch.setattr(device, "wait_for", lambda *_: None)
-        with CLASSIC.load(path) as engine:
+        with loaded_engine(CLASSIC, path) as engine:
             assert np.isnan(next(engine.run_all([{"x": BATCHES[0]}]))["y"]).all()
     host, address, stream = gpu.allocate_pinned(8), gpu.allocate(4), gpu.new_stream()
     with pytest.raises(doubles.Misuse, match="too small"):

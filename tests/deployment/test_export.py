@@ -4,12 +4,15 @@ import runpy
 import shutil
 import sys
 from types import SimpleNamespace
+from typing import get_args, get_type_hints
 
 import numpy as np
 import onnx
 import pytest
+from exporting import exported
 from helpers import ROOT, noise, onnx_proto, outputs_for, pixels, refused, run, save_image
 from projects import change, narrowgauge, project_of, repro
+from ssh_server import bare_python
 from target import (
     build_engines,
     nvinfer_settings,
@@ -25,6 +28,7 @@ from narrowgauge.configuration.conf_folder import composed_by_hydra
 from narrowgauge.configuration.schema import instantiate
 from narrowgauge.data import resize
 from narrowgauge.data.files.images import load_image
+from narrowgauge.data.recipe import Recipe
 from narrowgauge.deployment.version import TensorRTVersion
 from narrowgauge.quantize.cache import read_cache
 
@@ -35,14 +39,6 @@ RECIPES = sorted((ROOT / "conf/preprocess").glob("*.yaml"))
 def _stages_run_here(monkeypatch):
     """The tests in tests/pipeline show that `export` brings them up to date itself."""
     monkeypatch.setattr("narrowgauge.commands.export.bring_up_to_date", lambda *stages: None)
-
-
-def exported(project, *options):
-    out = project.parent / f"out{len(list(project.parent.glob('out*')))}"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(project)
-        narrowgauge("export", out, *options)
-    return out
 
 
 @pytest.mark.parametrize(
@@ -185,6 +181,14 @@ def test_a_link_is_followed_and_a_file_saved_meanwhile_stays(project, monkeypatc
     assert (real / "int8.onnx").is_file()
 
 
+def test_with_evaluation_needs_an_evaluation_set(project):
+    change(project, dataset={"evaluation": None})
+    repro(project, "quantize", "decode@evaluation")
+    assert "dataset.evaluation" in narrowgauge("export", "../out", "--with-evaluation", status=1)
+    assert not (project.parent / "out").exists()
+    assert run_script(exported(project), "check.py", "--runtime", "onnxruntime") == 0
+
+
 def test_tritons_repository(project):
     out = exported(project)
     config, tensors = triton_config(out / "triton/model/config.pbtxt")
@@ -234,7 +238,25 @@ def test_the_script_gives_what_the_pipeline_measured(project, pretend, capsys, v
     np.testing.assert_allclose(np.load(out / "y.npz")["y"][0], measured, rtol=1e-4)
     assert capsys.readouterr().out.splitlines()[1].split()[1] == "2"
     assert "absent.png" in run_script(out, "infer.py", "fp32.engine", "absent.png")
-    assert "sh trtexec.sh" in run_script(out, "infer.py", "labels.txt", photo)
+    assert "Build it again" in run_script(out, "infer.py", "labels.txt", photo)
+
+
+@pytest.mark.parametrize("device", ["jetpack5", "jetpack6"])
+def test_the_script_resizes_alike_under_an_old_python_and_pillow(detector, infer, tmp_path, device):
+    described = json.loads((detector / "recipe.json").read_text())
+    code = """import infer, json, numpy, sys
+described, image = json.load(open("recipe.json")), infer.Image.open("../data/0.png")
+recipes = [{**described["recipe"], "interpolation": name} for name in sys.argv[2:]]
+numpy.save(sys.argv[1], [infer.tensor(image, each, described["input"]) for each in recipes])"""
+    names = get_args(get_type_hints(Recipe)["interpolation"])
+    run(bare_python(device), "-B", "-c", code, tmp_path / "found.npy", *names, cwd=detector)
+    image = infer.opened(detector.parent / "data/0.png", None)
+    recipes = [described["recipe"] | {"interpolation": name} for name in names]
+    wanted = [infer.tensor(image, each, described["input"]) for each in recipes]
+    assert len(wanted) > 3
+    np.testing.assert_allclose(np.load(tmp_path / "found.npy"), wanted, atol=1e-6)
+    said = run(bare_python(device), "-B", "infer.py", "fp32.onnx", "../data/0.png", cwd=detector)
+    assert "Objects with a score from 0.25: 1" in said
 
 
 def test_further_inputs_and_odd_names(finished, tmp_path, pretend):
@@ -282,12 +304,10 @@ def detector(tmp_path_factory):
     onnx.helper.set_model_props(model, {"stride": "32", "names": "{0: 'cat', 1: 'dög'}"})
     for row in range(2):
         save_image(folder / f"data/{row}.png", pixels(64, 128, 3, seed=row))
-    data = ["dataset=images", "dataset.calibration=data", "preprocess=ultralytics"]
-    project = project_of(folder, model, *data, "task=detection")
+    data = ["dataset=images", "dataset.calibration=data", "dataset.evaluation=data"]
+    project = project_of(folder, model, *data, "preprocess=ultralytics", "task=detection")
     repro(project, "quantize", "decode@evaluation")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("narrowgauge.commands.export.bring_up_to_date", lambda *stages: None)
-        return exported(project, "--tensorrt=8.5")
+    return exported(project, "--tensorrt=8.5")
 
 
 def test_the_script_prints_a_detectors_objects_in_the_pictures_pixels(detector, capsys):

@@ -7,12 +7,13 @@ import pytest
 from helpers import noise, observed, onnx_proto, quantize_arrays, sample_graph
 
 from narrowgauge.backends.variants.graph_variants import (
+    CONVERSIONS,
     computes_in_fp16,
     for_tensorrt_8_5,
     kept_in_fp32,
-    variants,
     with_fp32_scales,
 )
+from narrowgauge.common.graphs import graph_bytes
 from narrowgauge.quantize.ranges import Max
 
 # Of the operators below, those that builtin_op_importers.cpp of onnx-tensorrt 8.5 does not define.
@@ -28,6 +29,14 @@ def graph(nodes, opset, kind="float"):
     for index, node in enumerate(proto.graph.node):
         node.name = f"node{index}"
     return ir.from_proto(onnx.shape_inference.infer_shapes(proto, strict_mode=True))
+
+
+def variants(model):
+    """The forms that differ, each under the first of its names."""
+    found = {}
+    for name, convert in CONVERSIONS.items():
+        found.setdefault(graph_bytes(convert(model).clone()), (name, convert(model)))
+    return dict(found.values())
 
 
 def output(model, x):

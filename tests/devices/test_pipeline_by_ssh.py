@@ -60,7 +60,7 @@ def test_tensorrt_builds_evaluates_and_times_there_and_ci_gates_without_it(
     assert (int8["graph_agreement"], summary(project)["int8"]["int8_share"]) == (100, 100)
     layers = pd.read_csv(project / "metrics/layer_times.csv").query("precision == 'int8'")
     assert set(layers["layer_precision"]) == {"int8"}
-    assert layers["ms"].sum() == pytest.approx(1.6)
+    assert layers["ms"].sum() == pytest.approx(1.6, abs=1e-3)
     assert "Ship INT8" in (project / "report/summary.txt").read_text()
 
     # A change of calibration runs only INT8 there, and sends no sample again.

@@ -5,6 +5,7 @@ import sys
 import weakref
 from collections import deque
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,12 @@ class Misuse(AssertionError):
 def require(condition, message):
     if not condition:
         raise Misuse(message)
+
+
+class Recording(NamedTuple):
+    layers: list[dict]  # as the inspector gives them
+    layer_ms: list[tuple[str, float]]
+    run_ms: float
 
 
 class Gpu:
@@ -39,6 +46,8 @@ class Gpu:
         self.refuses_fp16_scales = False  # as TensorRT 10.16 does on an Orin
         self.while_building = lambda: None
         self.int8_speed = 1  # how many times as fast an engine with Q/DQ is
+        self.spoil = lambda outputs: None  # it changes what an engine with Q/DQ gives, in place
+        self.recordings = {}  # by a graph's name, the real engine that it is to pass for
         self.last_error = None
         self._capture = None
         self._graphs, self._executables = {}, {}
@@ -51,10 +60,6 @@ class Gpu:
         if call in self.failing:
             self.failing[call] -= 1
         return self.failing.get(call, 0) == -1
-
-    def speed_of(self, graph):
-        is_quantised = any(node.op_type == "QuantizeLinear" for node in graph.node)
-        return self.int8_speed if is_quantised else 1
 
     def leaks(self):
         kinds = {

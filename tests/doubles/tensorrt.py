@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 
 from doubles.cuda import module_of
-from doubles.gpu import require
+from doubles.gpu import Recording, require
 
 VERSIONS = {
     "8.6.1": "tensorrt",
@@ -100,6 +100,32 @@ def _described_layers(graph):
             "Inputs": inputs,
             "Metadata": metadata,
         }
+
+
+def _remembering(run):
+    """Timing runs the same inputs hundreds of times."""
+    last = [None, None]
+
+    def run_once(names, inputs):
+        asked = [names, *((each.shape, each.tobytes()) for each in inputs.values())]
+        if asked != last[0]:
+            last[:] = asked, run(names, inputs)
+        return last[1]
+
+    return run_once
+
+
+def _has_pairs(graph):
+    return any(node.op_type == "QuantizeLinear" for node in graph.node)
+
+
+def _recording(gpu, graph, run_ms):
+    """A real engine's, or else one made up from the graph."""
+    if graph.name in gpu.recordings:
+        return gpu.recordings[graph.name]
+    layers = list(_described_layers(graph))
+    run_ms /= gpu.int8_speed if _has_pairs(graph) else 1
+    return Recording(layers, [(layer["Name"], run_ms / len(layers)) for layer in layers], run_ms)
 
 
 def _building(gpu, version, enums):
@@ -302,7 +328,8 @@ def _running(gpu, version, enums, severity):
             strategy = config and config.dynamic_shapes_kernel_specialization_strategy
             is_eager = is_rtx and strategy is enums[STRATEGY].EAGER
             is_dynamic = -1 in engine.get_tensor_shape(engine._inputs[0])
-            self._run_ms = FALLBACK_MS if is_rtx and is_dynamic and not is_eager else RUN_MS
+            run_ms = FALLBACK_MS if is_rtx and is_dynamic and not is_eager else RUN_MS
+            self._recording = _recording(gpu, engine._graph, run_ms)
             gpu.tensorrt_objects.add(self)
 
         def set_input_shape(self, name, shape):
@@ -331,7 +358,7 @@ def _running(gpu, version, enums, severity):
             """Wait for the GPU, as TensorRT does, and ask for memory for these outputs."""
             gpu.run(stream)
             inputs = {name: self._array(name, self._shapes[name]) for name in self._told}
-            results = dict(zip(names, self._engine._session.run(names, inputs), strict=True))
+            results = dict(zip(names, self._engine._run(names, inputs), strict=True))
             for name, result in results.items():
                 allocator = self._allocators.get(name, lambda: None)()
                 require(allocator, "an output of unknown size with no living allocator")
@@ -367,23 +394,24 @@ def _running(gpu, version, enums, severity):
             unsized = [name for name, shape in self._shapes.items() if -1 in shape]
             sized = self._size_outputs(unsized, stream_handle) if unsized else {}
             arrays = {n: self._array(n, shape) for n, shape in (self._shapes | sized).items()}
-            session, queued = self._engine._session, self._queued
+            run, queued = self._engine._run, self._queued
             inputs = {name: self._engine._graph_dtype(name) for name in self._engine._inputs}
             outputs = [name for name in arrays if name not in inputs]
             context, shapes = weakref.ref(self), self._shapes
-            layers = [layer["Name"] for layer in _described_layers(self._engine._graph)]
-            own_ms = self._run_ms / gpu.speed_of(self._engine._graph)
-            run_ms = own_ms + (0 if is_captured else gpu.launch_ms)
+            run_ms = self._recording.run_ms + (0 if is_captured else gpu.launch_ms)
+            is_quantised = _has_pairs(self._engine._graph)
             if self.profiler:
                 require(self.profiler._is_initialised, "a profiler whose base was not initialised")
                 require(not is_captured, "a capture with a profiler")
-                for name in layers:
-                    self.profiler.report_layer_time(name, own_ms / len(layers))
+                for name, ms in self._recording.layer_ms:
+                    self.profiler.report_layer_time(name, ms)
 
             def work():
-                results = session.run(outputs, {n: arrays[n].astype(inputs[n]) for n in inputs})
+                results = run(outputs, {n: arrays[n].astype(inputs[n]) for n in inputs})
                 for name, result in zip(outputs, results, strict=True):
                     arrays[name][:] = result
+                if is_quantised:
+                    gpu.spoil({name: arrays[name] for name in outputs})
                 if is_captured:
                     is_intact = context() and context()._shapes is shapes
                     require(is_intact, "a graph whose context has changed or gone")
@@ -406,7 +434,7 @@ def _running(gpu, version, enums, severity):
 
     class EngineInspector:
         def get_engine_information(self, layout):
-            return json.dumps({"Layers": list(_described_layers(self._graph))})
+            return json.dumps({"Layers": _recording(gpu, self._graph, RUN_MS).layers})
 
     class ICudaEngine:
         num_io_tensors = None
@@ -421,7 +449,7 @@ def _running(gpu, version, enums, severity):
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1
             options.add_session_config_entry("session.disable_quant_qdq", "1")
-            self._session = onnxruntime.InferenceSession(content, options)
+            self._run = _remembering(onnxruntime.InferenceSession(content, options).run)
             self._inputs = [value.name for value in self._graph.input]
             # In another order than the graph's, as TensorRT may have them.
             self._values = {v.name: v for v in reversed([*self._graph.input, *self._graph.output])}

@@ -10,6 +10,7 @@ import onnx_ir as ir
 import pytest
 from helpers import GRAPHS, observed, outputs_for, quantize_arrays, refused, sample_graph
 from onnx import helper, numpy_helper
+from target import loaded_engine
 
 from narrowgauge.backends.implicit import implicit_form
 from narrowgauge.backends.tensorrt import TensorRT
@@ -125,7 +126,7 @@ def test_the_backend_builds_and_loads_for_a_core(pretend, tmp_path):
     scales = implicit_form(quantized.model).scales
     assert gpu.ranges == {key: (-127 * scale, 127 * scale) for key, scale in scales.items()}
     assert gpu.pinned == {name: "float16"}
-    with backend.load(built.engine) as engine:
+    with loaded_engine(backend, built.engine) as engine:
         (found,) = engine.run_all([{"x": samples[:3]}])  # which is less than its one batch size
     assert (len(found["y"]), gpu.history[0]) == (3, "DLA core 1")
     assert [backend.for_precision(each).dla_core for each in ("fp32", "fp16")] == [None, 1]

@@ -1,6 +1,5 @@
 """`backend=auto`: the best backend that the machine has."""
 
-from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from narrowgauge.runner.cuda.device import Gpu
 from narrowgauge.runner.cuda.discovery import find_gpu
 from narrowgauge.runner.library import load_library
 from narrowgauge.runner.machine import Machine
-from narrowgauge.runner.model import Model
 
 
 def _lack(library: str) -> str | None:
@@ -64,6 +62,3 @@ class AutoBackend(BuildSettings, Backend):
 
     def build(self, graph: Path, folder: Path, scratch: Path) -> Built | None:
         return self._choice()[0].build(graph, folder, scratch)
-
-    def load(self, engine: Path) -> AbstractContextManager[Model]:
-        return self._choice()[0].load(engine)

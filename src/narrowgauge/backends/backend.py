@@ -1,14 +1,12 @@
 """What every backend provides, and the one that builds nothing."""
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.runner.machine import ONNX_RUNTIME, Machine
 from narrowgauge.runner.measurement import AS_MADE
-from narrowgauge.runner.model import Model
 
 
 @dataclass(frozen=True)
@@ -55,12 +53,6 @@ class Backend(ABC):
         raise NarrowgaugeError(
             f"The backend {type(self).__name__} works only on this machine. Choose device=local, "
             "or one of narrowgauge's own backends."
-        )
-
-    def load(self, engine: Path) -> AbstractContextManager[Model]:
-        raise NarrowgaugeError(
-            f"{engine} cannot be run here: {self.explain()}. `narrowgauge doctor` shows what is "
-            "missing."
         )
 
 

@@ -68,6 +68,8 @@ class BuildSettings:
             version_compatible=self.version_compatible,
             hardware_compatibility=self.hardware_compatibility,
             dla_core=self.dla_core,
+            timing_cache=self.timing_cache,
+            build_minutes=self.build_minutes,
         )
 
     def engine_file(self, path: Path, facts: GraphFacts | None = None) -> ModelFile:

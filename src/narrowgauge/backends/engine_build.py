@@ -11,23 +11,13 @@ from narrowgauge.backends.backend import Built
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.implicit import implicit_form
 from narrowgauge.backends.link import Link
-from narrowgauge.backends.variants.graph_variants import (
-    computes_in_fp16,
-    for_tensorrt_8_5,
-    kept_in_fp32,
-    with_fp32_scales,
-)
+from narrowgauge.backends.variants.graph_variants import CONVERSIONS, computes_in_fp16, kept_in_fp32
 from narrowgauge.common.files import write_bytes, write_text
 from narrowgauge.common.graphs import graph_bytes, load_graph
-from narrowgauge.runner.building import BuildJob, failure_of
+from narrowgauge.runner.building import BuildJob
 from narrowgauge.runner.engine_layers import precisions_from_log
-from narrowgauge.runner.measurement import (
-    AS_MADE,
-    FP32_SCALES,
-    TENSORRT_8_5,
-    VARIANTS,
-    variants_to_try,
-)
+from narrowgauge.runner.library import logged_failure
+from narrowgauge.runner.measurement import AS_MADE, VARIANTS, variants_to_try
 
 log = logging.getLogger(__name__)
 LOG_NAME = "build.log"
@@ -37,11 +27,14 @@ _HARMLESS = re.compile(
     r"Converting conv (activation|weight) scales to fp32|has Int64 binding|Empty initializer"
     r"|generated with INT64 weights|outside the range of INT32"
 )
-_CONVERSIONS = {FP32_SCALES: with_fp32_scales, TENSORRT_8_5: for_tensorrt_8_5}
 
 
-def is_quantised(model: ir.Model) -> bool:
+def _is_quantised(model: ir.Model) -> bool:
     return any(node.op_type == "DequantizeLinear" for node in model.graph)
+
+
+def has_fp16_scales(model: ir.Model) -> bool:
+    return _is_quantised(model) and computes_in_fp16(model)
 
 
 def _has_fp8(model: ir.Model) -> bool:
@@ -52,14 +45,14 @@ def _has_fp8(model: ir.Model) -> bool:
 
 @dataclass(frozen=True)
 class Attempt:
-    graph: bytes
+    model: ir.Model
     job: BuildJob
 
 
 def attempt_with(model: ir.Model, variant: str, settings: BuildSettings) -> Attempt:
     job = replace(settings.job(), ranges=settings.shape_ranges(model), has_fp8=_has_fp8(model))
-    form = model if variant == AS_MADE else _CONVERSIONS[variant](model)
-    flags = ["INT8"] if is_quantised(model) else []
+    form = CONVERSIONS[variant](model)
+    flags = ["INT8"] if _is_quantised(model) else []
     pinned = {}
     if variant != AS_MADE and computes_in_fp16(model):
         flags.append("FP16")
@@ -71,7 +64,7 @@ def attempt_with(model: ir.Model, variant: str, settings: BuildSettings) -> Atte
         job = replace(job, flags=sorted({*flags, "FP16"}), pinned=pinned, scales=implicit.scales)
     elif variant != AS_MADE and not job.has_fp8:
         job = replace(job, flags=flags, pinned=pinned)
-    return Attempt(graph_bytes(form.clone()), job)
+    return Attempt(form, job)
 
 
 def _warnings(build_log: str) -> tuple[str, ...]:
@@ -86,18 +79,14 @@ def build_engine(
     model = load_graph(graph)
     machine = link.machine
     logs: list[str] = []
-    for variant in variants_to_try(machine, is_quantised=is_quantised(model)):
+    has_halves = has_fp16_scales(model)
+    for variant in variants_to_try(machine.library, machine.version, has_fp16_scales=has_halves):
         if logs:
             log.warning(
                 "%s did not build as it is, and is tried with %s.", graph, VARIANTS[variant]
             )
         attempt = attempt_with(model, variant, settings)
-        outcome = link.build(
-            attempt.graph,
-            attempt.job,
-            caches_timings=settings.timing_cache,
-            minutes=settings.build_minutes,
-        )
+        outcome = link.build(graph_bytes(attempt.model), attempt.job)
         logs.append(outcome.log)
         if outcome.plan is not None:
             break
@@ -108,7 +97,8 @@ def build_engine(
             "Change the layers that it names, or choose backend=onnxruntime to measure accuracy "
             f"without engines. The whole log is {kept_log}."
         )
-        raise failure_of(machine.runtime, graph, logs, remedy)
+        what = f"{machine.runtime} could not build {graph}."
+        raise logged_failure(what, "".join(logs).splitlines(), remedy)
     engine = folder / f"{graph.stem}.engine"
     write_text(folder / LOG_NAME, "".join(logs))
     write_bytes(engine, outcome.plan)

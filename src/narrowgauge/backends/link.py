@@ -8,8 +8,6 @@ from pathlib import Path
 from narrowgauge.backends.sample_chunks import SampleChunks
 from narrowgauge.runner import machine as here
 from narrowgauge.runner.building import BuildJob, BuildOutcome, build
-from narrowgauge.runner.files import json_hash
-from narrowgauge.runner.library import load_library
 from narrowgauge.runner.machine import Machine, ModelFile
 from narrowgauge.runner.readings.reading import Arrays, Reading
 from narrowgauge.runner.timing import Timing
@@ -19,12 +17,9 @@ class Link(ABC):
     """The paths that it is given are on this machine, wherever the runner is."""
 
     machine: Machine
-    is_remote: bool = False
 
     @abstractmethod
-    def build(
-        self, graph: bytes, job: BuildJob, *, caches_timings: bool, minutes: float | None
-    ) -> BuildOutcome: ...
+    def build(self, graph: bytes, job: BuildJob) -> BuildOutcome: ...
 
     @abstractmethod
     def node_precisions(self, file: ModelFile) -> dict[str, str]: ...
@@ -45,15 +40,8 @@ class LocalLink(Link):
     machine: Machine
     scratch: Path  # for TensorRT's timing cache
 
-    def build(
-        self, graph: bytes, job: BuildJob, *, caches_timings: bool, minutes: float | None
-    ) -> BuildOutcome:
-        # A timing cache holds for one device and one TensorRT, so each pair has its own.
-        cache = self.scratch / f"timing-{json_hash(self.machine.runtime)[:16]}"
-        library = load_library(self.machine.library)
-        return build(
-            library, graph, job, self.machine.gpu, cache if caches_timings else None, minutes
-        )
+    def build(self, graph: bytes, job: BuildJob) -> BuildOutcome:
+        return build(self.machine, graph, job, self.scratch)
 
     def node_precisions(self, file: ModelFile) -> dict[str, str]:
         return here.node_precisions(self.machine, file)

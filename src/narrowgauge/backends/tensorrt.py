@@ -1,7 +1,5 @@
 """One backend for classic TensorRT and for TensorRT-RTX."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -15,8 +13,7 @@ from narrowgauge.runner.building import require_settings
 from narrowgauge.runner.cuda.device import Gpu
 from narrowgauge.runner.cuda.discovery import find_gpu
 from narrowgauge.runner.library import load_library
-from narrowgauge.runner.machine import Machine, loaded, tensorrt_machine
-from narrowgauge.runner.model import Model
+from narrowgauge.runner.machine import Machine, tensorrt_machine
 
 # Those of TensorRT-RTX's targets that have FP8: Ada and Blackwell.
 _RTX_FP8_TARGETS = (89, 120, 121)
@@ -76,10 +73,3 @@ class TensorRT(BuildSettings, Backend):
 
     def build(self, graph: Path, folder: Path, scratch: Path) -> Built:
         return build_engine(LocalLink(self.machine(), scratch), self, graph, folder, scratch)
-
-    @contextmanager
-    def load(self, engine: Path) -> Iterator[Model]:
-        if not self.runs_engines():
-            super().load(engine)
-        with loaded(self.machine(), {"engine": self.engine_file(engine)}) as models:
-            yield models["engine"]

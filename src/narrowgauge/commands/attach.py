@@ -1,7 +1,7 @@
 """`narrowgauge attach`: a device's measurements, kept among a project's inputs."""
 
-import json
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,6 @@ from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.runs import evaluation_manifest
 from narrowgauge.pipeline.measured_project import decoding_settings, project_identity
 from narrowgauge.runner.files import json_hash
-from narrowgauge.runner.measurement import Measurement
 
 
 def _folder_for(record: DeviceRecord) -> Path:
@@ -34,23 +33,22 @@ def _folder_for(record: DeviceRecord) -> Path:
     return folder
 
 
-def _decoded(current: Configuration, carried: CarriedFile, measurement: Measurement) -> Predictions:
-    assert measurement.accuracy is not None
+def _decoded(current: Configuration, carried: CarriedFile) -> Iterator[Predictions]:
+    """Each measurement's predictions, from the outputs that the device kept."""
+    record = carried.record
     model = load_graph(paths.graph(REFERENCE))
     manifest = evaluation_manifest(paths.BATCHES / "evaluation")
     predictor = Predictor.of_kept_outputs(model, manifest, decoding_settings(current).decoding())
-    record = carried.record
-    if (
-        json.loads(json.dumps(predictor.reading.to_json()))
-        != record.readings[measurement.precision]
-    ):
-        raise NarrowgaugeError(
-            f"{record.path} is refused: it has the outputs that another task, or another release, "
-            "reads. Export and measure again."
-        )
-    title = f"decoding {measurement.precision}"
-    batches = carried.batches(measurement.accuracy)
-    return predictor.decoded(batches, measurement.machine.runtime, title)
+    for each in record.measurements:
+        if each.accuracy is None:
+            continue
+        if json_hash(predictor.reading.to_json()) != json_hash(record.readings[each.precision]):
+            raise NarrowgaugeError(
+                f"{record.path} is refused: it has the outputs that another task, or another "
+                "release, reads. Export and measure again."
+            )
+        title = f"decoding {each.precision}"
+        yield predictor.decoded(carried.batches(each.accuracy), each.machine.runtime, title)
 
 
 def attach(file: Path) -> str:
@@ -69,20 +67,17 @@ def attach(file: Path) -> str:
         raise NarrowgaugeError(f"{refusal} Export and measure again.")
     target = _folder_for(record)
     order = 1 + max((each.order for each in attached_records(paths.MEASUREMENTS)), default=0)
+    evaluated = (each for each in record.measurements if each.accuracy)
+    predictions = _decoded(current, carried) if carried else map(record.predictions, evaluated)
     measurements = []
     with replacing_folder(target) as folder:
-        for place, each in enumerate(record.measurements):
-            if each.accuracy:
-                found = _decoded(current, carried, each) if carried else record.predictions(each)
-                assert found is not None
-                # An engine's own name may be any text.
-                path = (
-                    folder / f"{each.precision if each.precision in identity.graphs else place}.npz"
-                )
-                found.save(path)
-                each = replace(
-                    each, accuracy=replace(each.accuracy, file=path.name, sha256=digest(path))
-                )
+        for each in record.measurements:
+            if each.accuracy and (found := next(predictions)):
+                # The name of an engine of the user's own may be any text.
+                name = f"{each.precision if each.build_settings else 'engine'}.npz"
+                found.save(folder / name)
+                accuracy = replace(each.accuracy, file=name, sha256=digest(folder / name))
+                each = replace(each, accuracy=accuracy)
             measurements.append(each)
         replace(record, measurements=measurements, order=order).save(folder / RECORD_NAME)
     names = ", ".join(each.precision for each in measurements)

@@ -8,12 +8,8 @@ from pathlib import Path
 import onnx_ir as ir
 
 from narrowgauge.backends.build_settings import BuildSettings
-from narrowgauge.backends.implicit import implicit_form
 from narrowgauge.backends.session import Session
-from narrowgauge.commands.current import (
-    bring_up_to_date,
-    configuration,
-)
+from narrowgauge.commands.current import bring_up_to_date, configuration
 from narrowgauge.commands.standing import standing_of
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import Feed, input_specs
@@ -24,7 +20,6 @@ from narrowgauge.common.precisions import PRECISIONS, REFERENCE
 from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration
-from narrowgauge.configuration.schema import instantiate
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.deployment.builds import Builds
@@ -32,9 +27,8 @@ from narrowgauge.deployment.bundle import Bundle
 from narrowgauge.deployment.deepstream import Nvinfer
 from narrowgauge.deployment.labels import class_labels
 from narrowgauge.deployment.version import TensorRTVersion
-from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.first_look import outputs_on_noise
-from narrowgauge.pipeline.measured_project import project_identity
+from narrowgauge.pipeline.measured_project import decoding_settings, project_identity
 from narrowgauge.quantize.cache import read_cache
 
 log = logging.getLogger(__name__)
@@ -56,21 +50,11 @@ def _precisions(
     return exported, asked or ("fp8" if has_fp8 and "int8" not in current.precisions else "int8")
 
 
-def _builds(
-    current: Configuration, version: TensorRTVersion, graphs: dict[str, ir.Model]
-) -> Builds:
-    settings = BuildSettings.of(current.sections["backend"].target)
-    is_for_dla = current.sections["tuned_for"].target.is_implicit
-    dla = implicit_form(graphs["int8"]) if is_for_dla else None
-    return Builds(version=version, settings=settings, graphs=graphs, dla=dla)
-
-
 def _nvinfer(
     current: Configuration, model: ir.Model, manifest: Manifest, samples: Sequence[Feed]
 ) -> Nvinfer:
     inputs = ModelInputs.load(paths.MODEL_INPUT)
-    task = instantiate("task", current.task_settings())
-    decoding = Decoding(task, current.sections["model"].shared.output, current.labelling())
+    decoding = decoding_settings(current).decoding()
     if samples:
         session = Session(model)
         decoding = replace(decoding, facts=session.facts)
@@ -79,13 +63,13 @@ def _nvinfer(
         outputs = outputs_on_noise(model, inputs, decoding)
     is_ready_made = bool(manifest.names) and manifest.recipe is None
     recipe = None if is_ready_made else current.sections["preprocess"].target
-    return Nvinfer(recipe, inputs, task.suited_to(outputs), outputs)
+    return Nvinfer(recipe, inputs, decoding.task.suited_to(outputs), outputs)
 
 
 def export(
     target_folder: Path, tensorrt: str, precision: str | None, *, with_evaluation: bool, force: bool
-) -> int:
-    """Write the folder, unless the graph to deploy failed the gate. It gives the exit status."""
+) -> None:
+    """Write the folder, unless the graph to deploy failed the gate."""
     if target_folder.exists() and (target_folder.is_file() or any(target_folder.iterdir())):
         raise NarrowgaugeError(f"{target_folder} exists and is not empty. Choose a new folder.")
     version = TensorRTVersion.parse(tensorrt)
@@ -112,8 +96,10 @@ def export(
     nvinfer = _nvinfer(current, graphs[REFERENCE], manifest, samples)
     classes = next((each.classes for each in reversed(manifests) if each.classes), [])
     offset = current.sections["model"].shared.label_offset
+    settings = BuildSettings.of(current.sections["backend"].target)
+    is_for_dla = current.sections["tuned_for"].target.is_implicit
     bundle = Bundle(
-        builds=_builds(current, version, graphs),
+        builds=Builds(version, settings, graphs, is_for_dla),
         precision=standing.deployed,
         nvinfer=nvinfer,
         labels=class_labels(nvinfer.task, nvinfer.outputs, classes, offset),
@@ -133,4 +119,3 @@ def export(
         version,
         standing.deployed,
     )
-    return 0

@@ -58,7 +58,7 @@ def _measure(
             graph=identity.graphs[REFERENCE],
             machine=link.machine,
             build_settings=None,
-            engine=None if is_graph else EngineRecord(digest(path), path.stat().st_size),
+            engine=None if is_graph else EngineRecord.of(files[path.name], {}),
             accuracy=Accuracy(identity.samples, identity.decoding, _PREDICTIONS, predictions_hash),
             timing=timings[path.name],
         )
@@ -83,7 +83,7 @@ def _judged(current: Configuration, scorer: Scorer, runs: dict[str, Predictions]
         outcomes={name: scorer.outcomes(each) for name, each in scored.items()},
         warnings=tuple(scorer.warnings()),
         faults=tuple(scorer.faults()),
-        unmeasured=tuple(scorer.unmeasured()),
+        unmeasured=tuple(scorer.unmeasured(runs["engine"])),
     )
     limits = current.sections["compare"].shared
     judgement = Judgement(

@@ -17,12 +17,12 @@ from narrowgauge.data import resize
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.stored.stored_samples import StoredFeeds
 from narrowgauge.deployment import deepstream, parsers
-from narrowgauge.deployment.builds import DLA, DLA_CACHE, PLAIN_CACHE, Builds
+from narrowgauge.deployment.builds import DLA, PLAIN_CACHE, Builds
 from narrowgauge.deployment.checks import CheckedModel, write_checks
 from narrowgauge.deployment.deepstream import Nvinfer
 from narrowgauge.deployment.deepstream_keys import app_settings, key_file
 from narrowgauge.deployment.triton import MODEL_NAME, triton_config
-from narrowgauge.deployment.trtexec import EngineBuild, build_script, trtexec_command
+from narrowgauge.deployment.trtexec import EngineBuild, build_script
 from narrowgauge.deployment.ultralytics_engine import UltralyticsEngine
 from narrowgauge.devices.identity import ProjectIdentity
 from narrowgauge.quantize.cache import CalibrationCache
@@ -50,7 +50,7 @@ class Bundle:
     @property
     def _source(self) -> str:
         """The name of the engine to deploy."""
-        return DLA if self.builds.dla and self.precision == "int8" else self.precision
+        return DLA if self.builds.is_for_dla and self.precision == "int8" else self.precision
 
     @cached_property
     def _ultralytics(self) -> UltralyticsEngine:
@@ -87,21 +87,21 @@ class Bundle:
         )
 
     def _write_graphs(self, folder: Path) -> None:
-        for build in self._engines.values():
-            for each in build.tries:
-                save_graph(each.model, folder / each.graph)
         header = self.builds.version.cache_header
+        for build in self._engines.values():
+            for variant in build.tried:
+                save_graph(build.attempts[variant].model, folder / build.graph_name(variant))
+            if build.cache_name:
+                CalibrationCache(header, build.first.job.scales).save(folder / build.cache_name)
         if self.builds.version.has_weak_types:
             CalibrationCache(header, self.plain_scales).save(folder / PLAIN_CACHE)
-        if self.builds.dla:
-            CalibrationCache(header, self.builds.dla.scales).save(folder / DLA_CACHE)
 
     def _write_script(self, folder: Path) -> None:
         place = f"triton/{MODEL_NAME}/1"
         plan = f"{place}/model.plan"
         copies = {self._source: {plan: f"mkdir -p {place} && cp {self._source}.engine {plan}"}}
         if build := self._engines.get(_ULTRALYTICS):
-            header = self._ultralytics.header(build.model, build.settings.dla_core)
+            header = self._ultralytics.header(build.made, build.settings.dla_core)
             write_bytes(folder / "ultralytics.header", header)
             joined = f"cat ultralytics.header {build.name}.engine > ultralytics.engine"
             copies[build.name] = {"ultralytics.engine": joined}
@@ -113,7 +113,7 @@ class Bundle:
         inputs = self.nvinfer.inputs
         recipe = self.nvinfer.recipe
         every: dict[str, Any] = {**inputs.images, **inputs.others}
-        only_name = name_of(self._deployed.model.graph.inputs[0])
+        only_name = name_of(self._deployed.made.graph.inputs[0])
         listed = [{"name": name or only_name, **asdict(each)} for name, each in every.items()]
         cores = {name: build.settings.dla_core for name, build in self._engines.items()}
         content = {
@@ -129,22 +129,16 @@ class Bundle:
         }
         write_json(folder / "recipe.json", content)
 
-    def _checked(self, name: str) -> CheckedModel:
-        graphs = self.builds.graphs
-        precision = name if name in graphs else "int8" if name == DLA else self.precision
-        graph, reference = graphs[precision], graphs[REFERENCE]
-        model = CheckedModel(name, graph, reference, self._engines[name].settings, self._reading)
-        if name == _DEEPSTREAM:
-            graph, reference = map(self.nvinfer.graph, (graph, reference))
+    def _checked(self, build: EngineBuild) -> CheckedModel:
+        reference = self.builds.graphs[REFERENCE]
+        if build.name == _DEEPSTREAM:
+            reference = self.nvinfer.graph(reference)
             reading = self.nvinfer.reading(reference)
-            return CheckedModel(
-                name, graph, reference, model.settings, reading, adapt=self.nvinfer.feed
-            )
-        if name == _ULTRALYTICS:
-            return replace(model, graph=self._ultralytics.graph(graph))
-        # With DLA, it is that engine which stands for INT8.
-        is_standing_in = self.builds.dla and name == "int8"
-        return replace(model, measures=None if is_standing_in else precision)
+            return CheckedModel(build, reference, reading, adapt=self.nvinfer.feed)
+        precisions: dict[str, str | None] = {name: name for name in self.builds.graphs}
+        if self.builds.is_for_dla:  # whose engine then stands for INT8
+            precisions |= {DLA: "int8", "int8": None}
+        return CheckedModel(build, reference, self._reading, precisions.get(build.name))
 
     def _write_triton(self, folder: Path) -> None:
         outputs = self.nvinfer.outputs
@@ -159,8 +153,8 @@ class Bundle:
     def _write_deepstream(self, folder: Path) -> None:
         build = self._engines.get(_DEEPSTREAM, self._deployed)
         # The least that the engine takes, since each frame of a batch comes from its own stream.
-        ranges = build.settings.shape_ranges(build.model).values()
-        batch = fixed_batch(build.model.graph) or next(least[0] or 1 for least, _, _ in ranges)
+        ranges = build.first.job.ranges.values()
+        batch = fixed_batch(build.made.graph) or next(least[0] or 1 for least, _, _ in ranges)
         dla_core = build.settings.dla_core
         groups = self.nvinfer.settings(
             build.name, self.precision, batch, len(self.labels), dla_core
@@ -174,7 +168,6 @@ class Bundle:
 
     def _readme(self) -> str:
         version = self.builds.version
-        from_cache = self.builds.from_plain_cache() if version.has_weak_types else None
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(_HERE),
             undefined=jinja2.StrictUndefined,
@@ -194,7 +187,7 @@ class Bundle:
             obstacles=self.nvinfer.obstacles(),
             nvinfer=self.nvinfer,
             has_ultralytics=_ULTRALYTICS in self._engines,
-            cache_command=from_cache and trtexec_command(from_cache, version),
+            cache_command=self.builds.plain_cache_command(self._engines[REFERENCE]),
         )
 
     def write(self, folder: Path) -> None:
@@ -204,7 +197,7 @@ class Bundle:
         self._write_recipe(folder)
         for script in _SCRIPTS:
             shutil.copyfile(script, folder / script.name)
-        models = list(map(self._checked, self._engines))
+        models = list(map(self._checked, self._engines.values()))
         write_checks(
             folder, models, self.samples, self.project, with_evaluation=self.with_evaluation
         )

@@ -3,32 +3,29 @@
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.backends.build_settings import BuildSettings
-from narrowgauge.backends.engine_build import attempt_with, is_quantised
+from narrowgauge.backends.engine_build import has_fp16_scales
 from narrowgauge.backends.sample_chunks import SampleChunks
-from narrowgauge.backends.session import RUNTIME, Session
-from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.backends.session import RUNTIME, Session, in_parallel
 from narrowgauge.common.feeds import Feed
 from narrowgauge.common.files import digest, require_free_space, write_json, write_text
 from narrowgauge.common.graph_facts import GraphFacts
+from narrowgauge.common.graphs import graph_bytes
 from narrowgauge.common.progress import progress
 from narrowgauge.data.stored.stored_samples import StoredFeeds
+from narrowgauge.deployment.trtexec import EngineBuild
 from narrowgauge.devices.connection import runner_sources
 from narrowgauge.devices.identity import ProjectIdentity
 from narrowgauge.devices.site import for_onnx_runtime
 from narrowgauge.runner.exported import plan
 from narrowgauge.runner.exported.judging import answers_of, limits_for
 from narrowgauge.runner.feeds import in_batches
-from narrowgauge.runner.files import bytes_hash, json_hash
+from narrowgauge.runner.files import bytes_hash, with_checksum
 from narrowgauge.runner.frames import packed
-from narrowgauge.runner.measurement import VARIANTS
 from narrowgauge.runner.readings.reading import Arrays, Reading
 
 _SCRIPT = Path(__file__).parent / "target/check.py"
@@ -36,10 +33,8 @@ _SCRIPT = Path(__file__).parent / "target/check.py"
 
 @dataclass(frozen=True)
 class CheckedModel:
-    name: str  # of its .onnx and its .engine in the folder
-    graph: ir.Model  # as it was made and measured
+    build: EngineBuild
     reference: ir.Model
-    settings: BuildSettings
     reading: Reading
     measures: str | None = None  # the project's precision that `--save` files it under
     adapt: Callable[[Feed], Feed] | None = None  # from the project's inputs to its own
@@ -63,58 +58,48 @@ class _Files:
         return self.add(b"".join(packed({}, answer) for answer in answers))
 
 
-def _answers(graph: ir.Model, chunks: SampleChunks, reading: Reading, title: str) -> list[Arrays]:
-    session = Session(graph)
-    size = 1 if session.runs_singly else session.fixed_batch or 1
-    feeds = partial(in_batches, size=size)
-    batches = zip(
-        session.run_all(feeds(chunks.feeds())), map(dict, feeds(chunks.feeds())), strict=True
-    )
-    answers = []
-    with progress(title, len(chunks.rows)) as advance:
-        for answer in answers_of(reading, batches):
-            answers.append(answer)
-            advance(1)
-    return answers
-
-
 class _Planner:
     def __init__(self, folder: Path, samples: StoredFeeds) -> None:
         self.files = _Files(folder)
         self._folder = folder
         self._samples = samples
-        self._answers: dict[tuple[int, str], list[Arrays]] = {}
+        self._known: dict[int, list[Arrays]] = {}  # by graph, since models share their reference
 
-    def _answers_once(
-        self, graph: ir.Model, model: CheckedModel, chunks: SampleChunks
-    ) -> list[Arrays]:
-        key = (id(graph), repr(model.reading))
-        if key not in self._answers:
-            title = f"answers for {model.name}"
-            self._answers[key] = _answers(graph, chunks, model.reading, title)
-        return self._answers[key]
+    def _answers(self, graph: ir.Model, model: CheckedModel, chunks: SampleChunks) -> list[Arrays]:
+        if id(graph) in self._known:
+            return self._known[id(graph)]
+        session = Session(graph)
+        feeds = in_batches(chunks.feeds(), 1 if session.runs_singly else session.fixed_batch or 1)
+        batches = in_parallel(lambda feed: (session.run(feed), dict(feed)), feeds)
+        answers = self._known[id(graph)] = []
+        with progress(f"answers for {model.build.name}", len(chunks.rows)) as advance:
+            for answer in answers_of(model.reading, batches):
+                answers.append(answer)
+                advance(1)
+        return answers
 
     def planned(self, model: CheckedModel) -> plan.PlannedModel:
-        facts = GraphFacts.of(model.graph)
+        build = model.build
+        facts = GraphFacts.of(build.made)
         count = len(self._samples)
         # Spread over the set, which may be sorted by class.
         rows = np.linspace(0, count - 1, min(count, model.reading.check_samples), dtype=int)
         chunks = SampleChunks(self._samples, rows.tolist(), bool(facts.varying), model.adapt)
-        fp32 = self._answers_once(model.reference, model, chunks)
-        own = self._answers_once(model.graph, model, chunks)
-        variants = {}
-        for variant in VARIANTS:
-            attempt = attempt_with(model.graph, variant, model.settings)
-            variants[variant] = {"graph": self.files.add(attempt.graph), "job": asdict(attempt.job)}
-        loading = asdict(model.settings.engine_file(Path(), facts))
+        fp32 = self._answers(model.reference, model, chunks)
+        own = self._answers(build.made, model, chunks)
+        variants = {
+            variant: {"graph": self.files.add(graph_bytes(each.model)), "job": asdict(each.job)}
+            for variant, each in build.attempts.items()
+        }
+        loading = asdict(build.settings.engine_file(Path(), facts))
         del loading["path"]
         return plan.PlannedModel(
-            name=model.name,
+            name=build.name,
             measures=model.measures,
-            exported=digest(self._folder / f"{model.name}.onnx"),
-            for_onnxruntime=self.files.add(for_onnx_runtime(model.graph)),
+            exported=digest(self._folder / f"{build.name}.onnx"),
+            for_onnxruntime=self.files.add(for_onnx_runtime(build.made)),
             variants=variants,
-            is_quantised=is_quantised(model.graph),
+            has_fp16_scales=has_fp16_scales(build.made),
             loading=loading,
             reading=model.reading.to_json(),
             chunks=[self.files.add(chunks.packed(rows)) for rows in chunks.parts],
@@ -125,9 +110,8 @@ class _Planner:
 
     def evaluation(self, model: CheckedModel) -> list[str]:
         samples = self._samples
-        chunks = SampleChunks(
-            samples, range(len(samples)), bool(GraphFacts.of(model.graph).varying)
-        )
+        have_own_sizes = bool(GraphFacts.of(model.reference).varying)
+        chunks = SampleChunks(samples, range(len(samples)), have_own_sizes)
         needed = len(chunks.packed(chunks.parts[0])) * (len(chunks.parts) - 1)
         require_free_space(self._folder, needed, "--with-evaluation")
         names = []
@@ -144,11 +128,9 @@ def write_checks(
     samples: StoredFeeds,
     project: ProjectIdentity,
     *,
-    with_evaluation: bool = False,
+    with_evaluation: bool,
 ) -> None:
     """The folder must have each model's graph, and the script that builds them with trtexec."""
-    if with_evaluation and not len(samples):
-        raise NarrowgaugeError("--with-evaluation needs an evaluation set. Set dataset.evaluation.")
     shutil.copyfile(_SCRIPT, folder / _SCRIPT.name)
     for name, source in runner_sources().items():
         write_text(folder / name, source)
@@ -156,16 +138,14 @@ def write_checks(
     planner = _Planner(folder, samples)
     planned = list(map(planner.planned, models)) if len(samples) else []
     evaluation = planner.evaluation(models[0]) if with_evaluation else []
-    content: dict[str, Any] = {
+    content = {
+        "format_version": plan.FORMAT_VERSION,
         "files": planner.files.paths,
         "models": list(map(asdict, planned)),
         "project": asdict(project),
         "build_script": digest(folder / plan.BUILD_SCRIPT),
-        "build_minutes": models[0].settings.build_minutes,
-        "timing_cache": models[0].settings.timing_cache,
         "answered_by": RUNTIME,
         "evaluation": evaluation,
         "evaluation_count": len(samples) if with_evaluation else 0,
     }
-    stamp = {"format_version": plan.FORMAT_VERSION, "checksum": json_hash(content)}
-    write_json(folder / plan.PLAN, stamp | content)
+    write_json(folder / plan.PLAN, with_checksum(content))

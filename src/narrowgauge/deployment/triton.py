@@ -38,8 +38,8 @@ def triton_config(
 
     `labelled` is the output whose classes `labels.txt` names.
     """
-    graph = build.model.graph
-    ranges = build.settings.shape_ranges(build.model)
+    graph = build.first.model.graph
+    ranges = build.first.job.ranges
     batches = {(least[0], most[0]) for least, _, most in ranges.values()}
     # Triton batches only if every input may have any number of samples, from one up.
     is_batched = len(ranges) == len(graph.inputs) and batches == {(1, build.settings.max_batch)}

@@ -2,14 +2,16 @@
 
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from narrowgauge.backends.build_settings import BuildSettings
+from narrowgauge.backends.engine_build import Attempt
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import shape_text
 from narrowgauge.deployment.version import TensorRTVersion
+from narrowgauge.runner.building import BuildJob
 
 _HARDWARE = {"ampere_plus": "ampere+", "same_compute_capability": "sameComputeCapability"}
 # JetPack keeps trtexec in a folder that is not on the path.
@@ -31,21 +33,27 @@ fi
 """
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class EngineBuild:
     """How the target makes `<name>.engine`."""
 
     name: str
-    graph: str  # a file's name
-    model: ir.Model  # what that file holds
+    made: ir.Model  # as it was measured, before any TensorRT's needs
     settings: BuildSettings
-    flags: Sequence[str]  # those that decide its precision
-    pinned: Mapping[str, str] = field(default_factory=dict)  # a precision for each of some nodes
-    second_try: "EngineBuild | None" = None
+    attempts: Mapping[str, Attempt]  # by variant
+    tried: Sequence[str]  # the variants that the target's TensorRT gets, in turn
 
     @property
-    def tries(self) -> list["EngineBuild"]:
-        return [self, self.second_try] if self.second_try else [self]
+    def first(self) -> Attempt:
+        return self.attempts[self.tried[0]]
+
+    def graph_name(self, variant: str) -> str:
+        return f"{self.name}.onnx" if variant == self.tried[0] else f"{self.name}.{variant}.onnx"
+
+    @property
+    def cache_name(self) -> str | None:
+        """DLA takes its scales from a calibration cache."""
+        return f"{self.name}.cache" if self.first.job.scales else None
 
 
 def _named(values: Mapping[str, str]) -> str:
@@ -72,33 +80,43 @@ def require_settings(settings: BuildSettings, version: TensorRTVersion) -> None:
             )
 
 
-def _setting_flags(settings: BuildSettings, version: TensorRTVersion) -> Iterator[str]:
-    if version.is_at_least(8, 6):
-        yield f"--builderOptimizationLevel={settings.optimisation_level}"
-    if settings.workspace_mib:
-        yield f"--memPoolSize=workspace:{settings.workspace_mib}"
-    if settings.version_compatible:
-        yield "--versionCompatible"
-    if settings.hardware_compatibility != "none":
-        yield f"--hardwareCompatibilityLevel={_HARDWARE[settings.hardware_compatibility]}"
-    if settings.timing_cache:
-        yield "--timingCacheFile=timing.cache"
-    if settings.dla_core is not None:
-        yield from (f"--useDLACore={settings.dla_core}", "--allowGPUFallback")
-
-
-def trtexec_command(build: EngineBuild, version: TensorRTVersion) -> str:
-    words = ["trtexec", f"--onnx={build.graph}", *build.flags, "--noTF32"]
-    words += [f"--saveEngine={build.name}.engine", "--profilingVerbosity=detailed"]
-    words += _setting_flags(build.settings, version)
+def _type_flags(job: BuildJob, version: TensorRTVersion, cache: str | None) -> Iterator[str]:
+    if job.flags is None or not version.has_weak_types:
+        yield "--stronglyTyped"
+        return
+    yield from (f"--{flag.lower()}" for flag in job.flags)
+    if cache:
+        yield f"--calib={cache}"
     # It cannot be told a name with a comma or a quote.
-    names = {node.name for node in build.model.graph if not set(node.name or "") & set(",'")}
-    if pinned := {name: kind for name, kind in build.pinned.items() if name in names}:
-        words += ["--precisionConstraints=prefer", f"--layerPrecisions={_named(pinned)}"]
-    ranges = build.settings.shape_ranges(build.model)
-    for index, kind in enumerate(("min", "opt", "max") if ranges else ()):
-        shapes = {name: shape_text(each[index]) for name, each in ranges.items()}
-        words.append(f"--{kind}Shapes={_named(shapes)}")
+    names = [name for name in job.pinned if not set(name) & set(",'")]
+    if pinned := {name: job.pinned[name].replace("float", "fp") for name in names}:
+        yield from ("--precisionConstraints=prefer", f"--layerPrecisions={_named(pinned)}")
+
+
+def _setting_flags(job: BuildJob, version: TensorRTVersion) -> Iterator[str]:
+    if version.is_at_least(8, 6):
+        yield f"--builderOptimizationLevel={job.optimisation_level}"
+    if job.workspace_mib:
+        yield f"--memPoolSize=workspace:{job.workspace_mib}"
+    if job.version_compatible:
+        yield "--versionCompatible"
+    if job.hardware_compatibility != "none":
+        yield f"--hardwareCompatibilityLevel={_HARDWARE[job.hardware_compatibility]}"
+    if job.timing_cache:
+        yield "--timingCacheFile=timing.cache"
+    if job.dla_core is not None:
+        yield from (f"--useDLACore={job.dla_core}", "--allowGPUFallback")
+    for index, kind in enumerate(("min", "opt", "max") if job.ranges else ()):
+        shapes = {name: shape_text(each[index]) for name, each in job.ranges.items()}
+        yield f"--{kind}Shapes={_named(shapes)}"
+
+
+def trtexec_command(
+    graph: str, engine: str, job: BuildJob, version: TensorRTVersion, cache: str | None
+) -> str:
+    words = ["trtexec", f"--onnx={graph}", *_type_flags(job, version, cache), "--noTF32"]
+    words += [f"--saveEngine={engine}", "--profilingVerbosity=detailed"]
+    words += _setting_flags(job, version)
     return shlex.join(words)
 
 
@@ -106,10 +124,12 @@ def _steps(build: EngineBuild, version: TensorRTVersion, copies: Mapping[str, st
     engine, note = f"{build.name}.engine", f"{build.name}.engine.sha256"
     # What an earlier run left must not pass for this one's.
     lines = [" ".join(["rm -f", engine, note, *copies])]
-    for each in build.tries:
-        lines.append("if" if each is build else "elif")
-        lines += [f"    {trtexec_command(each, version)}", "then"]
-        lines.append(f"    sha256sum {each.graph} {engine} trtexec.sh > {note}")
+    for variant in build.tried:
+        graph = build.graph_name(variant)
+        job = build.attempts[variant].job
+        lines.append("if" if variant == build.tried[0] else "elif")
+        lines += [f"    {trtexec_command(graph, engine, job, version, build.cache_name)}", "then"]
+        lines.append(f"    sha256sum {graph} {engine} trtexec.sh > {note}")
     lines += ["else", f"    rm -f {engine}", f'    failed="$failed {engine}"', "fi"]
     for name, command in copies.items():
         lines.append(f'[ ! -f {engine} ] || {{ {command}; }} || failed="$failed {name}"')

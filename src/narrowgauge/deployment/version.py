@@ -47,13 +47,6 @@ class TensorRTVersion:
         return not self.is_at_least(11)
 
     @property
-    def graph_variant(self) -> str:
-        """The form of a graph that it takes; see backends/variants/graph_variants.py."""
-        if self.has_strong_types:
-            return "as_made"
-        return "fp32_scales" if self.is_at_least(8, 6) else "tensorrt_8_5"
-
-    @property
     def has_fp8_convolutions(self) -> bool:
         return self.is_at_least(10, 2)
 

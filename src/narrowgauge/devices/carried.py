@@ -1,7 +1,6 @@
 """Reading the file that `check.py --save` wrote on a device."""
 
 import gzip
-import hashlib
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -13,11 +12,14 @@ from typing import IO, cast
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.devices.records import DeviceRecord
 from narrowgauge.runner.exported.saving import RECORD
+from narrowgauge.runner.files import stream_hash
 from narrowgauge.runner.frames import frames_in
 from narrowgauge.runner.measurement import Accuracy
 from narrowgauge.runner.readings.reading import Arrays
 
 _COPY_AGAIN = "Copy the file that `check.py --save` wrote again."
+# What `zipfile` raises, by where a byte is wrong.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, OSError, RuntimeError, ValueError)
 
 
 @contextmanager
@@ -25,18 +27,10 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, NotImplementedError) as error:
+    except _DAMAGE as error:
         raise NarrowgaugeError(
             f"{path} is cut or damaged, or holds no measurements ({error}). {_COPY_AGAIN}"
         ) from error
-
-
-def _member_hash(archive: zipfile.ZipFile, name: str) -> str:
-    hashed = hashlib.sha256()
-    with archive.open(name) as member:
-        while part := member.read(2**20):
-            hashed.update(part)
-    return hashed.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -49,7 +43,7 @@ class CarriedFile:
         with _opened(path) as archive:
             record = DeviceRecord.parse(archive.read(RECORD), path, _COPY_AGAIN)
             for accuracy in (each.accuracy for each in record.measurements if each.accuracy):
-                if _member_hash(archive, accuracy.file) != accuracy.sha256:
+                if stream_hash(archive.open(accuracy.file)) != accuracy.sha256:
                     raise NarrowgaugeError(
                         f"{path} was edited after it was measured. {_COPY_AGAIN}"
                     )

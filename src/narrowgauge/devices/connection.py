@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import threading
 import zlib
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -134,9 +134,7 @@ class Connection:
             if not any(line.endswith(GREETING) for line in self._replies):
                 raise self._failure_to_start()
 
-    def parts(
-        self, method: str, offered: Offered, **arguments: object
-    ) -> Generator[Frame, None, Any]:
+    def replies(self, method: str, offered: Offered, **arguments: object) -> Iterator[Frame]:
         """Call a method of the runner's server: the parts that it sends, and then its result."""
         self._send(packed({"method": method, "arguments": arguments}))
         with suppress(EOFError):
@@ -149,20 +147,15 @@ class Connection:
                     case "part":
                         yield header, arrays
                     case "result":
-                        return header["result"]
+                        yield header, arrays
+                        return
                     case _:
                         raise NarrowgaugeError(f"On {self._device.host}: {header['text']}")
         raise self._failure_midway()
 
-    def call(self, method: str, offered: Offered, **arguments: object) -> tuple[Any, list[Frame]]:
-        """The result and all the parts at once."""
-        result = []
-
-        def every_part() -> Iterator[Frame]:
-            result.append((yield from self.parts(method, offered, **arguments)))
-
-        parts = list(every_part())
-        return result[0], parts
+    def call(self, method: str, offered: Offered, **arguments: object) -> Any:
+        ((header, _),) = self.replies(method, offered, **arguments)
+        return header["result"]
 
     def close(self) -> int:
         """The runner ends as soon as its input does."""

@@ -12,13 +12,8 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import digest, write_json
 from narrowgauge.common.stored_format import checked_version
 from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.runner.measurement import (
-    FORMAT_VERSION,
-    VARIANTS,
-    Measurement,
-    is_sealed,
-    sealed,
-)
+from narrowgauge.runner.files import is_unedited
+from narrowgauge.runner.measurement import FORMAT_VERSION, VARIANTS, Measurement, sealed
 
 RECORD_NAME = "measurement.json"
 _MEASURE_AGAIN = "Restore it, or delete it and measure again."
@@ -51,7 +46,7 @@ class DeviceRecord:
         try:
             stored = dict(json.loads(content))
             checked_version(path, stored.get("format_version"), FORMAT_VERSION)
-            if not is_sealed(stored):
+            if not is_unedited(stored):
                 raise NarrowgaugeError(f"{path} was edited after it was measured. {remedy}")
             return pydantic.TypeAdapter(cls).validate_python({**stored, "path": path})
         except (ValueError, TypeError) as error:

@@ -26,10 +26,8 @@ _GRACE_SECONDS = 300
 
 
 class SshLink(Link):
-    is_remote = True
-
     def __init__(self, device: SshDevice, connection: Connection, library: str) -> None:
-        self._device = device
+        self._host = device.host
         self._connection = connection
         self._offered: dict[str, Callable[[], bytes]] = {}
         most_bytes = round(device.most_gb * 1e9)
@@ -37,7 +35,7 @@ class SshLink(Link):
         self.machine = pydantic.TypeAdapter(Machine).validate_python(found)
 
     def _result(self, method: str, **arguments: object) -> Any:
-        return self._connection.call(method, self._offered, **arguments)[0]
+        return self._connection.call(method, self._offered, **arguments)
 
     def _offer_file(self, file: ModelFile) -> dict[str, Any]:
         name = digest(file.path)
@@ -55,24 +53,19 @@ class SshLink(Link):
                 advance(len(rows))
         return names
 
-    def build(
-        self, graph: bytes, job: BuildJob, *, caches_timings: bool, minutes: float | None
-    ) -> BuildOutcome:
+    def build(self, graph: bytes, job: BuildJob) -> BuildOutcome:
         name = bytes_hash(graph)
+        seconds = job.build_minutes and 60 * job.build_minutes + _GRACE_SECONDS
         late = (
-            f"{self._device.host} has stopped answering during a build. Lower "
+            f"{self._host} has stopped answering during a build. Lower "
             "backend.optimisation_level, or raise backend.build_minutes."
         )
-        with self._connection.within(minutes and 60 * minutes + _GRACE_SECONDS, late):
-            build_log, engines = self._connection.call(
-                "build",
-                {name: lambda: graph},
-                graph=name,
-                job=asdict(job),
-                caches=caches_timings,
-                minutes=minutes,
+        with self._connection.within(seconds, late):
+            replies = self._connection.replies(
+                "build", {name: lambda: graph}, graph=name, job=asdict(job)
             )
-        return BuildOutcome(file_in(engines[0]) if engines else None, build_log)
+            *engines, (last, _) = replies
+        return BuildOutcome(file_in(engines[0]) if engines else None, last["result"])
 
     def node_precisions(self, file: ModelFile) -> dict[str, str]:
         return dict(self._result("node_precisions", file=self._offer_file(file)))
@@ -80,14 +73,14 @@ class SshLink(Link):
     def run(
         self, file: ModelFile, samples: SampleChunks, reading: Reading
     ) -> Generator[tuple[int, Arrays], None, None]:
-        parts = self._connection.parts(
+        replies = self._connection.replies(
             "run",
             self._offered,
             file=self._offer_file(file),
             chunks=self._offer_chunks(samples, samples.parts),
             reading=reading.to_json(),
         )
-        return ((header["count"], kept) for header, kept in parts)
+        return ((header["count"], kept) for header, kept in replies if header["kind"] == "part")
 
     def time(self, files: Mapping[str, ModelFile], samples: SampleChunks) -> dict[str, Timing]:
         (chunk,) = self._offer_chunks(samples, samples.parts[:1])
@@ -105,4 +98,4 @@ def ssh_link(device: SshDevice, library: str) -> Iterator[Link]:
 
 def remote_inventory(device: SshDevice) -> dict[str, str]:
     with connected(device) as connection:
-        return dict(connection.call("inventory", {})[0])
+        return dict(connection.call("inventory", {}))

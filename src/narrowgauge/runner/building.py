@@ -10,8 +10,9 @@ from typing import Any
 
 from .cuda.device import Gpu
 from .errors import NarrowgaugeError
-from .files import write_bytes
-from .library import ERROR_STARTS, Library
+from .files import json_hash, write_bytes
+from .library import Library, load_library
+from .machine import Machine
 
 _HIGHEST_LEVEL = 127
 _USUAL_OPTIMISATION_LEVEL = 3
@@ -22,7 +23,7 @@ _FIRST_BLACKWELL = 120
 
 @dataclass(frozen=True)
 class BuildJob:
-    """All that decides an engine, beside its graph and the machine."""
+    """All that a build is told, beside its graph."""
 
     ranges: dict[str, Any] = field(default_factory=dict)  # least, usual and most shapes, by input
     workspace_mib: int | None = None
@@ -31,6 +32,8 @@ class BuildJob:
     version_compatible: bool = False
     hardware_compatibility: str = "none"
     dla_core: int | None = None
+    timing_cache: bool = False
+    build_minutes: float | None = None
     has_fp8: bool = False
     # Unless this is `None`, the builder chooses the types, among these and FP32.
     flags: list[str] | None = None
@@ -167,7 +170,7 @@ def _parsed(library: Library, builder: Any, graph: bytes, is_typed: bool) -> tup
 
 
 def _serialised(
-    library: Library, graph: bytes, job: BuildJob, gpu: Gpu | None, timings: Path | None
+    library: Library, graph: bytes, job: BuildJob, gpu: Gpu | None, timings: Path
 ) -> Any:
     trt = library.trt
     try:
@@ -184,7 +187,7 @@ def _serialised(
         _place_on_dla(library, builder, config, job.dla_core)
     if not is_typed:
         _guide_types(library, network, config, job)
-    if library.is_rtx or timings is None:  # TensorRT-RTX times nothing while it builds
+    if library.is_rtx or not job.timing_cache:  # TensorRT-RTX times nothing while it builds
         return builder.build_serialized_network(network, config)
     for stored in (timings.read_bytes() if timings.exists() else b"", b""):
         cache = config.create_timing_cache(stored)
@@ -200,22 +203,22 @@ class BuildHungError(NarrowgaugeError):
     """TensorRT is still at work, and cannot be stopped. The process must build nothing more."""
 
 
-def build(
-    library: Library,
-    graph: bytes,
-    job: BuildJob,
-    gpu: Gpu | None,
-    timings: Path | None,
-    minutes: float | None,
-) -> BuildOutcome:
-    """`timings` is the file of TensorRT's timing cache, and `minutes` the longest wait."""
+def timing_cache_name(machine: Machine) -> str:
+    """A timing cache holds for one device and one TensorRT, so each pair has its own."""
+    return f"{json_hash(machine.runtime)}.timing"
+
+
+def build(machine: Machine, graph: bytes, job: BuildJob, cache_folder: Path) -> BuildOutcome:
+    library = load_library(machine.library)
+    timings = cache_folder / timing_cache_name(machine)
+    minutes = job.build_minutes
     require_settings(library, job)
     library.lines.clear()
     result: Future[Any] = Future()
 
     def work() -> None:
         try:
-            result.set_result(_serialised(library, graph, job, gpu, timings))
+            result.set_result(_serialised(library, graph, job, machine.gpu, timings))
         except BaseException as error:
             result.set_exception(error)
 
@@ -230,10 +233,3 @@ def build(
             "backend.optimisation_level, or raise backend.build_minutes."
         ) from error
     return BuildOutcome(None if plan is None else bytes(plan), "\n".join(library.lines) + "\n")
-
-
-def failure_of(runtime: str, graph: object, logs: list[str], remedy: str) -> NarrowgaugeError:
-    """The error for a graph that no attempt built, with each error that TensorRT logged."""
-    lines = dict.fromkeys(line for log in logs for line in log.splitlines())
-    errors = "".join(f"\n  {line}" for line in lines if line.startswith(ERROR_STARTS))
-    return NarrowgaugeError(f"{runtime} could not build {graph}.{errors}\n{remedy}")

@@ -7,7 +7,7 @@ import json
 import os
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterator
+from typing import IO, Any, Iterator, Mapping
 
 
 @contextmanager
@@ -30,12 +30,16 @@ def write_bytes(path: Path, content: bytes) -> None:
         partial.write_bytes(content)
 
 
-def digest(path: Path, algorithm: str = "sha256") -> str:
+def stream_hash(stream: IO[bytes], algorithm: str = "sha256") -> str:
     hashed = hashlib.new(algorithm)
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            hashed.update(chunk)
+    while chunk := stream.read(2**20):
+        hashed.update(chunk)
     return hashed.hexdigest()
+
+
+def digest(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as file:
+        return stream_hash(file, algorithm)
 
 
 def bytes_hash(content: bytes) -> str:
@@ -44,3 +48,13 @@ def bytes_hash(content: bytes) -> str:
 
 def json_hash(content: object) -> str:
     return bytes_hash(json.dumps(content, sort_keys=True).encode())
+
+
+def with_checksum(content: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON in which any edit shows."""
+    return {"checksum": json_hash(content), **content}
+
+
+def is_unedited(stored: Mapping[str, Any]) -> bool:
+    content = {key: stored[key] for key in stored if key != "checksum"}
+    return bool(stored.get("checksum") == json_hash(content))

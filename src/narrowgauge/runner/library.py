@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, Iterable
 
 from .errors import NarrowgaugeError
 
@@ -13,7 +13,13 @@ INSTALL = {
     "tensorrt": "pip install tensorrt cuda-bindings",
     "tensorrt_rtx": "pip install tensorrt-rtx cuda-bindings",
 }
-ERROR_STARTS = ("[ERROR] ", "[INTERNAL_ERROR] ")
+_ERROR_STARTS = ("[ERROR] ", "[INTERNAL_ERROR] ")
+
+
+def logged_failure(what: str, log: Iterable[str], remedy: str) -> NarrowgaugeError:
+    """An error that shows each of TensorRT's own once."""
+    errors = dict.fromkeys(f"  {line}" for line in log if line.startswith(_ERROR_STARTS))
+    return NarrowgaugeError("\n".join([what, *errors, remedy]))
 
 
 class Library:
@@ -35,9 +41,7 @@ class Library:
         self.version = tuple(map(int, module.__version__.split(".")[:2]))
 
     def failure(self, what: str, remedy: str) -> NarrowgaugeError:
-        logged = dict.fromkeys(line for line in self.lines if line.startswith(ERROR_STARTS))
-        errors = "".join(f"\n  {line}" for line in logged)
-        return NarrowgaugeError(f"{self.name} could not {what}.{errors}\n{remedy}")
+        return logged_failure(f"{self.name} could not {what}.", self.lines, remedy)
 
 
 @lru_cache(maxsize=None)

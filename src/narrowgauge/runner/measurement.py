@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Mapping, Sequence
+from typing import Any, Sequence
 
-from .files import json_hash
-from .machine import Machine
+from .files import digest, with_checksum
+from .machine import Machine, ModelFile
 from .timing import Timing
 
 FORMAT_VERSION = 1
@@ -21,11 +21,11 @@ VARIANTS = {
 }
 
 
-def variants_to_try(machine: Machine, *, is_quantised: bool) -> list[str]:
-    if machine.library == "tensorrt" and machine.version < (10,):
-        return [TENSORRT_8_5 if machine.version < (8, 6) else FP32_SCALES]
+def variants_to_try(library: str, version: tuple[int, ...], *, has_fp16_scales: bool) -> list[str]:
+    if library == "tensorrt" and version < (10,):
+        return [TENSORRT_8_5 if version < (8, 6) else FP32_SCALES]
     # Some releases fail on FP16 scales, as 10.16 does on an Orin.
-    return [AS_MADE, FP32_SCALES] if is_quantised else [AS_MADE]
+    return [AS_MADE, FP32_SCALES] if has_fp16_scales else [AS_MADE]
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class EngineRecord:
     size: int
     precisions: dict[str, str] = field(default_factory=dict)  # what each node really got
     dla_core: int | None = None
+
+    @classmethod
+    def of(cls, file: ModelFile, precisions: dict[str, str]) -> EngineRecord:
+        return cls(digest(file.path), file.path.stat().st_size, precisions, file.dla_core)
 
 
 @dataclass(frozen=True)
@@ -61,11 +65,6 @@ class Measurement:
 
 
 def sealed(measurements: Sequence[Measurement], **more: Any) -> dict[str, Any]:
-    """The JSON of measurements that were timed together, with a checksum that shows any edit."""
-    content = {**more, "measurements": list(map(asdict, measurements))}
-    return {"format_version": FORMAT_VERSION, "checksum": json_hash(content), **content}
-
-
-def is_sealed(stored: Mapping[str, Any]) -> bool:
-    content = {key: stored[key] for key in stored if key not in ("format_version", "checksum")}
-    return bool(stored.get("checksum") == json_hash(content))
+    """The JSON of measurements that were timed together."""
+    listed = list(map(asdict, measurements))
+    return with_checksum({"format_version": FORMAT_VERSION, **more, "measurements": listed})

@@ -5,7 +5,6 @@ A call names files by their hashes, and the server asks for those that it lacks.
 
 from __future__ import annotations
 
-import errno
 import json
 import os
 import queue
@@ -16,13 +15,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any, Iterator, Mapping, Sequence
 
-from .building import BuildJob, build
+from .building import BuildJob, build, timing_cache_name
 from .chunks import feed_in
-from .errors import NarrowgaugeError
+from .errors import FULL_DISK, NarrowgaugeError
 from .feeds import Feed
 from .files import bytes_hash, json_hash
 from .frames import Frame, file_frame, file_in, frames_in, packed
-from .library import load_library
 from .lock import sole_use
 from .machine import ModelFile, find_machine, inventory, kept_outputs, node_precisions, timings
 from .readings.reading import reading_from_json
@@ -96,19 +94,15 @@ class Server:
         self._store = Store(Path(folder).expanduser(), most_bytes)
         return asdict(self._machine)
 
-    def build(self, graph: str, job: dict[str, Any], caches: bool, minutes: float | None) -> str:
+    def build(self, graph: str, job: dict[str, Any]) -> str:
         """It sends the engine, if there is one, and returns the log."""
         machine, store = self._machine, self._store
-        note_name = f"{json_hash([graph, job, machine.runtime])}.build"
+        note_name = json_hash([graph, {**job, "build_minutes": None}, machine.runtime]) + ".build"
         note = json.loads(store.get(note_name) or '{"engine": "", "log": ""}')
         plan = store.get(note["engine"])
         if plan is None:
-            cache_name = f"{json_hash(machine.runtime)}.timing"
-            store.reserve(cache_name)
-            cache = store.folder / cache_name if caches else None
-            content = self._path(graph).read_bytes()
-            library = load_library(machine.library)
-            outcome = build(library, content, BuildJob(**job), machine.gpu, cache, minutes)
+            store.reserve(timing_cache_name(machine))
+            outcome = build(machine, self._path(graph).read_bytes(), BuildJob(**job), store.folder)
             if outcome.plan is None:
                 return outcome.log
             plan = outcome.plan
@@ -152,8 +146,7 @@ def _explained(error: Exception) -> str:
     if isinstance(error, NarrowgaugeError):
         return str(error)
     if isinstance(error, OSError):
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        cause = "The disk is full" if is_full else "A file cannot be used"
+        cause = "The disk is full" if error.errno in FULL_DISK else "A file cannot be used"
         return f"{cause}: {error}. Mend that, or set device.folder to another place."
     if isinstance(error, MemoryError):
         return "It ran out of memory. Close other programs there, or lower backend.opt_batch."

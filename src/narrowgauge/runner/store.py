@@ -69,7 +69,7 @@ class Store:
         write_bytes(self.folder / name, content)
         self._sizes[name] = len(content)
 
-    def put(self, name: str, content: bytes) -> Path:
+    def put(self, name: str, content: bytes) -> None:
         self._count()  # TensorRT's timing cache grows unasked
         self.reserve(name)
         size = f"{len(content) / 1e6:,.1f} MB"
@@ -85,7 +85,6 @@ class Store:
                 "more for its graphs and engines. Raise device.most_gb."
             )
         self._write(name, content)
-        return self.folder / name
 
     def offer(self, name: str, samples: bytes) -> None:
         """Keep samples for the next run, if there is room."""

@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from narrowgauge.backends.variants.older_opset import in_opset_17
 from narrowgauge.backends.variants.spelt_out import AFTER_8_5, AFTER_8_6, PART, spell_out
-from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, graph_bytes, name_of
+from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, name_of
 from narrowgauge.common.widen import widen
+from narrowgauge.runner.measurement import AS_MADE, FP32_SCALES, TENSORRT_8_5
 
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 _PAIR = ("QuantizeLinear", "DequantizeLinear")
@@ -67,23 +68,10 @@ def for_tensorrt_8_5(model: ir.Model) -> ir.Model:
 
 # By each form's name, from the newest TensorRT's on.
 CONVERSIONS: dict[str, Callable[[ir.Model], ir.Model]] = {
-    "as_made": lambda model: model,
-    "fp32_scales": with_fp32_scales,
-    "tensorrt_8_5": for_tensorrt_8_5,
+    AS_MADE: lambda model: model,
+    FP32_SCALES: with_fp32_scales,
+    TENSORRT_8_5: for_tensorrt_8_5,
 }
-
-
-def variants(model: ir.Model) -> dict[str, ir.Model]:
-    """Every form, but for one that equals the form before it."""
-    found = {}
-    before = b""
-    for name, convert in CONVERSIONS.items():
-        converted = convert(model)
-        content = graph_bytes(converted.clone())  # as the conversions do, which may reorder
-        if content != before:
-            found[name] = converted
-        before = content
-    return found
 
 
 def _is_quantised(node: ir.Node) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import errno
+import math
 import signal
 import sys
 from dataclasses import replace
@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Mapping, Sequence
 
 from ..building import BuildHungError
-from ..errors import NarrowgaugeError
-from ..files import digest
+from ..errors import FULL_DISK, NarrowgaugeError
 from ..library import INSTALL
 from ..lock import sole_use
 from ..machine import (
@@ -29,8 +28,8 @@ from ..readings.reading import reading_from_json
 from ..timing import Timing
 from . import saving
 from .engines import Found, find, unknown_origin
-from .judging import answers_of, worst_distance
-from .plan import Plan, PlannedModel
+from .judging import Distance, answers_of, worst_distance
+from .plan import DamagedFolderError, Plan, PlannedModel
 
 
 class Check:
@@ -38,9 +37,10 @@ class Check:
         self.plan = plan
         self.machine = machine
         self.found: dict[str, Found] = {}  # those that ran
+        self.distances: dict[str, Distance] = {}  # the worst of each of those
         self.failures: dict[str, str] = {}
 
-    def _judged(self, model: PlannedModel, found: Found) -> tuple[bool, str]:
+    def _distance(self, model: PlannedModel, found: Found) -> Distance:
         plan = self.plan
         reading = reading_from_json(model.reading)
         graph, fp32 = plan.answers(model.answers), plan.answers(model.fp32_answers)
@@ -48,10 +48,9 @@ class Check:
             batches = batch_outputs(models[model.name], found.file, plan.feeds(model.chunks))
             try:
                 answers = list(answers_of(reading, batches))
-                worst = worst_distance(reading, answers, graph, fp32, model.limits)
-            except (ValueError, KeyError, IndexError) as error:
-                return False, f"its outputs do not have the form of its graph's ({error!r})"
-        return worst.passes, f"on {len(answers)} samples, {worst}"
+                return worst_distance(reading, answers, graph, fp32, model.limits)
+            except (ValueError, KeyError, IndexError):  # the task cannot read such outputs
+                return Distance("form", "its graph", math.nan, 0)
 
     def judge(self, model: PlannedModel, engine: Path | None) -> None:
         """One model's failure does not stop the others."""
@@ -62,9 +61,10 @@ class Check:
             return
         try:
             found = find(self.plan, model, self.machine, engine)
-            passes, reason = self._judged(model, found)
+            worst = self.distances[model.name] = self._distance(model, found)
             self.found[model.name] = found
-        except BuildHungError:
+            passes, reason = worst.passes, str(worst)
+        except (BuildHungError, DamagedFolderError):
             raise
         except NarrowgaugeError as error:
             passes, reason = False, str(error)
@@ -78,40 +78,34 @@ class Check:
         feeds = {m.name: next(plan.feeds(m.chunks)) for m in plan.models if m.name in files}
         return timings(self.machine, files, feeds, plan.folder) if files else {}
 
-    def measurement(self, model: PlannedModel, timing: Timing) -> Measurement:
-        found = self.found[model.name]
+    def measurement(self, model: PlannedModel, timing: Timing | None) -> Measurement:
+        """One that did not build or run is on record too, so that the project cannot ship it."""
         assert model.measures is not None
-        assert found.variant is not None
-        project = self.plan.project
         measured = Measurement(
             precision=model.measures,
-            graph=project["graphs"][model.measures],
+            graph=self.plan.project["graphs"][model.measures],
             machine=self.machine,
-            build_settings=project["build_settings"],
-            variant=found.variant,
+            build_settings=self.plan.project["build_settings"],
             timing=timing,
             failed_check=self.failures.get(model.name),
         )
-        if self.machine.builds_engines:
-            path = found.file.path
-            precisions = node_precisions(self.machine, found.file)
-            engine = EngineRecord(
-                digest(path), path.stat().st_size, precisions, found.file.dla_core
-            )
-            measured = replace(measured, engine=engine)
-        if not self.plan.evaluation:
+        found = self.found.get(model.name)
+        if found is None:
             return measured
-        print(found.file.path.name if self.machine.builds_engines else f"{model.name}.onnx")
-        return replace(
-            measured, accuracy=saving.evaluate(self.plan, model, self.machine, found.file)
-        )
+        engine = accuracy = None
+        if self.machine.builds_engines:
+            engine = EngineRecord.of(found.file, node_precisions(self.machine, found.file))
+        if self.plan.evaluation and self.distances[model.name].has_usable_outputs:
+            accuracy = saving.evaluate(self.plan, model, self.machine, found.file)
+        assert found.variant is not None
+        return replace(measured, variant=found.variant, engine=engine, accuracy=accuracy)
 
 
 def _print_times(check: Check, timed: Mapping[str, Timing]) -> None:
     for name, timing in timed.items():
         parts = [f"{timing.median_ms:.3f} ms for a batch of {timing.batch}"]
         parts.append(f"{timing.p99_ms:.3f} at the 99th percentile")
-        if "fp16" in timed and name != "fp16":
+        if name != "fp16" and "fp16" in timed and timing.batch == timed["fp16"].batch:
             speedup, low, high = timing.speedup_over(timed["fp16"])
             parts.append(f"{speedup:.2f} times FP16's speed (95% interval {low:.2f} to {high:.2f})")
         parts.append(f"timed with {timing.timed_with}")
@@ -128,20 +122,22 @@ def _chosen(plan: Plan, paths: Sequence[Path]) -> list[tuple[PlannedModel, Path 
     for path in paths:
         if path.stem not in by_name:
             raise NarrowgaugeError(f"{path} is not named as one of: {', '.join(by_name)}.")
+        if path.suffix == ".engine" and not path.is_file():
+            raise NarrowgaugeError(f"{path} does not exist. Name no engine, and all are built.")
     named = [(by_name[path.stem], path if path.suffix == ".engine" else None) for path in paths]
-    return [(model, path if path and path.exists() else None) for model, path in named] or [
-        (model, None) for model in plan.models
-    ]
+    return named or [(model, None) for model in plan.models]
 
 
 def _save(check: Check, timed: Mapping[str, Timing], target: Path, name: str | None) -> None:
-    models = [each for each in check.plan.models if each.measures and each.name in timed]
-    for found in (check.found[model.name] for model in models):
+    judged = {*check.found, *check.failures}
+    models = [each for each in check.plan.models if each.measures and each.name in judged]
+    ran = [check.found[model.name] for model in models if model.name in check.found]
+    if not ran:
+        raise NarrowgaugeError("Nothing was saved, since no model ran.")
+    for found in ran:
         if found.variant is None:
             raise NarrowgaugeError(f"Nothing was saved, since {unknown_origin(found)}")
-    if not models:
-        raise NarrowgaugeError("Nothing was saved, since no model ran.")
-    measurements = [check.measurement(model, timed[model.name]) for model in models]
+    measurements = [check.measurement(model, timed.get(model.name)) for model in models]
     saving.save(check.plan, target, measurements, name or check.plan.project["device_name"])
     if not check.plan.evaluation:
         print("It has no accuracy, since the folder was exported without --with-evaluation.")
@@ -190,7 +186,7 @@ def main(folder: Path) -> None:
         print("Stopped. The next run goes on from what was finished.", file=sys.stderr)
         sys.exit(130)
     except (NarrowgaugeError, OSError) as error:
-        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        remedy = " The disk is full. Free some space, and run this again." if is_full else ""
+        is_full = getattr(error, "errno", None) in FULL_DISK
+        remedy = ". The disk is full. Free some space, and run this again." if is_full else ""
         print(f"error: {error}{remedy}", file=sys.stderr)
         sys.exit(2)

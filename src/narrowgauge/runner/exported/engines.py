@@ -5,15 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..building import BuildJob, build, failure_of
-from ..errors import NarrowgaugeError
+from ..building import BuildJob, build
 from ..files import bytes_hash, digest, write_bytes
-from ..library import load_library
+from ..library import logged_failure
 from ..machine import Machine, ModelFile
-from ..measurement import AS_MADE, variants_to_try
-from .plan import BUILD_SCRIPT, COPY_AGAIN, PLAN, Plan, PlannedModel
-
-_TIMING_CACHE = "timing.cache"
+from ..measurement import AS_MADE, VARIANTS, variants_to_try
+from .plan import BUILD_SCRIPT, COPY_AGAIN, PLAN, DamagedFolderError, Plan, PlannedModel
 
 
 @dataclass(frozen=True)
@@ -39,35 +36,33 @@ def _variant_behind(plan: Plan, model: PlannedModel, engine: Path) -> str | None
 def _edited_graph(plan: Plan, model: PlannedModel) -> Path | None:
     path = plan.folder / f"{model.name}.onnx"
     if not path.is_file():
-        raise NarrowgaugeError(f"{path} is missing. {COPY_AGAIN}")
+        raise DamagedFolderError(f"{path} is missing. {COPY_AGAIN}")
     return None if digest(path) == model.exported else path
 
 
 def _build(plan: Plan, model: PlannedModel, machine: Machine, engine: Path) -> None:
     edited = _edited_graph(plan, model)
-    cache = plan.folder / _TIMING_CACHE if plan.timing_cache else None
-    logs: list[str] = []
-    for variant in variants_to_try(machine, is_quantised=model.is_quantised):
-        print(f"building {engine.name}", "again, with FP32 scales" if logs else "", flush=True)
+    log: list[str] = []
+    has_halves = model.has_fp16_scales
+    for variant in variants_to_try(machine.library, machine.version, has_fp16_scales=has_halves):
+        print(f"building {engine.name} (graph: {VARIANTS[variant]})", flush=True)
         attempt = model.variants[variant]
         graph = edited.read_bytes() if edited else plan.read(attempt["graph"])
-        library = load_library(machine.library)
-        job = BuildJob(**attempt["job"])
-        outcome = build(library, graph, job, machine.gpu, cache, plan.build_minutes)
-        logs.append(outcome.log)
+        outcome = build(machine, graph, BuildJob(**attempt["job"]), plan.folder / PLAN.parent)
+        log += outcome.log.splitlines()
         if outcome.plan is not None:
-            hashes = {
-                plan.files[attempt["graph"]]: bytes_hash(graph),
-                engine.name: bytes_hash(outcome.plan),
-                PLAN.as_posix(): digest(plan.folder / PLAN),
-            }
-            lines = [f"{value}  {name}\n" for name, value in hashes.items()]
-            write_bytes(_note_of(engine), "".join(lines).encode())
+            note = (
+                f"{bytes_hash(graph)}  {plan.files[attempt['graph']]}\n"
+                f"{bytes_hash(outcome.plan)}  {engine.name}\n"
+                f"{digest(plan.folder / PLAN)}  {PLAN}\n"
+            )
+            write_bytes(_note_of(engine), note.encode())
             write_bytes(engine, outcome.plan)
             return
-    log = engine.with_suffix(".log")
-    write_bytes(log, "".join(logs).encode())
-    raise failure_of(machine.runtime, f"{model.name}.onnx", logs, f"The whole log is {log}.")
+    kept_log = engine.with_suffix(".log")
+    write_bytes(kept_log, "\n".join(log).encode())
+    what = f"{machine.runtime} could not build {model.name}.onnx."
+    raise logged_failure(what, log, f"The whole log is {kept_log}.")
 
 
 def find(plan: Plan, model: PlannedModel, machine: Machine, engine: Path | None) -> Found:
@@ -77,10 +72,9 @@ def find(plan: Plan, model: PlannedModel, machine: Machine, engine: Path | None)
             return Found(ModelFile(edited, **model.loading), None)
         plan.read(model.for_onnxruntime)
         return Found(ModelFile(plan.path(model.for_onnxruntime), **model.loading), AS_MADE)
-    if engine is None:
-        engine = plan.folder / f"{model.name}.engine"
-        if not engine.exists():
-            _build(plan, model, machine, engine)
+    engine = engine or plan.folder / f"{model.name}.engine"
+    if not engine.exists():
+        _build(plan, model, machine, engine)
     return Found(ModelFile(engine, **model.loading), _variant_behind(plan, model, engine))
 
 

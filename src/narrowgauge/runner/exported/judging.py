@@ -26,13 +26,19 @@ class Distance:
         return self.value <= self.limit  # which NaN is not
 
     @property
+    def has_usable_outputs(self) -> bool:
+        return math.isfinite(self.value)
+
+    @property
     def share_of_limit(self) -> float:
-        return math.inf if math.isnan(self.value) else self.value / self.limit
+        return self.value / self.limit if self.has_usable_outputs else math.inf
 
     def __str__(self) -> str:
+        if not self.has_usable_outputs:
+            return "its outputs have NaN, infinity or another shape than its graph's"
         return (
-            f"its {self.measure} against {self.against} is {self.value:.2g}, and the limit is "
-            f"{self.limit:.2g}"
+            f"its error ({self.measure}) against {self.against} is {self.value:.2g}, and the limit "
+            f"is {self.limit:.2g}"
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any, Iterator, Sequence
 from ..chunks import feed_in
 from ..errors import NarrowgaugeError
 from ..feeds import Feed
-from ..files import bytes_hash, json_hash
+from ..files import bytes_hash, is_unedited
 from ..frames import frames_in
 from ..readings.reading import Arrays
 
@@ -19,6 +19,10 @@ FORMAT_VERSION = 1
 PLAN = Path("checks/plan.json")
 BUILD_SCRIPT = "trtexec.sh"
 COPY_AGAIN = "Copy the exported folder again."
+
+
+class DamagedFolderError(NarrowgaugeError):
+    """It says nothing of any engine, so none is failed for it."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class PlannedModel:
     exported: str  # the .onnx as it was exported
     for_onnxruntime: str
     variants: dict[str, Any]  # each one's `graph` and `job`
-    is_quantised: bool
+    has_fp16_scales: bool
     loading: dict[str, Any]  # the fields of `ModelFile`, but for its path
     reading: dict[str, Any]
     chunks: list[str]
@@ -42,31 +46,27 @@ class PlannedModel:
 @dataclass(frozen=True)
 class Plan:
     folder: Path
+    format_version: int
     checksum: str
     files: dict[str, str]
     models: list[PlannedModel]
     project: dict[str, Any]  # what a measurement must be bound to
     build_script: str  # the hash of trtexec.sh
-    build_minutes: float | None
-    timing_cache: bool
     answered_by: str
     evaluation: list[str]  # its chunks, if it was exported
     evaluation_count: int
 
     @classmethod
     def load(cls, folder: Path) -> Plan:
+        path = folder / PLAN
         try:
-            stored = json.loads((folder / PLAN).read_bytes())
-            del stored["format_version"]
-            checksum = stored.pop("checksum")
-            if checksum != json_hash(stored):
+            stored = json.loads(path.read_bytes())
+            if not is_unedited(stored):
                 raise ValueError("it was edited")
-        except (OSError, ValueError, KeyError) as error:
-            raise NarrowgaugeError(
-                f"{folder / PLAN} is of no use ({error}). {COPY_AGAIN}"
-            ) from error
+        except (OSError, ValueError) as error:
+            raise DamagedFolderError(f"{path} is of no use ({error}). {COPY_AGAIN}") from error
         stored["models"] = [PlannedModel(**each) for each in stored["models"]]
-        return cls(folder, checksum, **stored)
+        return cls(folder, **stored)
 
     def path(self, name: str) -> Path:
         return self.folder / self.files[name]
@@ -75,7 +75,7 @@ class Plan:
         path = self.path(name)
         content = path.read_bytes() if path.is_file() else b""
         if bytes_hash(content) != name:
-            raise NarrowgaugeError(f"{path} is missing, cut or edited. {COPY_AGAIN}")
+            raise DamagedFolderError(f"{path} is missing, cut or edited. {COPY_AGAIN}")
         return content
 
     def feeds(self, chunks: Sequence[str]) -> Iterator[Feed]:

@@ -51,8 +51,8 @@ def evaluate(plan: Plan, model: PlannedModel, machine: Machine, file: ModelFile)
                 stream.write(packed({"count": count}, kept))
                 done += count
                 if sys.stdout.isatty():
-                    print(f"  evaluating: {done:,} of {plan.evaluation_count:,}", end="\r")
-    print(f"  evaluated on {plan.evaluation_count:,} samples".ljust(40), flush=True)
+                    print(f"{model.name}: {done:,} of {plan.evaluation_count:,}", end="\r")
+    print(f"{model.name}: evaluated on {plan.evaluation_count:,} samples".ljust(40), flush=True)
     return Accuracy(plan.project["samples"], plan.project["decoding"], name, digest(path))
 
 
