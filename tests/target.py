@@ -115,14 +115,6 @@ def install_programs(folder, monkeypatch, setup="pass", **scripts):
     monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
-def install_deepstream(folder, monkeypatch):
-    """Also a git that clones an empty parser, make and deepstream-app, which note their calls."""
-    note = 'echo "$(basename "$0") $*" >> calls'
-    source = "DeepStream-Yolo/nvdsinfer_custom_impl_Yolo"
-    git = f"{note}; mkdir -p {source}; touch {source}/nvdsparsebbox_Yolo.cpp"
-    install_programs(folder, monkeypatch, git=git, make=note, **{"deepstream-app": note})
-
-
 def run_script(folder, name, *arguments):
     """Run an exported script in this process, with no narrowgauge. It gives the exit status."""
     with pytest.MonkeyPatch.context() as patch:

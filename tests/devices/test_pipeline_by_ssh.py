@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from helpers import run
+from manual import documented
 from projects import change, commit, failed_repro, narrowgauge, repro, summary
 from ssh_server import bare_python, python_with_gpu
 
@@ -13,6 +15,15 @@ from ssh_server import bare_python, python_with_gpu
 def on_device(project, python, backend, **more):
     device = {"host": "orin", "python": str(python), "folder": str(project.parent / "there")}
     change(project, use={"device": "ssh", "backend": backend}, device=device | more)
+
+
+@pytest.fixture(autouse=True)
+def _stages_run_here(monkeypatch):
+    def in_this_process(*stages):
+        repro(Path.cwd(), *stages)
+
+    for command in ("attach", "score"):
+        monkeypatch.setattr(f"narrowgauge.commands.{command}.bring_up_to_date", in_this_process)
 
 
 def engines(project):
@@ -70,7 +81,7 @@ def test_tensorrt_builds_evaluates_and_times_there_and_ci_gates_without_it(
     assert on_the_device == {"build@int8", "evaluate@int8", "measure"}
     assert b'"tables"' not in sent()
 
-    narrowgauge("attach", "artifacts/measurement.json")
+    narrowgauge(*documented("docs/devices.md", "narrowgauge attach artifacts").split()[1:])
     repro(project)
     assert len(pd.read_csv(project / "metrics/devices.csv")) == 3
     run("dvc", "remote", "add", "--default", "store", tmp_path / "store", cwd=project)
@@ -124,3 +135,11 @@ def test_a_failed_stage_keeps_what_was_finished_and_a_changed_device_is_noticed(
     assert repro(project) == {"report"}
     rows = pd.read_csv(project / "metrics/devices.csv")
     assert list(rows["precision"]) == ["fp32", "fp16", "my own.engine"]
+
+
+@pytest.mark.slow
+def test_a_sweep_measures_its_points_there(project, sent, tmp_path):
+    on_device(project, python_with_gpu(tmp_path / "site", setup="gpu.int8_speed = 1.25"), "auto")
+    narrowgauge("sweep", "calibration=max")
+    (point,) = pd.read_csv(next(project.glob("sweeps/*/table.csv"))).itertuples()
+    assert point.speedup == 1.25

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import RESIDUAL, imported, noise, outputs_for, refused, residual_weights
+from manual import documented
 from ssh_server import bare_python, python_with_gpu, script
 
 from narrowgauge.backends import sample_chunks
@@ -212,10 +213,9 @@ def test_a_build_that_fails_or_hangs_is_told_and_one_that_ended_is_kept(device, 
 
 def test_doctor_looks_at_the_device(device, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    settings = ["device=ssh", "device.host=orin", f"device.folder={device.folder}"]
-    found = dict(
-        findings([*settings, f"device.python={python_with_gpu(tmp_path / 'site', '8.6.1')}"])
-    )
+    settings = documented("docs/devices.md", "narrowgauge doctor").split()[2:]
+    python = python_with_gpu(tmp_path / "site", "8.6.1")
+    found = dict(findings([*settings, f"device.python={python}"]))
     assert (found["tensorrt"], found["GPU"][:10]) == ("8.6.1", "Orin (SM87")
     assert found["test engine"].startswith("ran")
     found = dict(

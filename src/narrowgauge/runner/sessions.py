@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import re
 import tempfile
@@ -92,7 +93,10 @@ def profiled_calls(
         session = open_session(path, optimize=optimize, profile_in=folder)
         for _ in range(runs):
             run_session(session, feed)
-        events = json.loads(Path(session.end_profiling()).read_bytes())
+        try:
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+        except ValueError as error:  # ONNX Runtime says nothing of a write that fails
+            raise OSError(errno.ENOSPC, "ONNX Runtime's profile is cut short", folder) from error
     start = max(each["ts"] for each in events if each["name"] == "model_run")
     calls = (each for each in events if each["name"].endswith(_KERNEL) and each["ts"] >= start)
     return [(each["name"][: -len(_KERNEL)], each) for each in calls]
