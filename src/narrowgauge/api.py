@@ -89,6 +89,7 @@ def quantize_model(
     output: str | None = None,
     largest_output_error: float | None = None,
     keep_batch: bool = False,
+    ignore_cost: bool = False,
     force: bool = False,
 ) -> None:
     """Calibrate the ONNX model `source` on `samples`, and write its INT8 graph to `target`."""
@@ -98,6 +99,7 @@ def quantize_model(
         raise NarrowgaugeError(unknown("a runtime for tuned_for", tuned_for, PLACEMENTS))
     settings = {
         "exclude": exclude,
+        "ignore_cost": ignore_cost,
         "least_agreement": least_agreement,
         "largest_output_error": largest_output_error,
     }

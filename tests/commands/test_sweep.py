@@ -12,7 +12,7 @@ import pytest
 from helpers import refused, run, shell
 from manual import documented
 from PIL import Image
-from projects import change, narrowgauge, new_project, save_model, summary
+from projects import change, narrowgauge, new_project, summary
 
 from narrowgauge.commands.current import workspace_record
 from narrowgauge.commands.git import experiments
@@ -149,7 +149,7 @@ def test_a_name_changes_with_the_data(project):
 
 
 @pytest.mark.slow
-def test_four_methods_share_their_stages_across_an_interruption(tmp_path):
+def test_methods_share_their_stages_across_an_interruption(tmp_path):
     project = new_project(tmp_path)
     change(project, precisions=["fp32", "int8"])  # not committed
     before, command = users_files(project), documented("docs/sweeps.md", "narrowgauge sweep")
@@ -165,13 +165,13 @@ def test_four_methods_share_their_stages_across_an_interruption(tmp_path):
         os.killpg(first.pid, signal.SIGINT)
         assert "Interrupted" in first.stderr.read()
     output = shell(command, cwd=project)
-    assert "4 points, of which 3 are to run" in output
+    assert "2 points, of which 1 are to run" in output
     counts = times_run(project)
-    assert [counts[stage] for stage in (*SHARED, "quantize", "evaluate@fp16")] == [1, 1, 1, 1, 4, 0]
+    assert [counts[stage] for stage in (*SHARED, "quantize", "evaluate@fp16")] == [1, 1, 1, 1, 2, 0]
     assert users_files(project) == before
 
     ranked = table(project)
-    assert sorted(ranked["calibration"]) == ["entropy", "max", "mse", "percentile"]
+    assert sorted(ranked["calibration"]) == ["entropy", "max"]
     assert ranked["top1"].is_monotonic_decreasing
     assert (ranked["drop_low"] < ranked["drop_high"]).all()
     assert Image.open(next(project.glob("sweeps/*/pareto.png"))).width > 600
@@ -236,9 +236,9 @@ def test_only_the_folders_of_dead_points_are_cleared(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_point_whose_model_changed_after_it_was_named_is_not_recorded(project, tmp_path):
-    (point,) = checked_points(["calibration=max"], on_this_host=True)
-    save_model(project.parent, seed=1)
+def test_a_point_whose_data_changed_after_it_was_named_is_not_recorded(project, tmp_path):
+    (point,) = checked_points(["precisions=[fp32]"], on_this_host=True)
+    (project.parent / "data/evaluation.txt").write_text("evaluation0.png,0\nevaluation1.png,1\n")
     run_point(Workspace.snapshot(), point, tmp_path / "log", through_remote=False)
     assert "changed after the sweep began" in (tmp_path / "log").read_text()
     assert experiments() == {}

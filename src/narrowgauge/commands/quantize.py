@@ -62,11 +62,10 @@ def _configuration(settings: Mapping[str, str]) -> Configuration:
 
 def _precision(configuration: Configuration) -> str:
     asked = [precision for precision in configuration.precisions if precision in QUANTIZED]
-    if not asked:
-        raise NarrowgaugeError("precisions has nothing to quantise to. Add int8 or fp8.")
-    if len(asked) > 1:
+    if len(asked) != 1:
         raise NarrowgaugeError(
-            f"precisions has {' and '.join(asked)}, and `quantize` writes one graph. Name one."
+            f"precisions has {' and '.join(asked) or 'nothing to quantise to'}, and `quantize` "
+            "writes one graph. Name int8 or fp8."
         )
     return asked[0]
 

@@ -1,13 +1,11 @@
 """Weights that an ONNX model keeps in files beside it."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_ir as ir
 
-from narrowgauge.common.graphs import stored_tensors
+from narrowgauge.common.graphs import name_of, stored_tensors
 
 
 def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
@@ -25,22 +23,12 @@ def _is_hard_link_in_folder(tensor: ir.ExternalTensor) -> bool:
 def load_external_data(model: ir.Model) -> ir.Model:
     """The model, with its external weights read into memory.
 
-    onnx-ir refuses a file with several hard links, as backups and DVC's hardlink cache make them.
-    Such a file is read from a copy. Paths that lead out of the model's folder are left to onnx-ir
-    to judge.
+    onnx-ir refuses a relative path to a file with several hard links, as backups and DVC's
+    hardlink cache make them. Paths that lead out of the model's folder are left to it to judge.
     """
-    linked = list(filter(_is_hard_link_in_folder, external_tensors(model)))
-    folders = [tensor.base_dir for tensor in linked]
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            for tensor in linked:
-                copy = Path(scratch, tensor.location)
-                if not copy.exists():
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(tensor.path, copy)
-                tensor.base_dir = scratch
-            return ir.external_data.load_to_model(model)
-        finally:
-            # A model that this one was cloned from shares these tensors.
-            for tensor, folder in zip(linked, folders, strict=True):
-                tensor.base_dir = folder
+    for value in (value for graph in model.graphs() for value in graph.initializers.values()):
+        tensor = value.const_value
+        if isinstance(tensor, ir.ExternalTensor) and _is_hard_link_in_folder(tensor):
+            place = (Path(tensor.path).absolute(), tensor.offset, tensor.length, tensor.dtype)
+            value.const_value = ir.ExternalTensor(*place, shape=tensor.shape, name=name_of(value))
+    return ir.external_data.load_to_model(model)
