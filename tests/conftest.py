@@ -9,7 +9,7 @@ from pathlib import Path
 import doubles
 import pytest
 from hypothesis import HealthCheck, settings
-from projects import commit, new_project, repro
+from projects import commit, new_project, parse_yaml_quickly, repro
 from ssh_server import running_server
 
 settings.register_profile(
@@ -39,6 +39,7 @@ def _own_environment(tmp_path_factory):
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         # The tests fill the cores already, and OpenBLAS's idle threads spin.
         patch.setenv("OPENBLAS_NUM_THREADS", "1")
+        patch.setattr("dvc.utils.strictyaml.parse_yaml", parse_yaml_quickly)
         yield
 
 

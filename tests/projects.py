@@ -4,7 +4,8 @@ import io
 import json
 import os
 import shlex
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+import subprocess
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import dvc.dvcfile
@@ -14,7 +15,9 @@ import onnx
 import onnxruntime
 import pytest
 import yaml
+from dvc.exceptions import DvcException
 from dvc.repo import Repo
+from dvc.utils.serialize import parse_yaml
 from helpers import RESIDUAL, onnx_proto, pixels, residual_weights, run, save_image, stages_run
 from omegaconf import OmegaConf
 from typer.testing import CliRunner
@@ -103,6 +106,13 @@ def _modify_yaml_quickly(path, fs=None):
     Path(path).write_text(yaml.dump(plain, Dumper=yaml.CSafeDumper, sort_keys=False))
 
 
+def parse_yaml_quickly(text, path, typ="safe"):
+    """DVC's own parser is pure Python, and takes a fifth of a small run's time on dvc.lock."""
+    if typ == "safe" and Path(path).name in ("dvc.lock", "dvc.yaml"):
+        return yaml.load(text, yaml.CSafeLoader) or {}
+    return parse_yaml(text, path, typ)
+
+
 @contextmanager
 def dvc_in_this_process(project):
     run_in_shell = dvc.stage.run._run
@@ -118,6 +128,7 @@ def dvc_in_this_process(project):
         patch.chdir(project)
         patch.setattr(dvc.stage.run, "_run", run_here)
         patch.setattr(dvc.dvcfile, "modify_yaml", _modify_yaml_quickly)
+        patch.setattr("dvc.rwlock.rwlock", lambda *_: nullcontext())  # there is no other process
         with Repo() as repository:
             yield repository
 
@@ -151,9 +162,21 @@ def commit(project):
     run("git", "commit", "--message", "Run", cwd=project)
 
 
+def _repro_here(command, *targets, shown_in):
+    assert command == "repro"
+    try:
+        repro(Path.cwd(), *targets)
+    except (SystemExit, DvcException):
+        return subprocess.CompletedProcess(command, 1)
+    return subprocess.CompletedProcess(command, 0)
+
+
 def narrowgauge(*arguments, status=0):
-    """The command, in this process."""
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    """The command, in this process. So are the stages that `export` and `attach` renew."""
+    with pytest.MonkeyPatch.context() as patch:
+        if arguments[:1] in (("export",), ("attach",)):
+            patch.setattr("narrowgauge.commands.current.dvc", _repro_here)
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert status in (None, result.exit_code), result.output
     return result.output
 

@@ -29,6 +29,7 @@ def test_the_model_supplies_the_default_recipe(tmp_path):
         ("", "tensorrt"),
         ("use: {backend: tensorrt_rtx}", "tensorrt"),
         ("tuned_for: tensorrt_rtx", "tensorrt_rtx"),
+        ("use: {backend: tensorrt_rtx}\ntuned_for: ${backend.library}", "tensorrt_rtx"),
         ("tuned_for: ${oc.env:DEPLOYED_ON}", "tensorrt_rtx"),
     ],
 )

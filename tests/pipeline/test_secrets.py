@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import sha256
+from helpers import run, sha256
 from projects import change, failed_repro, narrowgauge, repro
 
 from narrowgauge.common.secrets import without_secrets
@@ -39,7 +39,7 @@ def test_a_token_in_a_url(project, server, monkeypatch, capfd, form):
     assert "404" in said
     server.files[form.format(TOKEN)] = model
     repro(project)
-    said += narrowgauge("compare", "--format=markdown") + narrowgauge("export", "out")
+    said += narrowgauge("compare", "--format=markdown") + run("narrowgauge", "export", "out")
     assert "m.onnx" in said
     assert TOKEN not in said + "".join(capfd.readouterr())
     assert files_with(TOKEN) == []

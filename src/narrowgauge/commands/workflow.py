@@ -15,7 +15,7 @@ from narrowgauge.common.secrets import without_secrets
 from narrowgauge.configuration import paths
 from narrowgauge.pipeline.freshness.code_fingerprint import LIBRARIES
 
-_EXTRAS = {"rtx": "tensorrt-rtx", "tensorrt": "tensorrt", "timm": "timm"}
+_EXTRAS = {"hub": "huggingface-hub", "rtx": "tensorrt-rtx", "tensorrt": "tensorrt", "timm": "timm"}
 _PYTHON = re.compile(r'(?<=python-version: ")[\d.]+')
 _OUR_LINE = re.compile(r"^(narrowgauge(?:\[[^]]*\])?)\s*(==\s*[^\s;]+|@\s*\S+)", re.MULTILINE)
 _PIN = re.compile(r"^([\w.-]+)((?:\[[^]]*\])?\s*==\s*)([^\s;]+)", re.MULTILINE)

@@ -37,6 +37,9 @@ from narrowgauge.quantize.ranges import RangeMethod
 
 _VARIABLE = re.compile(r"oc\.env:\W*(\w+)")
 _TOP_KEYS = ("use", "precisions", "tuned_for", *SHARED_KEYS)
+# `tuned_for` names a file as `use` does, but is a key of its own and may be interpolated.
+_KEYS = SHARED_KEYS | {"tuned_for": NoKeys}
+_BASES = GROUPS | {"tuned_for": "Placement"}
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,8 @@ def _section_fields(task: type) -> list[str]:
     return [name for name in field_names(task) if name in SHARED_KEYS.keys() - GROUPS.keys()]
 
 
-def _picks_and_overrides(params: Mapping[str, Any]) -> tuple[Settings, Settings]:
+def picks_and_overrides(params: Mapping[str, Any]) -> tuple[Settings, Settings]:
+    """The files that `params` picks, and the keys that it sets. `preprocess=auto` picks none."""
     picks = as_mapping(params.get("use"), "use")
     overrides: Settings = {}
     for key, value in params.items():
@@ -105,15 +109,9 @@ def _picks_and_overrides(params: Mapping[str, Any]) -> tuple[Settings, Settings]
     for group in picks:
         if group not in GROUPS:
             raise NarrowgaugeError(unknown("a group", group, GROUPS, "use."))
-    return picks, overrides
-
-
-def choose_files(conf: Path, params: Mapping[str, Any]) -> tuple[Settings, Settings]:
-    """Return the files that `params` picks, and what they hold. `preprocess=auto` picks none."""
-    picks = _picks_and_overrides(params)[0]
     if picks.get("preprocess") == "auto":
         del picks["preprocess"]
-    return picks, composed_by_hydra(conf, picks)
+    return picks, overrides
 
 
 def _default_recipe(conf: Path, model: Section, dataset: Section) -> tuple[str, Settings]:
@@ -143,34 +141,28 @@ def _merged(composed: Settings, overrides: Settings) -> Settings:
     return as_mapping(resolved, "conf")
 
 
-def _derived_class(name: str, settings: Settings, base: str) -> type:
-    """The class that a section's `_target_` names, if it derives from `base` in `targets`."""
-    schema = target_class(name, settings)
-    if not issubclass(schema, getattr(targets, base)):
-        raise NarrowgaugeError(
-            f"{name}.{TARGET}: {schema.__name__} must derive from narrowgauge.targets.{base}."
-        )
-    return schema
-
-
 def _check_keys(name: str, settings: Settings) -> None:
-    known = field_names(SHARED_KEYS[name])
-    if name in GROUPS:
-        schema = _derived_class(name, settings, GROUPS[name])
+    known = field_names(_KEYS[name])
+    if base := _BASES.get(name):
+        schema = target_class(name, settings)
+        if not issubclass(schema, getattr(targets, base)):
+            raise NarrowgaugeError(
+                f"{name}.{TARGET}: {schema.__name__} must derive from narrowgauge.targets.{base}."
+            )
         filled = _section_fields(schema) if name == "task" else []
         known += [key for key in field_names(schema) if key not in filled]
     for key in settings:
-        if key not in known and (key != TARGET or name not in GROUPS):
+        if key not in known and not (key == TARGET and base):
             raise NarrowgaugeError(unknown("a setting here", key, known or ["none"], f"{name}."))
 
 
 def _section(name: str, settings: Settings, root: Path) -> Section:
-    shared_keys = field_names(SHARED_KEYS[name])
+    shared_keys = field_names(_KEYS[name])
     shared: Any = validate(
-        SHARED_KEYS[name], name, {k: settings[k] for k in settings if k in shared_keys}
+        _KEYS[name], name, {k: settings[k] for k in settings if k in shared_keys}
     )
     own = {key: value for key, value in settings.items() if key not in asdict(shared)}
-    return Section(shared, instantiate(name, own, root) if name in GROUPS else None, own)
+    return Section(shared, instantiate(name, own, root) if name in _BASES else None, own)
 
 
 def _precisions(value: object) -> list[str]:
@@ -184,19 +176,6 @@ def _precisions(value: object) -> list[str]:
             f"precisions is {value}. Name each once, and include fp32, which is the reference."
         )
     return [precision for precision in PRECISIONS if precision in value]
-
-
-def _placement(conf: Path, choices: Settings, name: Any, root: Path) -> Section:
-    """The placement that `tuned_for` names.
-
-    `tuned_for` names a file as `use` does, but is a key of its own and may be interpolated.
-    """
-    require_option(conf, "tuned_for", name, "a runtime to tune for")
-    settings = _merged(composed_by_hydra(conf, {**choices, "tuned_for": name})["tuned_for"], {})
-    known = [TARGET, *field_names(_derived_class("tuned_for", settings, "Placement"))]
-    for key in settings.keys() - known:
-        raise NarrowgaugeError(unknown("a setting here", key, known, "tuned_for."))
-    return Section(NoKeys(), instantiate("tuned_for", settings, root), settings)
 
 
 def _check_dla_settings(sections: Mapping[str, Section]) -> None:
@@ -215,12 +194,17 @@ def _check_dla_settings(sections: Mapping[str, Section]) -> None:
 
 def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
     """The checked configuration. Relative paths in the settings start from `root`."""
-    choices, composed = choose_files(conf, params)
-    overrides = with_credentials(_picks_and_overrides(params)[1], root)
-    overrides["tuned_for"] = params.get("tuned_for", DEFAULT_TUNED_FOR)
-    for name in composed:
-        if name not in SHARED_KEYS:
-            raise NarrowgaugeError(f"{conf}: {unknown('a section', name, SHARED_KEYS)}")
+    choices, overrides = picks_and_overrides(params)
+    overrides = with_credentials(overrides, root)
+    overrides["tuned_for"] = tuned_for = params.get("tuned_for", DEFAULT_TUNED_FOR)
+    if "${" in str(tuned_for):
+        tuned_for = _merged(composed_by_hydra(conf, choices), overrides)["tuned_for"]
+    require_option(conf, "tuned_for", tuned_for, "a runtime to tune for")
+    composed = composed_by_hydra(conf, choices | {"tuned_for": tuned_for})
+    placement = _merged(composed.pop("tuned_for"), {})
+    _check_keys("tuned_for", placement)
+    for name in composed.keys() - SHARED_KEYS.keys():
+        raise NarrowgaugeError(f"{conf}: {unknown('a section', name, SHARED_KEYS)}")
 
     def checked(names: list[str]) -> dict[str, Section]:
         # Keys come first: a misspelt one best explains a required one that is missing.
@@ -230,6 +214,7 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
         return {name: _section(name, merged.get(name, {}), root) for name in names}
 
     sections = checked([name for name in SHARED_KEYS if name != "preprocess"])
+    sections["tuned_for"] = _section("tuned_for", placement, root)
     # A project that names its recipe must work from DVC's cache, with no access to the model's URL.
     defaults = sections["model"].target.defaults(may_download="preprocess" not in composed)
     for name, own in defaults.items():
@@ -246,7 +231,5 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
             "dataset.calibration is not set. Only calibration=cache, with no budget, needs none."
         )
     precisions = _precisions(params.get("precisions"))
-    tuned_for = _merged(composed, overrides)["tuned_for"]
-    sections["tuned_for"] = _placement(conf, choices, tuned_for, root)
     _check_dla_settings(sections)
     return Configuration(choices, precisions, tuned_for, sections, params)

@@ -11,7 +11,8 @@ from hydra.errors import HydraException
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import is_url
-from narrowgauge.configuration.compose import Configuration, choose_files
+from narrowgauge.configuration.compose import Configuration, picks_and_overrides
+from narrowgauge.configuration.conf_folder import composed_by_hydra
 from narrowgauge.configuration.schema import Settings, location_fields, target_class
 from narrowgauge.configuration.sections import GROUPS
 
@@ -59,7 +60,7 @@ def apply_overrides(conf: Path, params: Settings, overrides: Sequence[str]) -> S
         typed[f"use.{key}" if key in GROUPS else key] = text
     for key in (key for key in typed if key.startswith("use.")):
         _assign(params, key, _parsed(typed[key]))
-    composed = choose_files(conf, params)[1]
+    composed = composed_by_hydra(conf, picks_and_overrides(params)[0])
     locations = {
         f"{group}.{name}"
         for group in GROUPS.keys() & composed.keys()

@@ -11,7 +11,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-from narrowgauge.pipeline.freshness.fingerprints import content_hash, files_fingerprint
+from narrowgauge.pipeline.freshness.fingerprints import content_hash
 from narrowgauge.pipeline.freshness.memo import Memo
 from narrowgauge.pipeline.table import STAGES, Stage
 
@@ -106,7 +106,7 @@ def code_fingerprint(stage: Stage, classes: Iterable[type], memo: Memo) -> CodeF
     waiting = [base.__module__ for each in classes for base in each.__mro__]
     own_packages = set(map(_top, waiting)) - LIBRARIES
     libraries = set(stage.libraries).union(*(_OPTIONAL_LIBRARIES.get(name, ()) for name in waiting))
-    hashes = {_PACKAGE.name: files_fingerprint(_package_files(), memo)}
+    hashes = {_PACKAGE.name: content_hash(list(map(memo.digest, _package_files())))}
     if memo.digest(stage.script):
         hashes["__main__"], imports = _parsed(stage.script, "")
         waiting += imports
