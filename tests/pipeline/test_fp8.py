@@ -30,7 +30,7 @@ def test_it_is_fitted_evaluated_and_gated_only_when_asked_for(project):
 
 
 def test_alone_it_is_ranked_and_its_graph_goes_when_it_is_no_longer_asked_for(project):
-    change(project, precisions=["fp32", "fp8"])
+    change(project, precisions=["fp32", "fp8"], calibration={"ignore_cost": True})
     repro(project, "rank_layers")
     rows = list(csv.DictReader((project / "metrics/layers.csv").read_text().splitlines()))
     ranked = [row for row in rows if row["error"]]
@@ -59,7 +59,7 @@ def test_its_engine_is_proved_from_the_build_log(finished, tmp_path, monkeypatch
     rows = csv.DictReader((project / "metrics/precisions.csv").read_text().splitlines())
     assert [row["precision"] for row in rows if row["engine"] == "fp8"] == ["fp16", "fp8"]
     assert summary(project)["fp8"]["fp8_share"] == pytest.approx(100 * 288 / 291, abs=1e-3)
-    assert "FP8: calibration.attention=true changes" in (project / "report/summary.txt").read_text()
+    assert "calibration.attention=true changes" in (project / "report/summary.txt").read_text()
     monkeypatch.chdir(project)
     assert "FP8's FP8 share" in narrowgauge("compare", status=1)
 

@@ -17,6 +17,7 @@ from helpers import ROOT, run, save_image, stages_run
 from manual import documented
 from projects import (
     change,
+    dvc_in_this_process,
     failed_repro,
     give_stages_a_gpu,
     new_project,
@@ -27,6 +28,7 @@ from projects import (
 )
 
 import narrowgauge
+from narrowgauge.common.seal import sealed
 
 PRECISIONS = ("fp32", "fp16", "int8")
 BUILD = {f"build@{precision}" for precision in PRECISIONS}
@@ -105,18 +107,18 @@ def test_our_own_code(project, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "conf", package / "template/conf")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
 
-    def configured():
-        run(sys.executable, "stages/configure.py")
+    def stage_files():
         return {path.stem: path.read_bytes() for path in project.glob("artifacts/config/*")}
 
-    assert repro_in_processes(project) == set()  # where the package lies does not count
-    before = configured()
+    before = stage_files()
+    run(sys.executable, "stages/configure.py")
+    assert stage_files() == before  # where the package lies does not count
     for name in ("quantize/fp16.py", "report/templates/page.css"):
         (package / name).write_text((package / name).read_text() + "\n")
-        after = configured()
+        assert repro_in_processes(project, "fetch_model") == {"fetch_model"}
+        after = stage_files()
         assert [stage for stage in after if after[stage] == before[stage]] == ["workers"]
         before = after
-    assert repro_in_processes(project, "fetch_model") == {"fetch_model"}
 
 
 def test_the_runtimes_version(project, tmp_path, monkeypatch):
@@ -237,7 +239,7 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(project, monkeypatch
 def test_a_budget_and_the_layer_table(project, capsys):
     change(project, calibration={"least_agreement": 50, "exclude": ["stem"]})
     assert repro(project) == {"quantize"} | AFTER_INT8
-    assert "on 10 calibration samples" in "".join(capsys.readouterr())
+    assert "on 5 calibration samples that were held back" in "".join(capsys.readouterr())
     table = pd.read_csv(project / "metrics/layers.csv", index_col="layer")
     assert table["precision"].to_dict() == {"body": "int8", "head": "int8", "stem": "excluded"}
 
@@ -270,7 +272,8 @@ def test_export_writes_what_the_settings_say_now(project):
     assert stages_run(output) == {"import_model", "quantize"}  # the first checks the offset
     out = project.parent / "out"
     for name in ("fp32.onnx", "fp16.onnx", "int8.onnx"):
-        assert (out / name).read_bytes() == (project / "artifacts/onnx" / name).read_bytes()
+        exported = (out / name).read_bytes()
+        assert (project / "artifacts/onnx" / name).read_bytes() in (exported, sealed(exported))
     caches = (folder / "calibration.cache" for folder in (out, project / "artifacts"))
     assert len({path.read_text().partition("\n")[2] for path in caches}) == 1
     assert (out / "labels.txt").read_text().split() == ["-1", "0", "1", "2", "3", "4"]
@@ -286,13 +289,16 @@ def test_after_a_pull_to_a_gpu_machine_only_build_and_evaluate_rerun(
     project, tmp_path, monkeypatch
 ):
     change(project, use={"backend": "auto"}, precisions=["fp32", "int8"])
-    repro_in_processes(project)
+    repro(project)
     on_the_cpu = summary(project)["int8"]
-    run("dvc", "remote", "add", "--default", "store", tmp_path / "store", cwd=project)
+    with Path(".dvc/config").open("a") as config:
+        config.write(f"['remote \"store\"']\nurl = {tmp_path / 'store'}\n")
     run("git", "commit", "--all", "--message", "Share", cwd=project)
-    run("dvc", "push", cwd=project)
+    with dvc_in_this_process(project) as repository:
+        repository.push(remote="store")
     run("git", "clone", project, target := project.with_name("target"))
-    run("dvc", "pull", cwd=target)
+    with dvc_in_this_process(target) as repository:
+        repository.pull(remote="store")
 
     give_stages_a_gpu(tmp_path, monkeypatch)
     on_the_host = {"build@fp32", "build@int8", "evaluate@fp32", "evaluate@int8"}

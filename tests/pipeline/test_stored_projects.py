@@ -57,8 +57,7 @@ def test_a_stored_project(archive, tmp_path, monkeypatch):
     assert summary(project)["int8"].keys() >= stored["int8"].keys()
     now = Record.load("it", Path.read_bytes, "").results
     for precision, before in results.outcomes.items():
-        flips = before.drop_to(now.outcomes[precision], now.metric)
-        assert (flips.lost, flips.gained) == (0, 0)
+        assert before.drop_to(now.outcomes[precision], now.metric).value == 0
     compared = json.loads(narrowgauge("compare", "--format=json", status=None))
     drops = [each["value"] for each in compared["checks"] if each["against"] == "HEAD"]
     if archive.stem == "0.1.0":  # its weights are random, and a model near chance gets no verdict

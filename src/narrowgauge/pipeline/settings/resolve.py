@@ -149,8 +149,9 @@ class Resolver:
 
     def rank_layers(self) -> RankSettings:
         calibration = self._sections["calibration"].shared
+        quantized = (name for name in self._configuration.precisions if name in QUANTIZED)
         return RankSettings(
-            precision=INT8.name,
+            precision=next(quantized, INT8.name),
             **self._decoding(only_measures=True),
             samples=self._sections["report"].shared.ranking_samples,
             float_type=calibration.float_type,
