@@ -65,6 +65,7 @@ def test_the_fastest_that_passes_is_shipped():
     assert shipped(500, int8=FASTER, fp8=(1.6, 1.5, 1.7)) == "int8"
     assert shipped(0, int8=FASTER, fp8=(1.6, 0.9, 2.3)) == "int8"
     assert shipped(0, int8=FASTER, fp8=NOISE, fp32=(2.0, 1.9, 2.1)) == "fp32"
+    assert shipped(0, int8=NOISE, fp8=NOISE, fp32=FASTER) == "fp32"
     assert what_to_ship(judged(results(500))).precision == "fp32"
     assert what_to_ship(judged(results(0), least_share=None)).precision is None
 

@@ -53,11 +53,13 @@ def make_project(folder):
     proto.graph.node[0].name = LAYER
     onnx.save(proto, folder / "model.onnx")
     for value in range(101, 117):
-        save_image(folder / f"calibration/{value}.png", plain(value, value + 1, 255))
+        red_and_green = (value, value + 1) if value > 108 else (value + 1, value)
+        save_image(folder / f"calibration/{value}.png", plain(*red_and_green, 255))
     for value in range(1, 41):
         save_image(folder / f"{FILE}{value}.png", plain(value, value + 1, 0))
     (folder / "val.txt").write_text("".join(f"{FILE}{value}.png,1\n" for value in range(1, 41)))
-    (folder / "train.txt").write_text("".join(f"calibration/{n}.png,1\n" for n in range(101, 117)))
+    labelled = (f"calibration/{value}.png,{int(value > 108)}\n" for value in range(101, 117))
+    (folder / "train.txt").write_text("".join(labelled))
     (folder / "classes.txt").write_text("\n".join(CLASSES))
     settings = (
         "model=onnx model.path=model.onnx dataset=images dataset.calibration=train.txt "
@@ -244,13 +246,15 @@ class Showing(Task):
         return Changes("", [self.sample])
 
 
-def test_a_small_object_is_enlarged(failed, opened):
-    boxes = [("truth", (0.5, 0.5, 0.04, 0.04)), ("before", (0.51, 0.5, 0.04, 0.04))]
+@pytest.mark.parametrize("left", [0.5, 0.95])
+def test_a_small_object_is_enlarged(failed, opened, left):
+    boxes = [("truth", (left, 0.5, 0.04, 0.04)), ("before", (left + 0.01, 0.5, 0.04, 0.04))]
     sample = ChangedSample(0, [("lost", "bird")], boxes=boxes, box_labels={1: "bird 0.251"})
     page = opened(replace(failed[1], task=Showing(sample)).html())
     box, label = (page.locator(each).bounding_box() for each in ("rect.before", ".label"))
     assert box["width"] > 40
     assert label["y"] + label["height"] <= box["y"] + 3  # the outline's own width
+    assert label["x"] < box["x"] + box["width"] / 2 < label["x"] + label["width"]
     assert page.locator("rect.window").count() == 1
 
 
@@ -296,15 +300,15 @@ def suggestions(page):
     unranked = replace(
         page, worst_layers=[], settings=page.settings | {"report.ranking_samples": 0}
     )
-    costly = {"calibration.extra_nodes": True, "calibration.shifting_padded": True}
-    costly |= {"calibration.float_type": "fp32"}
+    costly = {"calibration.extra_nodes": True, "calibration.float_type": "fp32"}
     slow = rows["int8"] | {"lint_findings": 1, "builder": "tensorrt_rtx 1.7"}
+    alone = replace(page, runs={"fp32": page.runs["fp32"]}, lints={})
     pages = [
         page,
         rejudged(page, results, least_share=10),
         rejudged(page, results, least_share=None, least_agreement=80),
         rejudged(unranked, results, least_share=None),
-        rejudged(page, replace(results, outcomes={"fp32": results.outcomes["fp32"]})),
+        rejudged(alone, replace(results, outcomes={"fp32": results.outcomes["fp32"]})),
         rejudged(
             replace(page, settings=page.settings | costly),
             replace(results, summary=rows | {"int8": slow}),
@@ -339,7 +343,7 @@ def test_each_command_that_a_page_suggests_runs(failed, copied):
         *("precisions", "tuned_for", "use.calibration", "compare.least_share"),
         *("report.ranking_samples", "calibration.percentile", "calibration.samples"),
         *("calibration.exclude", "calibration.least_agreement", "calibration.extra_nodes"),
-        *("calibration.shifting_padded", "calibration.float_type"),
+        "calibration.float_type",
     }
     exports = [shlex.split(each)[1:] for each in suggested if each.startswith("narrowgauge")]
     assert len(exports) == 2
@@ -363,9 +367,10 @@ def test_each_command_that_a_page_suggests_runs(failed, copied):
 
 @pytest.mark.slow
 def test_the_suggested_recipe_mends_fp32(copied):
-    change(copied, preprocess={"channels": "bgr"})
+    change(copied, preprocess={"mean": [0, 0.5, 0]})
     repro(copied)
-    assert summary(copied)["fp32"]["top1"] < 100
+    assert summary(copied)["fp32"]["top1"] == 0
     suggested = commands((copied / "report/index.html").read_text())[0]
-    assert try_out(copied, suggested)["preprocess.channels"] == "rgb"
+    assert "preprocess.mean" in suggested
+    try_out(copied, suggested)
     assert summary(copied)["fp32"]["top1"] == 100

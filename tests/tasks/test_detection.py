@@ -26,13 +26,17 @@ from predicted import predicted
 
 from narrowgauge import NarrowgaugeError
 from narrowgauge.common.feeds import image_feeds
+from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.model_input import ModelInput
+from narrowgauge.configuration import paths
 from narrowgauge.data.dataset import Box, Sample
 from narrowgauge.data.datasets.detection_dataset import Detection
 from narrowgauge.data.labels.yolo_labels import with_yolo_labels
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.evaluation.runs import run_graph
+from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.placement.tensorrt import ForTensorRT
 from narrowgauge.quantize.int8 import quantize
@@ -207,22 +211,25 @@ def follow_the_yolo_guide(real_data, folder, settings=""):
     return json.loads((folder / "yolo/metrics/summary.json").read_text())
 
 
-@pytest.mark.slow
-def test_the_yolo_guide_with_quick_settings(real_data, tmp_path):
-    quick = "calibration=mse 'precisions=[fp32,int8]' backend=onnxruntime report.ranking_samples=0"
-    # The known figures are of boxes that are not cut to the image.
-    summary = follow_the_yolo_guide(real_data, tmp_path, f"{quick} detection.clip=false")
-    assert summary["fp32"]["map50"] == pytest.approx(37.06, abs=0.2)
-    assert summary["fp32"]["map"] == pytest.approx(16.14, abs=0.2)
-    assert summary["int8"]["drop_low"] < summary["int8"]["drop"] < summary["int8"]["drop_high"]
-    assert '<rect class="truth"' in (tmp_path / "yolo/report/index.html").read_text()
-    classes = pd.read_csv(tmp_path / "yolo/metrics/classes.csv").query("precision == 'fp32'")
-    assert (len(classes), classes["name"].iloc[0]) == (73, "person")
+def unclipped_fp32(project):
+    """The known figures are of boxes that are not cut to the image."""
+    task = BoxDetection(DetectionSettings(clip=False))
+    folder = project / paths.BATCHES / "evaluation"
+    found = run_graph(
+        load_graph(project / paths.graph("fp32")), folder, Decoding(task), "unclipped"
+    )
+    return Scorer(task, found, Truth(Manifest.load(folder))).score(found).summary
 
 
 @pytest.mark.slow
 def test_the_yolo_guide(real_data, tmp_path):
     summary = follow_the_yolo_guide(real_data, tmp_path)
+    known = unclipped_fp32(tmp_path / "yolo")
+    assert (known["map50"], known["map"]) == pytest.approx((37.06, 16.14), abs=0.2)
+    assert summary["int8"]["drop_low"] < summary["int8"]["drop"] < summary["int8"]["drop_high"]
+    assert '<rect class="truth"' in (tmp_path / "yolo/report/index.html").read_text()
+    classes = pd.read_csv(tmp_path / "yolo/metrics/classes.csv").query("precision == 'fp32'")
+    assert (len(classes), classes["name"].iloc[0]) == (73, "person")
     assert (
         summary["int8"]["outputs"]["detections"]["relative_error"] <= 0.022
     )  # plain `mse` has 0.034

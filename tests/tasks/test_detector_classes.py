@@ -122,4 +122,4 @@ def test_the_object_whose_mask_changed_is_shown_with_a_key():
     ((_, picture),) = sample.details()
     is_lost = (picture == dict(sample.key)["only FP32"]).all(axis=2)
     assert sample.row == 1
-    assert (is_lost == SCENE.planes[1, 5]).all()
+    assert np.array_equal(is_lost, np.pad(np.ones((8, 8), bool), 2))

@@ -160,6 +160,7 @@ def test_the_manuals_text_recogniser(real_data, tmp_path):
     for name in ("onnx", "iiit5k"):
         (tmp_path / name).symlink_to(real_data / name)
     quick = "calibration=mse 'precisions=[fp32,int8]' backend=onnxruntime report.ranking_samples=0"
+    quick += " calibration.samples=16"
     command = documented(page, "narrowgauge init reader")
     shell(command.replace("init reader", f"init reader {quick}"), cwd=tmp_path)
     project = tmp_path / "reader"

@@ -78,7 +78,7 @@ def yolov8(real_data, tmp_path):
 
 
 def test_the_manuals_ultralytics_export(yolov8):
-    found = follow("docs/yolo.md", "yolov8", yolov8)
+    found = follow("docs/yolo.md", "yolov8", yolov8, "calibration.samples=16")
     assert found["fp32"]["map"] == pytest.approx(43.45, abs=0.5)
     assert 0 < found["int8"]["output_error"] < 0.25
 
@@ -95,7 +95,9 @@ def test_the_manuals_ultralytics_export(yolov8):
     ],
 )
 def test_a_perfect_detector_scores_100(real_data, tmp_path, name, labels):
-    text = "model.path={}/m.onnx dataset=detection preprocess=yolo calibration=mse "
+    text = (
+        "model.path={}/m.onnx dataset=detection preprocess=yolo calibration=max precisions=[fp32] "
+    )
     text += f"dataset.calibration={{}}/calibration dataset.evaluation={{}}/{labels}"
     assert reproduced(tmp_path, real_data / "faults" / name, text)["fp32"]["map"] == 100
     said = (tmp_path / "project/report/summary.txt").read_text()

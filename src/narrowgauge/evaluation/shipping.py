@@ -30,7 +30,7 @@ def _by_the_clock(passing: Sequence[str], timed: Mapping[str, EngineTime]) -> st
     if FALLBACK in passing and FALLBACK in timed:
         # A gain that may be noise is not worth any loss of accuracy.
         rivals = [each for each in rivals if each.beats_fp16]
-        if not any(each.precision in QUANTIZED for each in rivals):
+        if not rivals:
             return FALLBACK
     return min(rivals, key=lambda each: each.latency_median_ms).precision
 

@@ -34,7 +34,7 @@ class Profile:
     def ms_by_precision(self) -> dict[str, float]:
         sums: dict[str, float] = defaultdict(float)
         for each in self.layers:
-            sums[each.layer_precision or "not told"] += each.ms
+            sums[each.layer_precision or "precision not known"] += each.ms
         return sums
 
 

@@ -236,7 +236,8 @@ class BoxDetection(Task):
                 sample.answers[who] = labels[-1]
                 if "truth" in sample.answers:
                     overlap = box_overlaps(np.array([changed.box], float), answer.boxes).item()
-                    sample.answers[who] += f", IoU {beside_threshold(overlap, FOUND_OVERLAP)}"
+                    title = "box IoU" if self.scores_outlines else "IoU"
+                    sample.answers[who] += f", {title} {beside_threshold(overlap, FOUND_OVERLAP)}"
         sample.box_labels = dict(enumerate(labels, len(sample.boxes)))
         self.illustrate(sample, shown)
 

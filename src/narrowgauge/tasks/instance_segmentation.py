@@ -25,6 +25,7 @@ MASK_MAP = Metric("mask_map", "mask mAP", pairing="resampled")
 MASK_MAP50 = Metric("mask_map50", "mask mAP50", pairing="resampled", drop_name="drop50")
 _NEITHER, _ONLY_BEFORE, _ONLY_AFTER, _BOTH = (20, 20, 20), (47, 155, 255), (255, 149, 0), (170,) * 3
 _COLOURS = np.array([_NEITHER, _ONLY_BEFORE, _ONLY_AFTER, _BOTH], np.uint8)
+_AROUND_MASKS = 1.5  # the side of their picture, as a multiple of their own
 # Planes that are coarser than the input by more lie within their boxes, as Mask R-CNN's do.
 _LARGEST_MASK_STRIDE = 8
 
@@ -106,7 +107,13 @@ def _covered(
         masks = predictions.unpacked("masks")
         for index in rows:
             kinds |= decoded_mask({"size": [height, width], "counts": masks[index]}) << bit
-    return [("masks", _COLOURS[kinds])]
+    if kinds.any():
+        places = np.argwhere(kinds)
+        start, stop = places.min(axis=0), places.max(axis=0) + 1
+        side = int((stop - start).max() * _AROUND_MASKS)
+        top, left = np.maximum((start + stop - side) // 2, 0)
+        kinds = kinds[top : top + side, left : left + side]
+    return [("the masks, enlarged", _COLOURS[kinds])]
 
 
 @dataclass(frozen=True)
