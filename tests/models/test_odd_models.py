@@ -8,12 +8,15 @@ import pytest
 from helpers import imported, needs_rtx, noise, observed, onnx_proto, outputs_for, pixels, refused
 from projects import failed_repro, project_of, repro, summary
 
-from narrowgauge import evaluate_model, quantize_model
+from narrowgauge import evaluate_model, quantize_model, run_stage
 from narrowgauge.backends.graph_rules import quantized_layers, rule_faults
 from narrowgauge.models.cost import multiply_accumulates
+from narrowgauge.pipeline.table import steps
 from narrowgauge.quantize.fp16 import to_fp16
 
 ARRAYS = ["dataset=arrays", "dataset.calibration=c.npy", "dataset.evaluation=e.npy"]
+# Models this small would otherwise stay in FP16.
+WHOLE = "calibration.ignore_cost=true"
 X = "float[N,16,4,4] x"
 WEIGHTS = {
     "w": noise(16, 16, 1, 1) / 4,
@@ -90,14 +93,14 @@ def proto_of(outputs, nodes):
 def project_for(folder, proto, samples, evaluation=None, *settings):
     np.save(folder / "c.npy", samples)
     np.save(folder / "e.npy", samples if evaluation is None else evaluation)
-    return project_of(folder, proto, *ARRAYS, "preprocess=plain", *settings)
+    return project_of(folder, proto, *ARRAYS, WHOLE, "preprocess=plain", *settings)
 
 
 @pytest.mark.parametrize("name", ODD)
 def test_it_is_quantised_and_evaluated(tmp_path, name):
     onnx.save(proto_of(*ODD[name]), source := tmp_path / "m.onnx")
     samples = noise(32, 16, 4, 4)
-    quantize_model(source, tmp_path / "q.onnx", samples, task="outputs")
+    quantize_model(source, tmp_path / "q.onnx", samples, task="outputs", ignore_cost=True)
     onnx.checker.check_model(tmp_path / "q.onnx", full_check=True)
     found = evaluate_model(source, tmp_path / "q.onnx", samples, task="outputs")
     assert found["output_error"] < 0.1
@@ -106,9 +109,13 @@ def test_it_is_quantised_and_evaluated(tmp_path, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ODD)
-def test_it_goes_through_the_pipeline(tmp_path, name):
-    repro(project := project_for(tmp_path, proto_of(*ODD[name]), noise(8, 16, 4, 4)))
-    assert list(summary(project)) == ["fp32", "fp16", "int8"]
+def test_it_goes_through_the_pipeline(tmp_path, monkeypatch, name):
+    """The stages are called in their order, since DVC never looks into a model."""
+    monkeypatch.chdir(project := project_for(tmp_path, proto_of(*ODD[name]), noise(8, 16, 4, 4)))
+    precisions = ["fp32", "fp16", "int8"]
+    for stage, item in steps(precisions):
+        run_stage(stage.name, *filter(None, [item]))
+    assert list(summary(project)) == precisions
 
 
 @pytest.mark.parametrize("name", REFUSED)

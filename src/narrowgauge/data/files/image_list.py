@@ -149,7 +149,7 @@ class ImageList(Sequence[Sample]):
                 f"{self._place(unlabelled)} ({name!r}) has no label, unlike {self._place(labelled)}"
                 ". Give every line a label, or none."
             )
-        return labels[np.array(firsts)]
+        return labels.take(np.array(firsts))
 
     def __len__(self) -> int:
         return len(self._numbers)
