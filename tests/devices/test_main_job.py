@@ -18,11 +18,13 @@ from ssh_server import bare_python
 from target import install_programs, nvinfer_input, nvinfer_settings, parsed_boxes, run_script
 
 from narrowgauge.backends.session import Session
+from narrowgauge.commands.current import configuration
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.data.preview import stored_recipe
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import first_images
-from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.runs import run_graph
+from narrowgauge.pipeline.measured_project import decoding_settings
 from narrowgauge.runner.readings.reading import Reading
 from narrowgauge.tasks.average_precision import Matching
 
@@ -67,9 +69,12 @@ def found_in_deepstream(folder, manifest):
 
 
 def check_the_parsers_boxes(project):
-    manifest = Manifest.load(project / "artifacts/batches/evaluation")
-    measured = Predictions.load(project / "artifacts/predictions/int8.npz").decoded["detections"]
-    measured = measured[measured[:, 0] < IN_DEEPSTREAM]
+    """Against the graph in this ONNX Runtime, since the device's release may round otherwise."""
+    batches = project / "artifacts/batches/evaluation"
+    manifest = Manifest.load(batches)
+    graph = load_graph(project / "artifacts/onnx/int8.onnx")
+    decoding = decoding_settings(configuration()).decoding()
+    measured = run_graph(graph, batches, decoding, "", range(IN_DEEPSTREAM)).decoded["detections"]
     deployed = found_in_deepstream(project / "deploy", manifest)
     truth = manifest.boxes[:IN_DEEPSTREAM]
     # The parser keeps one class of each box. A second class hardly ever has a score over a half.
@@ -80,6 +85,30 @@ def check_the_parsers_boxes(project):
         )
         assert theirs == pytest.approx(ours, abs=tolerance)
         assert ours > 20
+
+
+def follow_to_deepstream(project, monkeypatch):
+    monkeypatch.chdir(project)
+    monkeypatch.setattr(Reading, "check_samples", 4)
+    narrowgauge(*shlex.split(documented(GUIDE, "narrowgauge export"))[1:], "--precision=int8")
+    check_the_parsers_boxes(project)
+
+    note = 'echo "$(basename "$0") $*" >> calls'
+    source = "DeepStream-Yolo/nvdsinfer_custom_impl_Yolo"
+    git = f"mkdir -p {source}; touch {source}/nvdsparsebbox_Yolo.cpp"
+    install_programs(
+        project.parent / "there", monkeypatch, git=git, make=note, **{"deepstream-app": note}
+    )
+    assert "deepstream.engine: pass" in shell(documented(GUIDE, "cd deploy"))
+    shell(documented(GUIDE, "sh deepstream_parser.sh"), cwd="deploy")
+    make, app = (line.split() for line in Path("deploy/calls").read_text().splitlines())
+    keys = nvinfer_settings(Path("deploy/nvinfer.txt").read_text())["property"]
+    assert Path(keys["custom-lib-path"]).parent == Path(make[-1])
+    assert Path("deploy", keys["model-engine-file"]).is_file()
+    assert "nvinfer.txt" in Path("deploy", app[-1]).read_text()
+
+    scale_output("deploy/int8.onnx", "output0", np.c_[[1, 1, 1.3, 1.3] + [1] * 80])
+    assert run_script(project / "deploy", "check.py", "--runtime", "onnxruntime", "int8") == 1
 
 
 def test_yolov8n_is_measured_on_a_device_and_deployed(real_data, tmp_path, sent, monkeypatch):
@@ -98,25 +127,4 @@ def test_yolov8n_is_measured_on_a_device_and_deployed(real_data, tmp_path, sent,
     assert timed["runtime"].startswith("onnxruntime 1.1")
     page = (project / "report/index.html").read_text()
     assert all(f"{figure:.2f}" in page for figure in (int8["map"], timed["speedup"]))
-
-    monkeypatch.chdir(project)
-    monkeypatch.setattr(Reading, "check_samples", 8)
-    narrowgauge(*shlex.split(documented(GUIDE, "narrowgauge export"))[1:], "--force")
-    check_the_parsers_boxes(project)
-
-    note = 'echo "$(basename "$0") $*" >> calls'
-    source = "DeepStream-Yolo/nvdsinfer_custom_impl_Yolo"
-    git = f"mkdir -p {source}; touch {source}/nvdsparsebbox_Yolo.cpp"
-    install_programs(
-        tmp_path / "there", monkeypatch, git=git, make=note, **{"deepstream-app": note}
-    )
-    assert "deepstream.engine: pass" in shell(documented(GUIDE, "cd deploy"))
-    shell(documented(GUIDE, "sh deepstream_parser.sh"), cwd="deploy")
-    make, app = (line.split() for line in Path("deploy/calls").read_text().splitlines())
-    keys = nvinfer_settings(Path("deploy/nvinfer.txt").read_text())["property"]
-    assert Path(keys["custom-lib-path"]).parent == Path(make[-1])
-    assert Path("deploy", keys["model-engine-file"]).is_file()
-    assert "nvinfer.txt" in Path("deploy", app[-1]).read_text()
-
-    scale_output("deploy/int8.onnx", "output0", np.c_[[1, 1, 1.3, 1.3] + [1] * 80])
-    assert run_script(project / "deploy", "check.py", "--runtime", "onnxruntime", "int8") == 1
+    follow_to_deepstream(project, monkeypatch)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from .cuda.device import Buffer, Device
+from .cuda.device import Buffer, CudaDevice
 
 
 class OutputMemory:
     """A buffer that grows as TensorRT asks, and the shape that the last run gave the output."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: CudaDevice) -> None:
         self._device = device
         self.buffer: Buffer = device.buffer(1)
         self.shape: tuple[int, ...] = ()

@@ -13,7 +13,7 @@ from typing import Any, Dict, Tuple
 import numpy as np
 
 from .callbacks import OutputMemory, layer_profiler, output_allocator
-from .cuda.device import Buffer, Device
+from .cuda.device import Buffer, CudaDevice
 from .engine_file import read_plan
 from .engine_layers import precision_of, precisions_from_inspector
 from .errors import NarrowgaugeError
@@ -52,7 +52,7 @@ class Engine(Model):
     TensorRT's objects are held here alone, so that `close` frees them in the order it needs.
     """
 
-    def __init__(self, library: Library, device: Device) -> None:
+    def __init__(self, library: Library, device: CudaDevice) -> None:
         self._library = library
         self._device = device
         self._runtime: Any = None

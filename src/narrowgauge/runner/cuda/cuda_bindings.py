@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import NarrowgaugeError
-from .device import Buffer, Device, Stream
+from .device import Buffer, CudaDevice, Stream
 
 
 def _runtime_api() -> Any:
@@ -22,7 +22,7 @@ def _runtime_api() -> Any:
         return import_module("cuda.cudart")  # its name in the releases for CUDA 11 and Python 3.8
 
 
-class CudaBindingsDevice(Device):
+class CudaBindingsDevice(CudaDevice):
     def __init__(self) -> None:
         super().__init__()
         self._cuda = _runtime_api()

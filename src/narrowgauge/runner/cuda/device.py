@@ -39,7 +39,7 @@ class Stream:
     native: Any
 
 
-class Device(ABC):
+class CudaDevice(ABC):
     """The first visible GPU. Leaving a `with` block waits for its work and frees all it made.
 
     Copies only start on their stream: leave the buffer alone until that has been waited for.
@@ -49,7 +49,7 @@ class Device(ABC):
         self._cleanup = ExitStack()
         self._streams: list[Stream] = []
 
-    def __enter__(self) -> Device:
+    def __enter__(self) -> CudaDevice:
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from ..errors import NarrowgaugeError
 from ..host import driver_release
 from .cuda_bindings import CudaBindingsDevice
-from .device import Device, Gpu
+from .device import CudaDevice, Gpu
 from .pycuda import PycudaDevice
 
 _PACKAGES = {"cuda-bindings": CudaBindingsDevice, "pycuda": PycudaDevice}
 
 
-def open_device() -> Device:
+def open_device() -> CudaDevice:
     reasons = []
     for package, device in _PACKAGES.items():
         try:

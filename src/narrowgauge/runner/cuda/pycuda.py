@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from ..errors import NarrowgaugeError
-from .device import Buffer, Device, Stream
+from .device import Buffer, CudaDevice, Stream
 
 
-class PycudaDevice(Device):
+class PycudaDevice(CudaDevice):
     def __init__(self) -> None:
         super().__init__()
         self._cuda = import_module("pycuda.driver")
         self._call(self._cuda.init)
         self._device = self._call(self._cuda.Device, 0)
 
-    def __enter__(self) -> Device:
+    def __enter__(self) -> CudaDevice:
         # The primary context is the one that TensorRT uses; `pycuda.autoinit` would make another.
         context = self._call(self._device.retain_primary_context)
         self._cleanup.callback(self._call, context.detach)

@@ -29,11 +29,11 @@ from ..timing import Timing
 from . import saving
 from .engines import Found, find, unknown_origin
 from .judging import Distance, answers_of, worst_distance
-from .plan import DamagedFolderError, Plan, PlannedModel
+from .plan import CheckPlan, DamagedFolderError, PlannedModel
 
 
-class Check:
-    def __init__(self, plan: Plan, machine: Machine) -> None:
+class FolderCheck:
+    def __init__(self, plan: CheckPlan, machine: Machine) -> None:
         self.plan = plan
         self.machine = machine
         self.found: dict[str, Found] = {}  # those that ran
@@ -101,7 +101,7 @@ class Check:
         return replace(measured, variant=found.variant, engine=engine, accuracy=accuracy)
 
 
-def _print_times(check: Check, timed: Mapping[str, Timing]) -> None:
+def _print_times(check: FolderCheck, timed: Mapping[str, Timing]) -> None:
     for name, timing in timed.items():
         parts = [f"{timing.median_ms:.3f} ms for a batch of {timing.batch}"]
         parts.append(f"{timing.p99_ms:.3f} at the 99th percentile")
@@ -117,7 +117,7 @@ def _print_times(check: Check, timed: Mapping[str, Timing]) -> None:
         print("These are ONNX Runtime's times, and say nothing of TensorRT's.")
 
 
-def _chosen(plan: Plan, paths: Sequence[Path]) -> list[tuple[PlannedModel, Path | None]]:
+def _chosen(plan: CheckPlan, paths: Sequence[Path]) -> list[tuple[PlannedModel, Path | None]]:
     by_name = {model.name: model for model in plan.models}
     for path in paths:
         if path.stem not in by_name:
@@ -128,7 +128,7 @@ def _chosen(plan: Plan, paths: Sequence[Path]) -> list[tuple[PlannedModel, Path 
     return named or [(model, None) for model in plan.models]
 
 
-def _save(check: Check, timed: Mapping[str, Timing], target: Path, name: str | None) -> None:
+def _save(check: FolderCheck, timed: Mapping[str, Timing], target: Path, name: str | None) -> None:
     judged = {*check.found, *check.failures}
     models = [each for each in check.plan.models if each.measures and each.name in judged]
     ran = [check.found[model.name] for model in models if model.name in check.found]
@@ -145,14 +145,14 @@ def _save(check: Check, timed: Mapping[str, Timing], target: Path, name: str | N
 
 
 def _run(folder: Path, options: argparse.Namespace) -> int:
-    plan = Plan.load(folder)
+    plan = CheckPlan.load(folder)
     if not plan.models:
         raise NarrowgaugeError("The project had no samples, so there is nothing to check on.")
     chosen = _chosen(plan, options.engines)
     target = options.save and options.save.expanduser()
     if target:
         saving.require_replaceable(target)
-    check = Check(plan, find_machine(options.runtime, instead="add --runtime onnxruntime"))
+    check = FolderCheck(plan, find_machine(options.runtime, instead="add --runtime onnxruntime"))
     print(f"Checking against what {plan.answered_by} gave for the graphs.", flush=True)
     with sole_use(print):
         for model, engine in chosen:

@@ -10,7 +10,7 @@ from ..files import bytes_hash, digest, write_bytes
 from ..library import logged_failure
 from ..machine import Machine, ModelFile
 from ..measurement import AS_MADE, VARIANTS, variants_to_try
-from .plan import BUILD_SCRIPT, COPY_AGAIN, PLAN, DamagedFolderError, Plan, PlannedModel
+from .plan import BUILD_SCRIPT, COPY_AGAIN, PLAN, CheckPlan, DamagedFolderError, PlannedModel
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def _note_of(engine: Path) -> Path:
     return engine.with_name(f"{engine.name}.sha256")
 
 
-def _variant_behind(plan: Plan, model: PlannedModel, engine: Path) -> str | None:
+def _variant_behind(plan: CheckPlan, model: PlannedModel, engine: Path) -> str | None:
     note = _note_of(engine)
     hashes = set(note.read_text().split()) if note.is_file() else set()
     recipes = {plan.build_script, digest(plan.folder / PLAN)}
@@ -33,14 +33,14 @@ def _variant_behind(plan: Plan, model: PlannedModel, engine: Path) -> str | None
     return next((name for name, each in model.variants.items() if each["graph"] in hashes), None)
 
 
-def _edited_graph(plan: Plan, model: PlannedModel) -> Path | None:
+def _edited_graph(plan: CheckPlan, model: PlannedModel) -> Path | None:
     path = plan.folder / f"{model.name}.onnx"
     if not path.is_file():
         raise DamagedFolderError(f"{path} is missing. {COPY_AGAIN}")
     return None if digest(path) == model.exported else path
 
 
-def _build(plan: Plan, model: PlannedModel, machine: Machine, engine: Path) -> None:
+def _build(plan: CheckPlan, model: PlannedModel, machine: Machine, engine: Path) -> None:
     edited = _edited_graph(plan, model)
     log: list[str] = []
     has_halves = model.has_fp16_scales
@@ -65,7 +65,7 @@ def _build(plan: Plan, model: PlannedModel, machine: Machine, engine: Path) -> N
     raise logged_failure(what, log, f"The whole log is {kept_log}.")
 
 
-def find(plan: Plan, model: PlannedModel, machine: Machine, engine: Path | None) -> Found:
+def find(plan: CheckPlan, model: PlannedModel, machine: Machine, engine: Path | None) -> Found:
     """An engine is built if it is missing. A graph that was changed is run as it now is."""
     if not machine.builds_engines:
         if edited := _edited_graph(plan, model):

@@ -27,7 +27,7 @@ class DamagedFolderError(NarrowgaugeError):
 
 @dataclass(frozen=True)
 class PlannedModel:
-    """Files are named by their hashes, which `Plan.files` turns into paths."""
+    """Files are named by their hashes, which `CheckPlan.files` turns into paths."""
 
     name: str  # of its .onnx and its .engine
     measures: str | None  # the project's precision that it is saved as
@@ -44,7 +44,7 @@ class PlannedModel:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CheckPlan:
     folder: Path
     format_version: int
     checksum: str
@@ -57,7 +57,7 @@ class Plan:
     evaluation_count: int
 
     @classmethod
-    def load(cls, folder: Path) -> Plan:
+    def load(cls, folder: Path) -> CheckPlan:
         path = folder / PLAN
         try:
             stored = json.loads(path.read_bytes())

@@ -16,13 +16,13 @@ from ..frames import packed
 from ..machine import Machine, ModelFile, kept_outputs
 from ..measurement import Accuracy, Measurement, sealed
 from ..readings.reading import reading_from_json
-from .plan import Plan, PlannedModel
+from .plan import CheckPlan, PlannedModel
 
 RECORD = "measurements.json"
 _COMMENT = b"narrowgauge measurements"
 
 
-def _work_folder(plan: Plan) -> Path:
+def _work_folder(plan: CheckPlan) -> Path:
     """Finished outputs wait here, so that a run that was cut short goes on from them."""
     return plan.folder / "checks/unsaved"
 
@@ -40,7 +40,7 @@ def require_replaceable(target: Path) -> None:
     raise NarrowgaugeError(f"--save: {target} exists, and is not one of ours. Choose a new name.")
 
 
-def evaluate(plan: Plan, model: PlannedModel, machine: Machine, file: ModelFile) -> Accuracy:
+def evaluate(plan: CheckPlan, model: PlannedModel, machine: Machine, file: ModelFile) -> Accuracy:
     name = json_hash([plan.checksum, model.name, digest(file.path), machine.runtime]) + ".gz"
     path = _work_folder(plan) / name
     if not path.exists():
@@ -56,7 +56,9 @@ def evaluate(plan: Plan, model: PlannedModel, machine: Machine, file: ModelFile)
     return Accuracy(plan.project["samples"], plan.project["decoding"], name, digest(path))
 
 
-def save(plan: Plan, target: Path, measurements: Sequence[Measurement], name: str | None) -> None:
+def save(
+    plan: CheckPlan, target: Path, measurements: Sequence[Measurement], name: str | None
+) -> None:
     with replacing(target) as partial, zipfile.ZipFile(partial, "w") as archive:
         archive.comment = _COMMENT
         readings = {model.measures: model.reading for model in plan.models if model.measures}
