@@ -43,7 +43,7 @@ def test_actionlint_passes_the_workflow(tmp_path):
 
 def test_a_pull_that_fails_still_ends_in_a_verdict(tmp_path, monkeypatch):
     steps = yaml.safe_load((ROOT / WORKFLOW).read_text())["jobs"]["compare"]["steps"]
-    (pulling,) = (step for step in steps if "dvc pull" in step.get("run", ""))
+    (pulling,) = (step for step in steps if "*.dvc" in step.get("run", ""))
     (saying,) = (s for s in steps if f"steps.{pulling['id']}.outcome" in s.get("if", ""))
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
     shell(saying["run"], cwd=tmp_path)

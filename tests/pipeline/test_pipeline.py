@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -239,7 +240,10 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(project, monkeypatch
 def test_a_budget_and_the_layer_table(project, capsys):
     change(project, calibration={"least_agreement": 50, "exclude": ["stem"]})
     assert repro(project) == {"quantize"} | AFTER_INT8
-    assert "on 5 calibration samples that were held back" in "".join(capsys.readouterr())
+    said = "".join(capsys.readouterr())
+    chosen_on = re.search(r"layers in FP16, .* on (\d+) calibration samples", said)
+    judged_on = re.search(r"on (\d+) calibration samples that were held back", said)
+    assert int(chosen_on[1]) + int(judged_on[1]) == 10
     table = pd.read_csv(project / "metrics/layers.csv", index_col="layer")
     assert table["precision"].to_dict() == {"body": "int8", "head": "int8", "stem": "excluded"}
 

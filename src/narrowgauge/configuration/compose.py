@@ -38,7 +38,7 @@ from narrowgauge.quantize.ranges import RangeMethod
 _VARIABLE = re.compile(r"oc\.env:\W*(\w+)")
 _TOP_KEYS = ("use", "precisions", "tuned_for", *SHARED_KEYS)
 # `tuned_for` names a file as `use` does, but is a key of its own and may be interpolated.
-_KEYS = SHARED_KEYS | {"tuned_for": NoKeys}
+_KEYS: dict[str, type] = SHARED_KEYS | {"tuned_for": NoKeys}
 _BASES = GROUPS | {"tuned_for": "Placement"}
 
 

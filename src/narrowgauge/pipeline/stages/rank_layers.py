@@ -7,6 +7,7 @@ from narrowgauge.backends.session import RUNTIME
 from narrowgauge.common.feeds import input_specs
 from narrowgauge.common.files import write_text
 from narrowgauge.common.graphs import load_graph
+from narrowgauge.common.precisions import FALLBACK
 from narrowgauge.configuration import paths
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import stored_feeds
@@ -32,7 +33,7 @@ class RankSettings(DecodingSettings):
 def _float_precision(layer: Layer, scheme: Scheme, settings: RankSettings) -> str:
     """What the table says of a layer in float. Only the user's own choice is "excluded"."""
     if layer.name in scheme.kept_in_fp16:
-        return "fp16"
+        return FALLBACK
     is_named = any(layer.name == p or fnmatchcase(layer.name, p) for p in settings.exclude)
     if is_named or layer.node.op_type in settings.exclude_types:
         return "excluded"
