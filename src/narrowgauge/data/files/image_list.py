@@ -146,8 +146,8 @@ class ImageList(Sequence[Sample]):
         if first_rows and unlabelled is not None:
             name, labelled = self._name_and_label(unlabelled)[0], min(first_rows.values())
             raise LabelError(
-                f"{self._place(unlabelled)} ({name!r}) has no label, unlike {self._place(labelled)}"
-                ". Give every line a label, or none."
+                f"{self._place(unlabelled)} ({name!r}) has no label, unlike line "
+                f"{self._numbers[labelled]}. Give every line a label, or none."
             )
         return labels.take(np.array(firsts))
 
