@@ -80,7 +80,7 @@ class BoxRows:
                 values = settings.get("values", self._size * 2)
                 return self._editor.constant("rows_operand", np.array(values, np.float32))
             case "Columns":
-                return self._columns(*inputs, **settings)
+                return self._columns(inputs[0], **settings)
             case "Reshape":
                 return self._shaped(inputs[0], settings["rows"], settings["columns"])
             case "Transpose":

@@ -32,6 +32,8 @@ class Profile:
         return 100 * ms / (self.total_ms or 1)
 
     def ms_by_precision(self) -> dict[str, float]:
+        if not any(each.layer_precision for each in self.layers):
+            return {"all layers": self.total_ms}
         sums: dict[str, float] = defaultdict(float)
         for each in self.layers:
             sums[each.layer_precision or "precision not known"] += each.ms

@@ -62,7 +62,7 @@ def _by_labelled_keypoints(found: np.ndarray, truth: Truth) -> Outlined:
     areas = np.array([each.get("area") or 0 for each in outlines]) * np.prod(sizes, axis=1)
     areas = np.where(areas, areas, AREA_SHARE * boxes[:, 0, 2:].prod(axis=1))
     spreads = 8 * _sigmas(count) ** 2 * (areas[:, None] + np.spacing(1))
-    has_any = (labelled[..., 2] > 0).any(axis=1)
+    has_any = np.asarray((labelled[..., 2] > 0).any(axis=1))
     weights = (labelled[..., 2] > 0) | ~has_any[:, None]
     # An object with no keypoint takes any that lie within its box or a box's length around it.
     lowest = np.where(has_any[:, None, None], labelled[..., :2], boxes[..., :2] - boxes[..., 2:])

@@ -72,4 +72,4 @@ class Head:
     @property
     def table(self) -> np.ndarray:
         """The first sample's."""
-        return self.first[self.table_name]
+        return np.asarray(self.first[self.table_name])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,7 +21,8 @@ def are_whole(values: np.ndarray) -> bool:
     return bool((values == np.rint(values)).all())
 
 
-class Candidates(NamedTuple):
+@dataclass(frozen=True)
+class Candidates:
     """One image's answer, with a row for each box."""
 
     corners: Formula  # left, top, right and bottom, in pixels of the input
@@ -54,7 +55,7 @@ class Layout:
 
     @cached_property
     def formulas(self) -> dict[str, Term]:
-        parts = self.decode()._asdict().items()
+        parts = vars(self.decode()).items()
         return {DECODED + part: formula.term for part, formula in parts if formula}
 
     @property
