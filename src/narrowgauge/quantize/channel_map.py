@@ -1,4 +1,4 @@
-"""Which channels of a graph can be rescaled by changing constants alone.
+"""Which channels of a graph cross-layer equalisation can rescale, by changing constants alone.
 
 A positive factor on a channel passes through ReLU, pooling and copies. The layer that writes the
 channel can multiply by it, and each layer that reads it can divide. So every channel gets a number,

@@ -33,7 +33,7 @@ from narrowgauge.quantize.statistics import Statistics
 from narrowgauge.quantize.unusual import unusual_samples, unusual_warnings, usual_rows
 
 log = logging.getLogger(__name__)
-# A few doubtful samples make most of a KL divergence, so more are checked where they are small.
+# A few borderline samples make most of a KL divergence, so more are checked where they are small.
 LEAST_CHECKED = 24
 CHECKED_VALUES = 2**20
 LEAST_FOR_AUTO = 8

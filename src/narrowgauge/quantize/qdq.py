@@ -1,4 +1,4 @@
-"""A plan and its scheme as the INT8 graph that is deployed."""
+"""A plan and its scheme as the Q/DQ graph that is deployed."""
 
 from collections.abc import Mapping
 

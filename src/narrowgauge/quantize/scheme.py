@@ -1,4 +1,4 @@
-"""Every number that turns a float graph into its INT8 form, apart from the graph itself."""
+"""Every number that turns a float graph into its quantised form, apart from the graph itself."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -27,7 +27,8 @@ FORMAT = StoredFormat([_name_the_number_formats])
 class Grid:
     """The values that an activation can take once it is quantised.
 
-    An activation `x` is quantised as `x * factors - offsets`, with one symmetric scale.
+    An activation `x` is quantised as `x * factors - offsets`, with one symmetric scale. The factors
+    are those of cross-layer equalisation, and the offsets stand in for a zero point.
 
     Both arrays have a value for each channel, shaped to broadcast against `x`.
     """
@@ -87,7 +88,7 @@ class Scheme:
     warnings: tuple[str, ...] = ()
 
     def only(self, names: Collection[str]) -> "Scheme":
-        """The scheme with only these layers in INT8."""
+        """The scheme with only these layers quantised."""
         layers = {name: weights for name, weights in self.layers.items() if name in names}
         return Scheme(self.grids, layers)
 

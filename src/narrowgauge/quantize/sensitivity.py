@@ -1,4 +1,4 @@
-"""The error that each layer causes, measured by quantising it alone.
+"""Sensitivity analysis: the error that each layer causes, measured by quantising it alone.
 
 Each measurement runs the whole model, so a model of many layers gets a fixed number of them: first
 of groups of layers, and then of the layers that those point to. The time is then linear.

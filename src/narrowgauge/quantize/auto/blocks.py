@@ -1,4 +1,4 @@
-"""Each layer together with the Adds and the ReLU after it, which is what the fit judges."""
+"""A layer with its residual Add and its activation, which is the unit of reconstruction."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _SATURATION = 3.0
 
 @dataclass(frozen=True)
 class Block:
-    """What counts of it is the layer's output plus the addends, clamped to the bounds."""
+    """Its output is taken as the layer's plus the addends, clamped to the bounds."""
 
     layer: Layer
     nodes: tuple[ir.Node, ...]  # the layer's, and the Adds
@@ -37,7 +37,7 @@ class Block:
 def _bounds_like(activation: Sequence[ir.Node]) -> tuple[float, float]:
     """The bounds within which an activation roughly passes a change on.
 
-    SiLU and its kin do so where a ReLU does.
+    SiLU, GELU and the like are treated as a ReLU.
     """
     types = {node.op_type for node in activation}
     if types <= ARITHMETIC | {"BatchNormalization", "Cast"}:

@@ -1,4 +1,4 @@
-"""Fitting a scheme: all the grids first, then each layer on what the layers before it give."""
+"""The fit: first all activation ranges, then each layer on its quantised inputs, in order."""
 
 import math
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from narrowgauge.common.feeds import Feeds, input_specs, lead_input
 from narrowgauge.common.graph_facts import SELECTING, downstream_of
 from narrowgauge.common.progress import progress
 from narrowgauge.quantize.auto.blocks import blocks_of, fitting_order
+from narrowgauge.quantize.auto.channel_statistics import channel_histograms
 from narrowgauge.quantize.auto.float_outputs import FloatOutputs
 from narrowgauge.quantize.auto.heads import peaked_head_layers
 from narrowgauge.quantize.auto.layerwise import Layerwise, values_held
 from narrowgauge.quantize.auto.linear import Linear
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.auto.search import best_grids
-from narrowgauge.quantize.auto.survey import survey
 from narrowgauge.quantize.auto.weights import fit_weights
 from narrowgauge.quantize.plan import Plan
 from narrowgauge.quantize.scheme import Scheme
@@ -73,12 +73,12 @@ def fit(
     float_outputs = FloatOutputs(reconstructed, fitted)
     # A floating-point format's error hardly depends on its range, so there is no grid to search.
     regions = [region for region, each in plan.regions.items() if not each.is_floating]
-    surveyed = survey(
+    histograms = channel_histograms(
         plan, regions, statistics, samples, rows if regions else fitted, float_outputs
     )
     blas = ThreadpoolController().select(user_api="blas")
     with blas.limit(limits=1):
-        grids = best_grids(plan, surveyed, samples, method, peaked) if regions else {}
+        grids = best_grids(plan, histograms, samples, method, peaked) if regions else {}
     scheme = Scheme(plain.grids | grids)
     fit_layer = partial(fit_weights, method=method, keeps_peaks=plan.runtime.is_implicit)
 

@@ -1,4 +1,4 @@
-"""What each block of the float model gives, kept at a few places of each fitted sample."""
+"""The targets of reconstruction: each block's float output, at sampled positions."""
 
 from collections.abc import Mapping, Sequence
 

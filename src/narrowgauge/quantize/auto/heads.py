@@ -1,7 +1,7 @@
-"""The last layers of a model that answers at every place, and finds something at few of them.
+"""The last layers of a dense head, whose inputs have rare and large peaks.
 
 In such a head, as in YOLO26's class branch, an object is a peak many times the usual activation.
-Places drawn at random are nearly all background, so they say little of what matters there.
+Sampled positions are nearly all background, so reconstruction would shrink the peaks.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from narrowgauge.common.graphs import data_uses, name_of
 from narrowgauge.placement.layers import Layer
-from narrowgauge.quantize.auto.costs import gives_only_rows
+from narrowgauge.quantize.auto.step_errors import gives_only_rows
 from narrowgauge.quantize.plan import Plan
 from narrowgauge.quantize.statistics import Statistics, TensorStatistics
 

@@ -1,7 +1,6 @@
-"""Running a graph a stretch at a time, so that each layer is fitted on its real inputs."""
+"""Running a graph layer by layer, so that each layer is fitted on its quantised inputs."""
 
 import math
-import mmap
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -11,11 +10,9 @@ from narrowgauge.backends.session import in_parallel, open_runtime
 from narrowgauge.common.feeds import Feed, as_inputs, input_specs, lead_input, repeated_to
 from narrowgauge.common.graphs import name_of, reads
 
-_LEAST_OFF_HEAP_BYTES = 2**17
-
 
 class Layerwise:
-    """A run of a graph in stretches, which holds each sample's tensors that are still needed."""
+    """A run of a graph in parts, which holds each sample's tensors that are still needed."""
 
     def __init__(self, model: ir.Model, order: Sequence[ir.Node], samples: Iterable[Feed]) -> None:
         self._model = model
@@ -50,23 +47,13 @@ class Layerwise:
 
             def advanced(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
                 outputs = session.run(names, {name: tensors[name] for name in fed})
-                results = dict(zip(names, map(_off_heap, outputs), strict=True))
+                results = dict(zip(names, outputs, strict=True))
                 return {name_of(value): tensors[name_of(value)] for value in kept} | results
 
             # In place, so that the old tensors and the new are never all held together.
             for index, tensors in enumerate(in_parallel(advanced, self._batches)):
                 self._batches[index] = tensors
         self._live = kept + made
-
-
-def _off_heap(tensor: np.ndarray) -> np.ndarray:
-    """A copy in pages of its own. On the heap, the holes between held tensors add up."""
-    if not isinstance(tensor, np.ndarray) or tensor.nbytes < _LEAST_OFF_HEAP_BYTES:
-        return tensor
-    pages = mmap.mmap(-1, tensor.nbytes, access=mmap.ACCESS_COPY)
-    copy = np.ndarray(tensor.shape, tensor.dtype, pages)
-    copy[...] = tensor
-    return copy
 
 
 def _last_reads(nodes: Sequence[ir.Node]) -> dict[ir.Value, int]:

@@ -10,9 +10,9 @@ class Auto(Mse):
     """The default method. Where its techniques do not apply or do not help, it is `mse`."""
 
     range_selection: bool = True
-    rescaling: bool = True
-    shifting: bool = True
+    rescaling: bool = True  # cross-layer equalisation
+    shifting: bool = True  # a zero point, folded into the biases
     shifting_padded: bool | None = None  # by default, only with `extra_nodes`
-    rounding: bool = True
+    rounding: bool = True  # GPTQ-style
     bias_correction: bool = True
     reconstruction: bool = True

@@ -1,8 +1,8 @@
-"""Changing a layer so that its quantised inputs give the float model's outputs.
+"""Layer-wise reconstruction: a least-squares change so that quantised inputs give float outputs.
 
-That makes up for some of the error of all the layers before it. Outputs are compared after the
-block's Adds and ReLU. Before the ReLU, errors in values that it hides would steer the bias, and in
-a residual network each such correction feeds the next.
+That compensates for some of the error of earlier layers. Outputs are compared after the block's
+Adds and ReLU. Otherwise errors that the ReLU removes would move the bias, and in a residual network
+such corrections accumulate.
 """
 
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ import numpy as np
 # Only narrow layers have enough patches for each weight. In wide ones, just the bias changes.
 MOST_COLUMNS = 300
 _DAMPING = 0.1
-# A change to a channel that is seldom between its bounds seldom shows, and so is hard to estimate.
+# A channel that is nearly always clamped gives too little signal for a large correction.
 _LEAST_ACTIVE_SHARE = 0.1
-# The share of a change of weights that is kept is chosen on every fourth sample.
+# The step size of the weights' update is validated on every fourth sample.
 _SHARES = np.array([0, 0.125, 0.25, 0.5, 0.75, 1], np.float32)
 _CHECK_EVERY = 4
 
@@ -39,7 +39,7 @@ class Observed:
 
 
 def bias_change(observed: Observed) -> np.ndarray:
-    """What to add to each output, as (group, 1, output), less the part that may be chance."""
+    """What to add to each output, as (group, 1, output), shrunk by its sampling variance."""
     errors = observed.errors()
     mean = errors.mean(axis=1, keepdims=True)
     chance = float(errors.var(axis=1).sum(dtype=float)) / errors.shape[1]

@@ -1,4 +1,4 @@
-"""Error-compensated rounding: each weight's error is passed on to those not yet rounded.
+"""GPTQ-style rounding: each weight's error is passed on to those not yet rounded.
 
 With H = L Lᵀ the covariance of a layer's inputs, weight errors E cost |E L|² at its output. Column
 j of E L involves only the errors from j on, so rounding from the last column to the first lets
@@ -14,7 +14,7 @@ from narrowgauge.quantize.number_formats import NumberFormat
 from narrowgauge.quantize.scheme import LEAST_SCALE
 
 DAMPING = 0.01
-# An image's tokens are much alike, so their covariance says less of other images' than it seems to.
+# The tokens of one image are correlated, so their covariance overfits without more damping.
 DAMPING_OF_TOKENS = 0.3
 # Wider layers are rounded in parts, which bounds time and memory, and needs fewer patches.
 MOST_COLUMNS = 1152

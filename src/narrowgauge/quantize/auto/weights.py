@@ -1,4 +1,4 @@
-"""One layer's integers, scales and bias, for an input whose grid is settled."""
+"""Reconstruction, rounding and bias correction of one layer, once its input's scale is fixed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

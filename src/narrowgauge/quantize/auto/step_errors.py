@@ -1,9 +1,8 @@
-"""The error that each possible step would cause in each channel of a region."""
+"""The expected rounding and clipping error of each channel, for each candidate step size."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -11,56 +10,51 @@ import onnx_ir as ir
 from narrowgauge.common.graphs import name_of
 from narrowgauge.common.operators import is_average_pool
 from narrowgauge.placement.regions import Region
-from narrowgauge.quantize.auto.survey import ABOVE, BELOW, Channels
+from narrowgauge.quantize.auto.channel_statistics import ABOVE, BELOW, ChannelHistograms
 from narrowgauge.quantize.channel_map import ChannelMap
 from narrowgauge.quantize.folding import clamp_before, region_numbers
 from narrowgauge.quantize.number_formats import NumberFormat
 from narrowgauge.quantize.scheme import LEAST_SCALE
 
-# The steps on offer are a ladder of this many rungs to a factor of two.
-RUNGS_PER_OCTAVE = 8
-RUNGS = 18 * RUNGS_PER_OCTAVE
-# New images go beyond what was seen, and the further, the more the samples' own peaks differ.
+# The candidate steps are a geometric series.
+STEPS_PER_OCTAVE = 8
+CANDIDATES = 18 * STEPS_PER_OCTAVE
+# Ranges get a margin for new images, which grows with the spread of the samples' largest peaks.
 _PEAKS_COMPARED = 5
 _LARGEST_MARGIN = 0.25
-# A channel that was quiet may wake, so it is taken to be like the tensor's others: this often, and
-# for this many values more. After a global pool it has shown just one value a sample.
-_WAKING_SHARE = 5e-4
-_UNSEEN_VALUES = 8
-_POOLED_WAKING_SHARE = 0.3
-# One that is active this often wakes to no more than this many times its own peak.
+# A channel that was seldom active in calibration may be so on new images. As a prior, its histogram
+# gets this share of the tensor's mean one, and this many values more.
+_PRIOR_SHARE = 5e-4
+_PRIOR_VALUES = 8
+_POOLED_PRIOR_SHARE = 0.3  # after a global pool, there is just one value a sample
+# For a channel that is active this often, the prior ends at this many times its own peak.
 _OFTEN = 0.2
 _MOST_GROWTH = 4
-# A shift leaves each side this share of what the other channels reach there.
+# A zero-point shift leaves each side this share of the other channels' mean range on that side.
 _SHARED_REACH = 0.15
-# A model that sums up a whole image evens out rounding errors. Clipping errs one way, and stays.
+# A global pool averages rounding noise away. Clipping is a bias, which it keeps. That holds
+# just before the pool. The layers between turn an early tensor's bias into noise too.
 _CLIPPING_WEIGHT_WHEN_POOLED = 4.0
 
 
 @dataclass(frozen=True)
-class Costs:
+class StepErrors:
     numbers: np.ndarray  # the region's channel numbers, ascending
-    steps: np.ndarray  # the ladder, ascending
-    errors: np.ndarray  # as (channel, rung)
-    zeros: np.ndarray  # the level of each channel's zero
+    steps: np.ndarray  # the candidates, ascending
+    errors: np.ndarray  # as (channel, candidate)
+    zeros: np.ndarray  # each channel's zero point
     largest_steps: np.ndarray  # beyond these, a channel's range would pass a Clip's ceiling
 
 
-class _Weights(NamedTuple):
-    """How much each kind of error counts."""
-
-    rounding: float
-    clipping: float
-
-
 def gives_only_rows(graph: ir.Graph, channels: ChannelMap) -> bool:
-    """Whether the model sums up a whole image, as a classifier does."""
+    """Whether each output is one vector a sample, as a classifier's is."""
     shapes = (channels.shapes.get(name_of(output), ()) for output in graph.outputs)
     return all(sum(size > 1 for size in shape[1:]) <= 1 for shape in shapes)
 
 
-def clipping_weight(graph: ir.Graph, channels: ChannelMap) -> float:
-    return _CLIPPING_WEIGHT_WHEN_POOLED if gives_only_rows(graph, channels) else 1.0
+def weight_of_clipping(graph: ir.Graph, channels: ChannelMap, depth: float) -> float:
+    """`depth` runs from 0 at the model's input to 1 at its last quantised tensor."""
+    return _CLIPPING_WEIGHT_WHEN_POOLED**depth if gives_only_rows(graph, channels) else 1.0
 
 
 def _ceilings(region: Region, numbers: np.ndarray, channels: ChannelMap) -> np.ndarray:
@@ -74,7 +68,7 @@ def _ceilings(region: Region, numbers: np.ndarray, channels: ChannelMap) -> np.n
 
 
 def _rounding_weight(region: Region, value: ir.Value, channels: ChannelMap) -> float:
-    """An average pool evens out its input's rounding errors."""
+    """An average pool reduces its input's rounding noise by the size of its window."""
     readers = [use.node for use in region.readers[value]]
     if not all(map(is_average_pool, readers)):
         return 1.0
@@ -94,37 +88,38 @@ def _clipping(shares: np.ndarray, magnitudes: np.ndarray, ends: np.ndarray) -> n
     return np.asarray(np.maximum(second - 2 * ends * first + ends**2 * count, 0))
 
 
-def _waking(tensor: Channels) -> np.ndarray:
-    """What each channel may hold on new images beyond what it was seen to, as shares of bins."""
+def _prior(tensor: ChannelHistograms) -> np.ndarray:
+    """The mass to add to each channel's histogram, for values that calibration did not see."""
     shares = tensor.shares()
     magnitudes = tensor.magnitudes
     usual = shares.mean(axis=0)
     if tensor.is_pooled:
-        return np.asarray(_POOLED_WAKING_SHARE * usual)
+        return np.asarray(_POOLED_PRIOR_SHARE * usual)
     # A channel that is often active has shown its scale, and is simply smaller than the others.
     active = shares[:, ABOVE] @ (magnitudes > 0)
     peaks = tensor.largest_peaks(1)[0].max(axis=1)
     limits = _MOST_GROWTH * peaks / np.clip(active / _OFTEN, LEAST_SCALE, 1)
     is_within = (magnitudes <= limits[:, None]) | (peaks[:, None] == 0)
-    share = _WAKING_SHARE + _UNSEEN_VALUES / tensor.values_per_channel
+    share = _PRIOR_SHARE + _PRIOR_VALUES / tensor.values_per_channel
     return np.asarray(share * usual * is_within[:, None])
 
 
 def _tensor_errors(
-    tensor: Channels,
+    tensor: ChannelHistograms,
     steps: np.ndarray,
     zeros: np.ndarray,
     ceilings: np.ndarray,
-    weights: _Weights,
+    rounding_weight: float,
+    clipping_weight: float,
     number_format: NumberFormat,
 ) -> np.ndarray:
     shares = tensor.shares()
     magnitudes = tensor.magnitudes
-    shares += _waking(tensor)
-    # A value below half a step becomes zero. That errs one way, so no pool evens it out.
+    shares += _prior(tensor)
+    # A value below half a step becomes zero. That is a bias, which no pool averages away.
     sizes = magnitudes[:, None]
     by_size = np.where(
-        sizes < steps / 2, np.minimum(sizes**2, steps**2 / 12), weights.rounding * steps**2 / 12
+        sizes < steps / 2, np.minimum(sizes**2, steps**2 / 12), rounding_weight * steps**2 / 12
     )
     errors = shares.sum(axis=1) @ by_size
     peaks = tensor.largest_peaks(_PEAKS_COMPARED)
@@ -139,23 +134,23 @@ def _tensor_errors(
         clipping = _clipping(shares[:, side], magnitudes, ends / margin) * margin**2
         if side == ABOVE:
             clipping[ends >= ceilings[:, None]] = 0
-        errors += weights.clipping * clipping
+        errors += clipping_weight * clipping
     return np.asarray(errors)
 
 
-def region_costs(
+def step_errors(
     region: Region,
     channels: ChannelMap,
-    surveyed: Mapping[str, Channels],
-    gains: Mapping[str, np.ndarray],
+    histograms: Mapping[str, ChannelHistograms],
+    sensitivities: Mapping[str, np.ndarray],
     number_format: NumberFormat,
     *,
     shift: bool,
     clipping: float | None,
-) -> Costs:
+) -> StepErrors:
     """The error that each step would cause in each channel of a region.
 
-    With `shift`, each channel's zero is moved so that both its ends just fit.
+    With `shift`, each channel gets the zero point at which both its ends just fit.
 
     `clipping` is that error's weight. With None, only steps that hold all that was seen will do.
     """
@@ -167,7 +162,7 @@ def region_costs(
     }
     reach, seen = np.zeros((2, len(numbers), 2))
     for value, own in places.items():
-        peaks = surveyed[name_of(value)].largest_peaks(_PEAKS_COMPARED)
+        peaks = histograms[name_of(value)].largest_peaks(_PEAKS_COMPARED)
         np.maximum.at(reach, own, peaks.mean(axis=0))
         np.maximum.at(seen, own, peaks[0])
     zeros = np.zeros(len(numbers))
@@ -179,16 +174,16 @@ def region_costs(
     largest_steps = ceilings / (highest - zeros)
 
     top = max(4 * seen.max() / highest, LEAST_SCALE)
-    steps = top * 2 ** (np.arange(1 - RUNGS, 1) / RUNGS_PER_OCTAVE)
-    errors = np.zeros((len(numbers), RUNGS))
+    steps = top * 2 ** (np.arange(1 - CANDIDATES, 1) / STEPS_PER_OCTAVE)
+    errors = np.zeros((len(numbers), CANDIDATES))
     for value, own in places.items():
-        weights = _Weights(_rounding_weight(region, value, channels), clipping or 1.0)
-        tensor = surveyed[name_of(value)]
+        rounding = _rounding_weight(region, value, channels)
+        tensor = histograms[name_of(value)]
         tensor_errors = _tensor_errors(
-            tensor, steps, zeros[own], ceilings[own], weights, number_format
+            tensor, steps, zeros[own], ceilings[own], rounding, clipping or 1.0, number_format
         )
-        np.add.at(errors, own, gains[name_of(value)][:, None] * tensor_errors)
+        np.add.at(errors, own, sensitivities[name_of(value)][:, None] * tensor_errors)
     if clipping is None:
         levels = np.stack([highest - zeros, np.maximum(zeros - lowest, 1)], axis=1)
         errors[steps < (seen / levels).max(axis=1, keepdims=True)] += errors.sum()
-    return Costs(numbers, steps, errors, zeros, largest_steps)
+    return StepErrors(numbers, steps, errors, zeros, largest_steps)

@@ -1,4 +1,4 @@
-"""What each channel of the paired tensors holds, from one pass of the float model."""
+"""A histogram of each channel of the quantised tensors, from one pass of the float model."""
 
 import math
 import threading
@@ -52,7 +52,7 @@ def _count(
                 row[np.uint32(place + ((word >> 31) & BINS))] += weight
 
 
-class Channels:
+class ChannelHistograms:
     """A histogram of each channel of one tensor, and each sample's peaks in it."""
 
     def __init__(
@@ -108,17 +108,17 @@ class Channels:
         return np.sort(usual, axis=0)[::-1][:count].astype(float)
 
 
-def survey(
+def channel_histograms(
     plan: Plan,
     regions: Sequence[Region],
     statistics: Statistics,
     samples: Feeds,
     rows: Sequence[int],
     float_outputs: FloatOutputs,
-) -> dict[str, Channels]:
+) -> dict[str, ChannelHistograms]:
     """The statistics of the channels in these regions. The same pass fills `float_outputs`."""
     found = {
-        name_of(value): Channels(
+        name_of(value): ChannelHistograms(
             plan.channels.shapes[name_of(value)],
             plan.channels.axis(value),
             statistics.tensors[name_of(value)],
