@@ -1,19 +1,32 @@
 """Published models reach their known accuracy with configuration alone."""
 
-import json
 import shutil
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import layer_input_types, run
+from helpers import layer_input_types, quantize_arrays, run
 from PIL import Image
+from projects import narrowgauge, repro, summary
+from reference import FIGURES, hold_error
 
 from narrowgauge import evaluate_model, quantize_model
+from narrowgauge.backends.session import Session
+from narrowgauge.common.feeds import input_specs
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.setting_types import EXAMPLE_FOLDER
+from narrowgauge.configuration import paths
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import stored_feeds
+from narrowgauge.evaluation.collect import Decoding
+from narrowgauge.evaluation.comparison import Comparison
+from narrowgauge.evaluation.task import Truth
 from narrowgauge.lint.verdict import lint
+from narrowgauge.quantize.ranges import Mse
+from narrowgauge.quantize.statistics import Statistics
+from narrowgauge.tasks.classification import Classification
 
 pytestmark = pytest.mark.slow
 MNIST = "dataset=mnist dataset.root={}/mnist"
@@ -22,68 +35,76 @@ IMAGENET = (
     "dataset=images dataset.calibration={}/imagenet/calibration.txt "
     "dataset.evaluation={}/imagenet/val.txt"
 )
-# Model: settings, the FP32 top-1 that its source gives, samples, and the most that INT8 may
-# drop and diverge. On ImageNet, that KL is within 0.4 of the best peer's that TensorRT takes.
 MODELS = {
-    "mnist-8": (MNIST, 98.9, 10_000, 0.2, 2.5e-5),
+    "mnist-8": MNIST,
     "resnet20_cifar10": (
         f"{CIFAR} preprocess=plain preprocess.mean=[0.485,0.456,0.406] "
-        "preprocess.std=[0.229,0.224,0.225]",
-        90.9,
-        1000,
-        1,
-        0.004,
+        "preprocess.std=[0.229,0.224,0.225]"
     ),
-    "resnet8_cifar10": (f"{CIFAR} preprocess=raw", 88.1, 1000, 1, 0.004),
-    "mobilenet_v1_0.25_128": (
-        f"{IMAGENET} preprocess=inception model.label_offset=1",
-        50.4,
-        1000,
-        1.5,
-        0.055,
-    ),
-    "resnet18": (f"{IMAGENET} preprocess=imagenet", 79.6, 1000, 1, 0.006),
-    "efficientnet_lite0": (f"{IMAGENET} preprocess=imagenet", 82.9, 1000, 1, 0.0031),
+    "resnet8_cifar10": f"{CIFAR} preprocess=raw",
+    "mobilenet_v1_0.25_128": f"{IMAGENET} preprocess=inception model.label_offset=1",
+    "resnet18": f"{IMAGENET} preprocess=imagenet",
+    "efficientnet_lite0": f"{IMAGENET} preprocess=imagenet",
 }
 
 
-def reproduce(project, settings, samples, largest_drop, largest_kl):
-    # Ranking the layers of the ImageNet models would add a minute, and show nothing new.
-    unranked = ["report.ranking_samples=0"] * ("dataset=images" in settings)
-    run("narrowgauge", "init", project, *settings, *unranked)
-    assert "warning" not in run("dvc", "repro", cwd=project)
-    summary = json.loads((project / "metrics/summary.json").read_text())
-    assert [each["samples"] for each in summary.values()] == [samples] * 3
-    assert summary["int8"]["drop"] <= largest_drop
-    assert 0 < summary["fp16"]["kl"] < summary["int8"]["kl"] <= largest_kl
-    assert summary["int8"]["lint_findings"] == 0
-    layers = pd.read_csv(project / "metrics/layers.csv")
+def auto_and_mse(count):
+    """The KL of the project's graph, and of `mse`'s from the same statistics, on these images."""
+    model = load_graph(paths.graph("fp32"))
+    manifest = Manifest.load(paths.BATCHES / "evaluation")
+    feeds = stored_feeds(manifest, input_specs(model.graph))
+    comparison = Comparison(model, feeds, range(count), Decoding(Classification()), Truth(manifest))
+    plain = quantize_arrays(model, Statistics.load(paths.STATISTICS), [], Mse()).model
+    graphs = (load_graph(paths.graph("int8")), plain)
+    return [comparison.error(Session(each).run_all) for each in graphs]
+
+
+def check_run(name, project):
+    figures, found = FIGURES[name], summary(project)
+    auto, mse = auto_and_mse(figures["compared_with_mse_on"])
+    print(f"{name}: KL {found['int8']['kl']:.3g}; auto {auto:.3g}, mse {mse:.3g}")
+    assert "warning" not in Path("report/summary.txt").read_text()
+    assert [each["samples"] for each in found.values()] == [figures["samples"]] * 3
+    assert found["fp32"]["top1"] == pytest.approx(figures["fp32_top1"], abs=0.1)
+    assert found["int8"]["drop"] <= figures["largest_drop"]
+    assert 0 < found["fp16"]["kl"] < found["int8"]["kl"]
+    assert found["int8"]["lint_findings"] == 0
+    layers = pd.read_csv("metrics/layers.csv")
     quantized = layers[layers["precision"] == "int8"]
-    assert unranked or quantized["error"].is_monotonic_decreasing
+    assert not quantized["samples"].any() or quantized["error"].is_monotonic_decreasing
     if find_spec("tensorrt_rtx"):
         assert len(list(project.glob("artifacts/engines/*/*.engine"))) == 3
         types = layer_input_types(project / "artifacts/engines/int8/build.log")
         assert types.count("Int8") == len(quantized)
         share = 100 * quantized["multiply_accumulates"].sum() / layers["multiply_accumulates"].sum()
-        shares = [each["int8_share"] for each in summary.values()]
+        shares = [each["int8_share"] for each in found.values()]
         assert shares == pytest.approx([0, 0, share], abs=0.01)
         assert share > 75
-    shutil.rmtree(project)  # up to a gigabyte of tensors
-    return summary["fp32"]["top1"]
+    assert auto <= mse
+    hold_error(name, found["int8"]["kl"])
+    shutil.rmtree("artifacts")  # up to a gigabyte of tensors, with DVC's copy
+    shutil.rmtree(".dvc")
 
 
-def test_the_example(tmp_path):
-    assert reproduce(tmp_path / "project", [], 10_000, largest_drop=0.3, largest_kl=0.0005) >= 91
+def test_the_example(tmp_path, monkeypatch):
+    """With a process for each stage, as a user has it. The other models save those starts."""
+    run("narrowgauge", "init", project := tmp_path / "project")
+    monkeypatch.chdir(project)
+    assert "warning" not in run("dvc", "repro")
+    check_run("example", project)
     assert (EXAMPLE_FOLDER / "fashion_cnn.onnx").stat().st_size < 10**6
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_published_model(tmp_path, real_data, name):
-    text, top1, samples, *limits = MODELS[name]
-    words = f"model=onnx model.path={{}}/onnx/{name}.onnx {text}".split()
-    settings = [word.format(real_data) for word in words]
-    found = reproduce(tmp_path / "project", settings, samples, *limits)
-    assert found == pytest.approx(top1, abs=0.1)
+def test_a_published_model(tmp_path, monkeypatch, real_data, name):
+    words = f"model=onnx model.path={{}}/onnx/{name}.onnx {MODELS[name]}".split()
+    # Ranking the layers of the ImageNet models would add a minute, and show nothing new.
+    words += ["report.ranking_samples=0"] if "dataset=images" in words else []
+    project = tmp_path / "project"
+    narrowgauge("init", str(project), *(word.format(real_data) for word in words))
+    monkeypatch.chdir(project)
+    repro(project)
+    check_run(name, project)
 
 
 def coco_tensors(folder, count, size):
@@ -93,12 +114,18 @@ def coco_tensors(folder, count, size):
 
 
 def test_a_detector_with_unusual_images_among_its_samples(tmp_path, real_data, caplog):
-    model, int8 = real_data / "onnx/fastestdet.onnx", tmp_path / "int8.onnx"
-    quantize_model(model, int8, coco_tensors(real_data / "coco/images/train2017", 64, 352))
-    assert "samples[6] (" in caplog.text
+    model = real_data / "onnx/fastestdet.onnx"
+    samples = coco_tensors(real_data / "coco/images/train2017", 64, 352)
     unseen = coco_tensors(real_data / "coco/images/val2017", 32, 352)
-    assert evaluate_model(model, int8, unseen)["output_error"] <= 0.134  # NNCF's
-    assert lint(load_graph(int8), "tensorrt").findings == ()
+    errors = {}
+    for method in ("auto", "mse"):
+        quantize_model(model, tmp_path / f"{method}.onnx", samples, method=method)
+        errors[method] = evaluate_model(model, tmp_path / f"{method}.onnx", unseen)["output_error"]
+    print(f"fastestdet: {errors}")
+    assert "samples[6] (" in caplog.text
+    assert lint(load_graph(tmp_path / "auto.onnx"), "tensorrt").findings == ()
+    assert errors["auto"] <= errors["mse"]
+    hold_error("fastestdet", errors["auto"])
 
 
 def test_lint_finds_nothing_to_mend_in_yolov8(tmp_path, real_data):
@@ -107,3 +134,10 @@ def test_lint_finds_nothing_to_mend_in_yolov8(tmp_path, real_data):
     verdict = lint(load_graph(tmp_path / "int8.onnx"), "tensorrt")
     assert verdict.findings == ()
     assert verdict.is_likely_faster
+
+
+def test_a_tracker_with_spelt_out_norms_is_estimated_cheaper_than_fp16(tmp_path, real_data):
+    folder = real_data / "coco/images/train2017"
+    samples = {"template": coco_tensors(folder, 2, 128), "search": coco_tensors(folder, 2, 256)}
+    quantize_model(real_data / "onnx/vittrack.onnx", tmp_path / "int8.onnx", samples, method="max")
+    assert lint(load_graph(tmp_path / "int8.onnx"), "tensorrt").relative_bytes < 1
