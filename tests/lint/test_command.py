@@ -10,7 +10,7 @@ from helpers import ROOT, onnx_proto, run, shell
 from manual import documented
 from typer.testing import CliRunner
 
-from narrowgauge.cli import Runtime, app
+from narrowgauge.cli import app
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.lint.findings import REMEDIES, Kind
 
@@ -73,8 +73,11 @@ def test_every_kind_has_a_remedy_and_is_documented():
     assert set(get_args(Kind)) == set(REMEDIES) <= set(re.findall(r"`(\w+)`", page))
 
 
-def test_every_runtime_can_be_chosen():
-    assert tuple(each.value for each in Runtime) == get_args(TunedFor)
+@pytest.mark.parametrize("runtime", get_args(TunedFor))
+def test_every_runtime_can_be_chosen(path, runtime):
+    onnx.save(model(), path)
+    verdict = json.loads(lint(path, "--tuned-for", runtime, "--format", "json").stdout)
+    assert verdict["tuned_for"] == runtime
 
 
 def test_a_name_cannot_steer_the_terminal(path):

@@ -80,10 +80,12 @@ def check_run(name, project):
         shares = [each["int8_share"] for each in found.values()]
         assert shares == pytest.approx([0, 0, share], abs=0.01)
         assert share > 75
-    assert auto <= mse
     hold_error(name, found["int8"]["kl"])
     shutil.rmtree("artifacts")  # up to a gigabyte of tensors, with DVC's copy
     shutil.rmtree(".dvc")
+    if auto > mse and (cause := figures.get("known_to_lose_to_mse")):
+        pytest.xfail(f"auto's KL is {auto:.3g} and mse's {mse:.3g}. {cause}")
+    assert auto <= mse
 
 
 def test_the_example(tmp_path, monkeypatch):

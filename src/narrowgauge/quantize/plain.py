@@ -41,7 +41,7 @@ def plain_scheme(plan: Plan, statistics: Statistics, method: Calibration) -> Sch
                 "Check the calibration images and the recipe.",
                 name,
             )
-    grids = {}
+    grids: dict[str, Grid] = {}
     for number_format in dict.fromkeys(plan.regions.values()):
         regions = [region for region, each in plan.regions.items() if each == number_format]
         ranges = method.for_floats() if number_format.is_floating else method

@@ -95,7 +95,7 @@ class Plan:
     @cached_property
     def regions(self) -> dict[Region, NumberFormat]:
         graph = self.model.graph
-        regions = {}
+        regions: dict[Region, NumberFormat] = {}
         for number_format in dict.fromkeys(self.readers.values()):
             own = {use for use, each in self.readers.items() if each == number_format}
             in_other_formats = set(map(_tensor, self.readers.keys() - own))
