@@ -7,14 +7,14 @@ The method and the arguments are those of benchmarks/int8.py. Nothing is timed.
 
 import argparse
 import json
-import re
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from int8 import HERE, Bench, original_of, peers_python
 from int8_models import IMAGENET, MODELS, Model
-from int8_tables import line, table
+from int8_tables import error, planned_mb, replace_block, table
+
+from narrowgauge.tasks.outputs import Outputs
 
 PEERS_IN_FP8 = {
     "modelopt:entropy,fp8": "FP8: Model Optimizer, entropy",
@@ -27,39 +27,19 @@ ATTENTION = {
     "ours:auto,attention": "INT8: with `calibration.attention=true`",
 }
 DLA = {"ours:auto,dla": "INT8: for `dla`"}
-DINOV2 = Model("facebook/dinov2-small", IMAGENET, calibration=48, evaluation=100, group="other")
+DINOV2 = Model("facebook/dinov2-small", IMAGENET, calibration=48, evaluation=100, task=Outputs())
 CASES = {
     "ResNet-18": (MODELS["ResNet-18"], FP8 | DLA),
     "YOLOv8n": (MODELS["YOLOv8n"], FP8 | DLA),
     "DINOv2-S": (DINOV2, FP8 | ATTENTION),
     "ViT-B/16": (MODELS["ViT-B/16"], FP8 | ATTENTION),
-    # On 200 images, a few doubtful ones decide a KL divergence this small.
-    "ViT-B/16, 1,000 images": (replace(MODELS["ViT-B/16"], evaluation=1000), FP8),
 }
 
 
-def error_of(row: dict) -> float:
-    return row["kl"] if "kl" in row else row["relative_error"]
-
-
-def cell(row: dict) -> str:
-    plan = row.get("rtx")
-    cost = f"; {plan['kernels']}, {plan['mb_at_best']:.0f}" if plan else ""
-    return f"{error_of(row):.3g}{cost}"
-
-
 def write_table(results: dict, page: Path) -> None:
-    ratios = [
-        error_of(rows["ours:auto,fp8"]) / min(error_of(rows[peer]) for peer in PEERS_IN_FP8)
-        for rows in (result["rows"] for result in results.values())
-    ]
-    lines = [
-        *table(results, FP8, cell),
-        line("Our FP8 error over the better of those", [f"{ratio:.2f}" for ratio in ratios]),
-        *table(results, ATTENTION | DLA, cell)[2:],
-    ]
-    block = r"(?s)(?<=<!-- devices -->\n).*?(?=<!-- end of devices -->)"
-    page.write_text(re.sub(block, lambda _: "\n".join([*lines, "", ""]), page.read_text()))
+    errors = table("Error", results, FP8 | ATTENTION | DLA, error)
+    sizes = table("RTX's plan, MB", results, FP8 | ATTENTION, planned_mb)
+    replace_block(page, "devices", errors + sizes)
 
 
 def main() -> None:

@@ -26,21 +26,20 @@ from int8_tables import write_tables
 from rtx_plan import plan_cost
 
 from narrowgauge import BatchStream, NarrowgaugeError
-from narrowgauge.backends.session import RUNTIME, Session
+from narrowgauge.backends.session import RUNTIME
 from narrowgauge.common.feeds import image_feeds
 from narrowgauge.common.graphs import load_graph, save_graph
 from narrowgauge.data.dataset import SampleSet
 from narrowgauge.data.decode import decode
-from narrowgauge.data.stored.manifest import Manifest
-from narrowgauge.data.stored.stored_samples import stored_feeds
+from narrowgauge.evaluation.collect import Decoding
 from narrowgauge.evaluation.predictions import Predictions
+from narrowgauge.evaluation.runs import run_graph
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.lint.verdict import lint
 from narrowgauge.models.normalise import normalise
 from narrowgauge.quantize.fp16 import to_fp16
 from narrowgauge.quantize.observe import observe
-from narrowgauge.tasks.classification import Classification
 
 HERE = Path(__file__).parent
 MOST_MEMORY_PERCENT = 85
@@ -48,13 +47,14 @@ OVERFLOW_SAMPLES = 16
 # Chance moves a short run's time most, so it is taken as the median of three.
 SHORT_SECONDS = 8
 
-EVERYWHERE = ["ours:auto", "modelopt:entropy", "nncf", "ours:mse", "ours:auto,rtx"]
-ON_CLASSIFIERS = ["ort:MinMax", "ort:Percentile"]
+# ViT gets only the leaders, since scoring one of its graphs takes minutes.
+LEADERS = ["ours:auto", "modelopt:max", "modelopt:entropy", "ort:Percentile"]
+OTHERS = ["ort:MinMax", "nncf", "ours:mse", "ours:auto,rtx"]
 TECHNIQUES = ["range_selection", "rescaling", "shifting", "rounding", "reconstruction"]
 ABLATED = [f"ours:auto,stored,-{technique}" for technique in TECHNIQUES]
 # Reconstruction sets the bias too, so bias correction shows only without it.
 ABLATED += ["ours:auto,stored,-reconstruction,-bias_correction", "ours:auto,stored,extra_nodes"]
-TIMED_ONLY = ["ours:entropy", "ours:entropy,stored", "ours:mse,x10", "ours:auto,x10"]
+TIMED_ONLY = ["ours:auto,x10"]
 
 
 def peers_python(work: Path) -> Path:
@@ -79,9 +79,9 @@ def last_line(command: list, log: Path) -> str | None:
 
 
 def tools_for(model: Model) -> list[str]:
-    if model.group != "classifier":
-        return EVERYWHERE
-    return EVERYWHERE + ON_CLASSIFIERS + ([] if model.is_on_hub else ABLATED + TIMED_ONLY)
+    if model.is_slow:
+        return LEADERS
+    return LEADERS + OTHERS + (ABLATED + TIMED_ONLY if model.is_ablated else [])
 
 
 def cost_of(graph: Path, batch: int, tool: str) -> dict:
@@ -119,25 +119,19 @@ class Bench:
         manifest = decode(SampleSet(listed), model.recipe, target, folder / "evaluation")
         self.truth = Truth(manifest, model.label_offset)
         self.counts = {"calibration": len(drawn), "evaluation": len(listed)}
-        self.reference = self.outputs(folder / "fp32.onnx")
+        self.metadata = dict(graph.metadata_props)
+        self.reference = self.predictions(folder / "fp32.onnx")
 
-    def outputs(self, graph: Path) -> np.ndarray:
-        """All of each sample's outputs, as one row."""
-        session = Session(load_graph(graph))
-        samples = stored_feeds(Manifest.load(self.folder / "evaluation"), session.inputs)
-        passes = session.run_all(samples.batches(range(len(samples)), 1))
-        return np.stack([np.concatenate(list(map(np.ravel, each.values()))) for each in passes])
+    def predictions(self, graph: Path) -> Predictions:
+        model = load_graph(graph)
+        model.graph.sort()
+        # Peers drop the metadata, which says how the outputs are read.
+        model.metadata_props.update(self.metadata)
+        decoding = Decoding(self.model.task)
+        return run_graph(model, self.folder / "evaluation", decoding, f"scoring {graph.name}")
 
-    def errors(self, found: np.ndarray) -> dict:
-        if self.model.group == "classifier":
-            task = Classification()
-            before = Predictions(RUNTIME, task.name, {"scores": self.reference})
-            after = Predictions(RUNTIME, task.name, {"scores": found})
-            return Scorer(task, before, self.truth).score(after).summary
-        squares = (
-            np.square(each, dtype=float).sum() for each in (found - self.reference, self.reference)
-        )
-        return {"relative_error": float(np.divide(*squares) ** 0.5)}
+    def errors(self, found: Predictions) -> dict:
+        return Scorer(self.model.task, self.reference, self.truth).score(found).summary
 
     def row(self, tool: str, peers: Path) -> dict:
         folder, python = self.folder, sys.executable if tool.startswith("ours") else peers
@@ -154,7 +148,7 @@ class Bench:
         if tool in TIMED_ONLY:
             return row
         try:
-            row |= self.errors(self.outputs(out))
+            row |= self.errors(self.predictions(out))
         except NarrowgaugeError as error:
             print(error)
             return row | {"failed": "its graph does not run"}
@@ -170,7 +164,7 @@ class Bench:
 
 def original_of(model: Model, data: Path, folder: Path, peers: Path) -> ir.Model:
     if not model.is_on_hub:
-        return model.load(data)
+        return load_graph(data / model.source)
     path, log = folder / "original.onnx", folder / "export.log"
     export = [peers, HERE / "export_models.py", model.source, path]
     if not path.exists() and last_line(export, log) is None:
@@ -194,7 +188,7 @@ def main() -> None:
         original = original_of(model, arguments.data, folder, peers)
         bench = Bench(model, original, arguments.data, folder)
         result = results.setdefault(name, {"rows": {}})
-        result |= {"group": model.group, "batch": model.batch, "runtime": RUNTIME, **bench.counts}
+        result |= {"batch": model.batch, "runtime": RUNTIME, **bench.counts}
         for tool, row in bench.rows(arguments.tools, peers):
             print(name, tool, row, flush=True)
             result["rows"][tool] = row

@@ -1,127 +1,77 @@
 """The INT8 benchmark's results as Markdown, between their markers in a page."""
 
 import re
-import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-LEGAL_PEERS = {
-    "ort:MinMax": "ONNX Runtime, MinMax",
-    "ort:Percentile": "ONNX Runtime, Percentile",
-    "modelopt:entropy": "Model Optimizer, entropy",
-}
-COMPARED = {
-    **LEGAL_PEERS,
-    "nncf": "NNCF",
-    "ours:mse": "narrowgauge `mse`",
-    "ours:auto": "**narrowgauge `auto`**",
-}
-OTHER_GRAPHS = {
-    "ours:auto,rtx": "`auto` for `tensorrt_rtx`",
-    "ours:auto,stored,extra_nodes": "`auto` with `extra_nodes`",
-}
-TIMED = {
-    "ours:entropy": "narrowgauge `entropy`",
-    "ours:entropy,stored": "`entropy` after `mse`",
-    "ours:mse,x10": "`mse`, 10 times the samples",
-    "ours:auto,x10": "`auto`, 10 times the samples",
-}
+ONNX_RUNTIME = {"ort:MinMax": "ORT MinMax", "ort:Percentile": "ORT Percentile"}
+MODEL_OPTIMIZER = {"modelopt:max": "ModelOpt max", "modelopt:entropy": "ModelOpt entropy"}
+AUTO = {"ours:auto": "**`auto`**"}
+FOR_RTX = {"ours:auto,rtx": "`auto` for RTX"}
+COMPARED = {**ONNX_RUNTIME, **MODEL_OPTIMIZER, "nncf": "NNCF", "ours:mse": "`mse`", **AUTO}
+COSTED = {"ort:Percentile": "ORT", "modelopt:max": "ModelOpt", **AUTO, **FOR_RTX}
 
 
 def line(label: str, cells: list[str]) -> str:
     return "| " + " | ".join([label, *cells]) + " |"
 
 
-def table(results: Mapping, labels: Mapping[str, str], cell: Callable[[dict], str]) -> list[str]:
-    lines = [line("", list(results)), line("---", ["---"] * len(results))]
+def table(
+    title: str, results: Mapping, labels: Mapping[str, str], cell: Callable[[dict], str]
+) -> list[str]:
+    lines = [line(title, list(results)), "|---" * (len(results) + 1) + "|"]
     for name, label in labels.items():
         rows = [result["rows"].get(name) for result in results.values()]
         if any(rows):
             lines.append(line(label, [(r.get("failed") or cell(r)) if r else "" for r in rows]))
-    return lines
+    return [*lines, ""]
 
 
-def in_group(results: Mapping, group: str) -> dict:
-    return {name: result for name, result in results.items() if result["group"] == group}
+def error(row: dict) -> str:
+    return f"{row['kl'] if 'kl' in row else row['output_error']:.3g}"
 
 
-def kl_ratio(rows: Mapping) -> float:
-    best = min(rows[name]["kl"] for name in LEGAL_PEERS if "kl" in rows[name])
-    return rows["ours:auto"]["kl"] / best
-
-
-def estimated_cost(row: dict) -> str:
-    lint = row["lint"]
-    if lint["breaks_rules"]:
-        return "breaks rules"
-    return f"{lint['bytes']:.2f}, {lint['kernels']:.2f}, {lint['findings']}"
+def planned_mb(row: dict) -> str:
+    return f"{row['rtx']['mb_at_best']:.0f}" if row.get("rtx") else "refused"
 
 
 def accuracy(results: Mapping) -> list[str]:
-    def cell(row: dict) -> str:
-        return f"{row['top1']:.1f}, {row['agreement']:.1f}, {row['kl']:.3g}"
-
-    classifiers = in_group(results, "classifier")
-    each = classifiers.values()
-    ratios = [kl_ratio(result["rows"]) for result in each]
-    runtimes = ", ".join(sorted({result["runtime"] for result in each}))
-    counts = [f"{result['calibration']}, {result['evaluation']}" for result in each]
     return [
-        *table(classifiers, {"fp32": "FP32", **COMPARED, **OTHER_GRAPHS}, cell),
-        line("`auto`'s KL over the best legal peer's", [f"{ratio:.2f}" for ratio in ratios]),
-        line("Images: calibration, evaluation", counts),
-        "",
-        f"Scored by {runtimes}. The geometric mean of the KL ratio is "
-        f"{statistics.geometric_mean(ratios):.2f}.",
+        *table("Changed, %", results, COMPARED, lambda row: f"{100 - row['agreement']:.1f}"),
+        *table("Error", results, COMPARED | FOR_RTX, error),
     ]
 
 
-def error_and_cost(results: Mapping) -> list[str]:
-    def cell(row: dict) -> str:
-        return f"{row['kl']:.3g}; {estimated_cost(row)}"
-
-    return table(in_group(results, "classifier"), COMPARED | OTHER_GRAPHS, cell)
-
-
-def other_models(results: Mapping) -> list[str]:
-    def cell(row: dict) -> str:
-        return f"{row['relative_error']:.3g}; {estimated_cost(row)}"
-
-    return table(in_group(results, "other"), COMPARED | OTHER_GRAPHS, cell)
-
-
-def rtx_plan(results: Mapping) -> list[str]:
-    def cell(row: dict) -> str:
-        if not (plan := row.get("rtx")):
-            return "refused"
-        sizes = (plan[key] for key in ("mb_at_best", "mb_listed", "engine_mb"))
-        return ", ".join([str(plan["kernels"]), *(f"{size:.{int(size < 100)}f}" for size in sizes)])
-
-    labels = {"fp16": "FP16", **COMPARED, **OTHER_GRAPHS}
-    classifiers, others = (in_group(results, group) for group in ("classifier", "other"))
-    return [*table(classifiers, labels, cell), "", *table(others, labels, cell)]
+def cost(results: Mapping) -> list[str]:
+    return [
+        *table("`lint`", results, COSTED, lambda row: f"{row['lint']['bytes']:.2f}"),
+        *table("RTX's plan, MB", results, {"fp16": "FP16", **COSTED}, planned_mb),
+    ]
 
 
 def ablation(results: Mapping) -> list[str]:
     ablated = {n: r for n, r in results.items() if any(",-" in tool for tool in r["rows"])}
     tools = [tool for result in ablated.values() for tool in result["rows"] if ",-" in tool]
     labels = {tool: f"without `{'` and `'.join(tool.split(',-')[1:])}`" for tool in tools}
-    labels = {"ours:auto": "`auto`", **labels, "ours:mse": "`mse`"}
-    return table(ablated, labels, lambda row: f"{row['kl']:.3g}")
+    labels |= {"ours:auto,stored,extra_nodes": "with `extra_nodes`"}
+    return table("KL", ablated, AUTO | labels, error)
 
 
 def time_and_memory(results: Mapping) -> list[str]:
-    def cell(row: dict) -> str:
-        return f"{row['seconds']:.1f}, {row['peak_gib']:.2f}"
+    labels = COMPARED | {"ours:auto,x10": "`auto`, 10x samples"}
+    return [
+        *table("Seconds", results, labels, lambda row: f"{row['seconds']:.1f}"),
+        *table("GiB", results, labels, lambda row: f"{row['peak_gib']:.2f}"),
+    ]
 
-    classifiers, others = (in_group(results, group) for group in ("classifier", "other"))
-    return [*table(classifiers, COMPARED | TIMED, cell), "", *table(others, COMPARED, cell)]
+
+def replace_block(page: Path, name: str, lines: list[str]) -> None:
+    """Put these lines between the page's two markers of that name."""
+    start, end = f"<!--{name}-->\n", f"<!--/{name}-->"
+    before, _, after = re.split(f"{start}|{end}", page.read_text())
+    page.write_text(before + start + "\n".join(lines) + "\n" + end + after)
 
 
 def write_tables(results: Mapping, page: Path) -> None:
-    text = page.read_text()
-    for make in (accuracy, error_and_cost, other_models, rtx_plan, ablation, time_and_memory):
-        start, end = f"<!-- {make.__name__} -->\n", f"<!-- end of {make.__name__} -->"
-        before, _, after = re.split(f"{start}|{end}", text)
-        text = before + start + "\n".join(make(results)) + "\n\n" + end + after
-    page.write_text(text)
+    for make in (accuracy, cost, ablation, time_and_memory):
+        replace_block(page, make.__name__, make(results))
