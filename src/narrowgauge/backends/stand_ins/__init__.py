@@ -1,0 +1,1 @@
+"""What computes a TensorRT plugin's node where ONNX Runtime runs the graph."""
