@@ -12,6 +12,8 @@ from hypothesis import HealthCheck, settings
 from projects import commit, new_project, parse_yaml_quickly, repro
 from ssh_server import running_server
 
+from narrowgauge.runner.sessions import use_operator_libraries
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -120,6 +122,12 @@ def project(finished, tmp_path, monkeypatch):
 def _own_import_path(monkeypatch):
     """Commands add the project's folder to it, and the next test has another project."""
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(autouse=True)
+def _no_operator_libraries():
+    """They hold for a whole process, and the next test has another model."""
+    use_operator_libraries(())
 
 
 @pytest.fixture(scope="session")

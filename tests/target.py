@@ -20,8 +20,9 @@ from narrowgauge.runner.machine import loaded
 # Of the flags that samples/common/sampleOptions.cpp reads in each release of NVIDIA/TensorRT,
 # those that bear on a build. 8.6 has no strong types, and 11 no precision flags or calibrator.
 _IN_8_5 = """onnx saveEngine noTF32 profilingVerbosity memPoolSize timingCacheFile minShapes
-    optShapes maxShapes useDLACore allowGPUFallback"""
-_LATER = f"{_IN_8_5} builderOptimizationLevel versionCompatible hardwareCompatibilityLevel"
+    optShapes maxShapes useDLACore allowGPUFallback plugins"""
+_LATER = f"""{_IN_8_5} builderOptimizationLevel versionCompatible hardwareCompatibilityLevel
+    staticPlugins dynamicPlugins"""
 _WEAK_TYPES = "int8 fp16 calib precisionConstraints layerPrecisions"
 TRTEXEC_FLAGS = {
     "8.5": f"{_IN_8_5} {_WEAK_TYPES}".split(),

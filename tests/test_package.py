@@ -40,10 +40,11 @@ def test_the_public_signatures():
     assert parameters(narrowgauge.quantize_model) == (
         "(source, target, samples, *, method='auto', exclude=(), least_agreement=None, "
         "tuned_for='tensorrt', task='auto', output=None, largest_output_error=None, "
-        "keep_batch=False, ignore_cost=False, force=False)"
+        "keep_batch=False, ignore_cost=False, force=False, "
+        "stand_ins=())"
     )
     assert parameters(narrowgauge.evaluate_model) == (
-        "(reference, model, samples, labels=None, *, output=None, task='auto')"
+        "(reference, model, samples, labels=None, *, output=None, task='auto', stand_ins=())"
     )
     assert parameters(narrowgauge.run_stage) == "(stage, *items)"
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
-from onnx_ir.passes.common import InlinePass
 
 from narrowgauge.backends.session import RUNTIME, Session
 from narrowgauge.common.errors import NarrowgaugeError
@@ -27,10 +26,11 @@ from narrowgauge.evaluation.runs import predict
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.dequantize import is_quantized
-from narrowgauge.models.given_model import GivenModel, given_target, read_given
+from narrowgauge.models.given_model import GivenModel, given_files, given_target, read_given
 from narrowgauge.models.inputs import require_typed_inputs
 from narrowgauge.models.mend import mend_nodes
 from narrowgauge.models.normalise import normalise, require_numeric_tensors
+from narrowgauge.models.stand_ins import inherit_functions, use_stand_ins
 from narrowgauge.placement.choices import PLACEMENTS
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.int8 import quantize
@@ -52,10 +52,12 @@ def _decoding(task: str, output: str | None, model: ir.Model) -> Decoding:
     return Decoding(instantiate("task", read_params(files[task])), output)
 
 
-def _read(given: GivenModel, argument: str) -> tuple[ir.Model, str, list[TensorSpec]]:
+def _read(
+    given: GivenModel, argument: str, stand_ins: Sequence[str | PathLike[str]]
+) -> tuple[ir.Model, str, list[TensorSpec]]:
     """The model, what messages call it, and its inputs."""
     model, name = read_given(given, argument)
-    InlinePass()(model)
+    use_stand_ins(model, given_files(stand_ins, "stand_ins"), "stand_ins")
     require_numeric_tensors(model.graph)
     require_typed_inputs(model.graph)
     mend_nodes(model)
@@ -91,6 +93,7 @@ def quantize_model(
     keep_batch: bool = False,
     ignore_cost: bool = False,
     force: bool = False,
+    stand_ins: Sequence[str | PathLike[str]] = (),
 ) -> None:
     """Calibrate the ONNX model `source` on `samples`, and write its INT8 graph to `target`."""
     if method not in _METHODS:
@@ -104,7 +107,7 @@ def quantize_model(
         "largest_output_error": largest_output_error,
     }
     options = validate(Int8Options, "quantize_model", settings)
-    original, source_name, specs = _read(source, "source")
+    original, source_name, specs = _read(source, "source", stand_ins)
     if is_quantized(original):
         raise NarrowgaugeError(f"{source_name} is quantised already. Give its float model.")
     decoding = _decoding(task, output, original)
@@ -145,10 +148,12 @@ def evaluate_model(
     *,
     output: str | None = None,
     task: str = "auto",
+    stand_ins: Sequence[str | PathLike[str]] = (),
 ) -> dict[str, Any]:
     """The metrics of the ONNX model `model` against `reference`, named as in `summary.json`."""
-    first, first_name, first_specs = _read(reference, "reference")
-    second, second_name, second_specs = _read(model, "model")
+    first, first_name, first_specs = _read(reference, "reference", stand_ins)
+    second, second_name, second_specs = _read(model, "model", stand_ins)
+    inherit_functions(second, first)
     decoding = _decoding(task, output, first)
     arrays = arrays_for(samples, first_specs, first_name)
     # A lone input may have another name in another export.

@@ -177,6 +177,9 @@ def lint(
     kind: Annotated[Literal["terminal", "json"], _FORMAT] = "terminal",
     batch: Annotated[int, typer.Option(min=1, help="For a dynamic first dimension.")] = 8,
     size: Annotated[int, typer.Option(min=1, help="For other dynamic dimensions.")] = 224,
+    stand_in: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="What computes a plugin.")
+    ] = None,
 ) -> None:
     """Say what keeps a Q/DQ graph from being fast, with no GPU and no TensorRT.
 
@@ -184,7 +187,9 @@ def lint(
     """
     from narrowgauge.commands.lint import lint_file
 
-    status = lint_file(model, tuned_for, batch, size, as_json=kind == "json")
+    status = lint_file(
+        model, tuned_for, batch, size, as_json=kind == "json", stand_ins=stand_in or ()
+    )
     raise typer.Exit(status)
 
 

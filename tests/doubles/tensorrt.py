@@ -1,5 +1,7 @@
 """TensorRT's module in each version's form. An engine is its graph, run by ONNX Runtime."""
 
+import copy
+import ctypes
 import enum
 import json
 import math
@@ -64,8 +66,21 @@ def _has_fp16_scales(model):
     return any(n.op_type == "QuantizeLinear" and n.input[1] in halves for n in model.graph.node)
 
 
+def _with_plugins_resolved(model):
+    """A loaded library names the standard operator that its plugin computes; see squash.c."""
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    for node in (node for node in model.graph.node if not onnx.defs.has(node.op_type)):
+        if not (standard := getenv(f"PLUGIN_{node.op_type}".encode())):
+            return None
+        node.domain, node.op_type = "", standard.decode()
+    return model
+
+
 def _unparsed(model, version):
     """Why this version's parser refuses the graph, if it does."""
+    if not _with_plugins_resolved(copy.deepcopy(model)):
+        return "Plugin not found, are the plugin name, version, and namespace correct?"
     if version.startswith("8.") and _has_fp16_scales(model):
         return "a scale must be FP32"
     if version == OLDEST and "LayerNormalization" in (n.op_type for n in model.graph.node):
@@ -444,8 +459,10 @@ def _running(gpu, version, enums, severity):
             device_memory_size_v2 = 4096
 
         def __init__(self, header, content):
-            self._graph, self._profile = onnx.load_from_string(content).graph, header["profile"]
-            self._content = content
+            model = _with_plugins_resolved(onnx.load_from_string(content))
+            require(model, "an engine whose plugin is not loaded")
+            self._graph, self._profile = model.graph, header["profile"]
+            self._content = content = model.SerializeToString()
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1
             options.add_session_config_entry("session.disable_quant_qdq", "1")

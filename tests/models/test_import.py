@@ -110,7 +110,7 @@ def test_an_input_that_the_recipe_cannot_feed(declared, asked, parts):
         settled(declared, **asked)
 
 
-@pytest.mark.parametrize("operator", ["EfficientNMS_TRT", "vendor.Relu"])
+@pytest.mark.parametrize("operator", ["Unknown_TRT", "vendor.Relu"])
 def test_plugin_operators_are_refused(operator):
     with refused("'tail'", operator, "plugin"):
         imported(f"g (float[1,1,2,2] x) => (float[1,1,2,2] y) {{ [tail] y = {operator}(x) }}")

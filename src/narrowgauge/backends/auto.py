@@ -41,6 +41,11 @@ class AutoBackend(BuildSettings, Backend):
             return rtx, why_not_classic
         return OnnxRuntime(), f"{why_not_classic} and {why_not_rtx}"
 
+    def falls_back_on_rtx(self) -> bool:
+        """Whether TensorRT-RTX builds only because it is installed. It has few plugins."""
+        is_rtx = getattr(self._choice()[0], "library", None) == "tensorrt_rtx"
+        return is_rtx and not self.compute_capabilities
+
     def describe(self) -> str:
         return self._choice()[0].describe()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.setting_types import Location
 from narrowgauge.runner.machine import ONNX_RUNTIME, Machine
 from narrowgauge.runner.measurement import AS_MADE
 
@@ -59,6 +60,8 @@ class Backend(ABC):
 @dataclass(frozen=True)
 class OnnxRuntime(Backend):
     """The backend that builds no engines, since ONNX Runtime runs graphs as they are."""
+
+    plugins: tuple[Location, ...] = ()
 
     def describe(self) -> str:
         return ONNX_RUNTIME

@@ -8,11 +8,13 @@ from typing import Annotated, Any, Literal, TypeVar
 import onnx_ir as ir
 from annotated_types import Gt, Interval
 
+from narrowgauge.backends.plugin_libraries import library_identity
 from narrowgauge.common.bounded import Count, Index
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import input_specs
 from narrowgauge.common.graph_facts import GraphFacts, size_profile
 from narrowgauge.common.model_input import Shape
+from narrowgauge.common.setting_types import Location
 from narrowgauge.runner.building import BuildJob
 from narrowgauge.runner.machine import ModelFile
 
@@ -33,6 +35,7 @@ class BuildSettings:
     timing_cache: bool = True
     dla_core: Index | None = None
     build_minutes: Annotated[float, Gt(0)] | None = 120.0
+    plugins: tuple[Location, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.min_batch <= self.opt_batch <= self.max_batch:
@@ -45,17 +48,22 @@ class BuildSettings:
     def of(backend: object) -> "BuildSettings":
         """A backend's own, or the defaults if it has none."""
         if not isinstance(backend, BuildSettings):
-            return BuildSettings()
+            return BuildSettings(plugins=getattr(backend, "plugins", ()))
         return BuildSettings(**{f.name: getattr(backend, f.name) for f in fields(BuildSettings)})
 
     def at(self: Settings, precision: str) -> Settings:
         """As they hold for one precision. DLA has only FP16 and INT8."""
         return self if precision in ("fp16", "int8") else replace(self, dla_core=None)
 
+    def portable(self: Settings) -> Settings:
+        """With each library that is a file here named by its content, for records."""
+        return replace(self, plugins=tuple(Location(library_identity(p)) for p in self.plugins))
+
     def deciding(self) -> dict[str, Any]:
         """Those that a measurement is bound to, as JSON. An engine's own record names its DLA."""
         settings = asdict(BuildSettings.of(self))
         settings["compute_capabilities"] = list(self.compute_capabilities)
+        settings["plugins"] = list(self.portable().plugins)
         for key in ("timing_cache", "build_minutes", "dla_core"):
             del settings[key]
         return settings

@@ -11,6 +11,7 @@ from narrowgauge.backends.backend import Built
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.implicit import implicit_form
 from narrowgauge.backends.link import Link
+from narrowgauge.backends.plugin_libraries import refuse_missing_plugin
 from narrowgauge.backends.variants.graph_variants import CONVERSIONS, computes_in_fp16, kept_in_fp32
 from narrowgauge.common.files import write_bytes, write_text
 from narrowgauge.common.graphs import graph_bytes, load_graph
@@ -90,6 +91,7 @@ def build_engine(
         logs.append(outcome.log)
         if outcome.plan is not None:
             break
+        refuse_missing_plugin(model.graph, outcome.log.splitlines(), machine.runtime)
     else:
         kept_log = scratch / f"{graph.stem}-{LOG_NAME}"
         write_text(kept_log, "".join(logs))

@@ -11,6 +11,7 @@ import onnx_ir as ir
 import onnxruntime
 from onnx_ir.passes.common import ShapeInferencePass
 
+from narrowgauge.backends.stand_ins.spelt_out import with_stand_ins
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import (
     Feed,
@@ -25,7 +26,14 @@ from narrowgauge.common.feeds import (
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.graphs import Editor, graph_bytes, name_of, widen_attributes
 from narrowgauge.common.parallel import ordered_map, usable_cores
-from narrowgauge.runner.sessions import open_session, profiled_calls, run_session
+from narrowgauge.common.plugins import node_and_operator, plugin_nodes
+from narrowgauge.runner.sessions import (
+    STAND_IN_REMEDY,
+    LoadError,
+    open_session,
+    profiled_calls,
+    run_session,
+)
 
 RUNTIME = f"onnxruntime {onnxruntime.__version__} (CPU)"
 # A core for each sample is faster than all cores for one, but each pass needs its own memory.
@@ -80,20 +88,41 @@ def with_rounding_spelt_out(model: ir.Model) -> None:
     editor.finish()
 
 
+def as_it_is_run(model: ir.Model) -> ir.Model:
+    """The graph with stand-ins for its plugins, and its rounding spelt out. It may edit `model`."""
+    model = with_stand_ins(model)
+    with_rounding_spelt_out(model)
+    return model
+
+
 @contextmanager
 def _as_file(model: ir.Model) -> Iterator[Path]:
     """A session holds on to bytes that it is given, so it gets a file."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
-        path.write_bytes(graph_bytes(model))
+        path.write_bytes(graph_bytes(with_stand_ins(model)))
         yield path
+
+
+def no_stand_in(node: ir.Node) -> LoadError:
+    return LoadError(
+        f"{node_and_operator(node)}, a plugin or custom operator that nothing here computes. "
+        f"{STAND_IN_REMEDY}"
+    )
 
 
 def open_runtime(model: ir.Model, *, reuse_memory: bool = True) -> onnxruntime.InferenceSession:
     # The pool is shared by the passes, and each caller's own thread works too.
     threads = usable_cores() - PASSES_AT_ONCE + 1
     with _as_file(model) as path:
-        return open_session(path, threads=threads, reuse_memory=reuse_memory)
+        try:
+            return open_session(path, threads=threads, reuse_memory=reuse_memory)
+        except LoadError as error:
+            # ONNX Runtime names only the operator.
+            for node in plugin_nodes(model.graph) if STAND_IN_REMEDY in str(error) else ():
+                if node.op_type in str(error):
+                    raise no_stand_in(node) from error
+            raise
 
 
 def _zeros(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> Feed:
@@ -134,14 +163,13 @@ class Session:
 
     def __init__(self, model: ir.Model, outputs: Sequence[str] | None = None) -> None:
         model = _with_outputs(model, outputs)
-        with_rounding_spelt_out(model)
         self.inputs = input_specs(model.graph)
         self.fixed_batch = lead_input(self.inputs).shape[0]
         self.facts = GraphFacts.of(model)
         # Outputs of different sizes cannot be joined into a batch.
         self.runs_singly = bool(self.facts.varying)
         self._outputs = [name_of(output) for output in model.graph.outputs]
-        self._session = open_runtime(model)
+        self._session = open_runtime(as_it_is_run(model))
 
     def run_once(self, feed: Feed) -> dict[str, np.ndarray]:
         """The outputs of one pass. A feed below the model's fixed batch is repeated to fill it."""

@@ -14,6 +14,7 @@ from narrowgauge.runner.cuda.device import Gpu
 from narrowgauge.runner.cuda.discovery import find_gpu
 from narrowgauge.runner.library import load_library
 from narrowgauge.runner.machine import Machine, tensorrt_machine
+from narrowgauge.runner.plugins import load_plugins, naming_plugins
 
 # Those of TensorRT-RTX's targets that have FP8: Ada and Blackwell.
 _RTX_FP8_TARGETS = (89, 120, 121)
@@ -43,7 +44,8 @@ class TensorRT(BuildSettings, Backend):
     def machine(self) -> Machine:
         gpu = self._gpu()
         require_settings(load_library(self.library), self.job())
-        return tensorrt_machine(self.library, gpu if isinstance(gpu, Gpu) else None)
+        machine = tensorrt_machine(self.library, gpu if isinstance(gpu, Gpu) else None)
+        return naming_plugins(machine, map(Path, self.plugins))
 
     def for_precision(self, precision: str) -> Backend:
         backend = self.at(precision)
@@ -72,4 +74,6 @@ class TensorRT(BuildSettings, Backend):
         )
 
     def build(self, graph: Path, folder: Path, scratch: Path) -> Built:
-        return build_engine(LocalLink(self.machine(), scratch), self, graph, folder, scratch)
+        machine = self.machine()
+        load_plugins(machine, list(map(Path, self.plugins)))
+        return build_engine(LocalLink(machine, scratch), self, graph, folder, scratch)

@@ -23,6 +23,7 @@ from narrowgauge.pipeline.results.record import Record
 from narrowgauge.pipeline.settings.resolve import stage_files
 from narrowgauge.pipeline.stages.configure import memo_key
 from narrowgauge.pipeline.table import CONFIGURE, settings_files, steps, steps_behind
+from narrowgauge.runner.sessions import use_operator_libraries
 
 
 def require_project() -> None:
@@ -36,7 +37,9 @@ def require_project() -> None:
 
 def configuration() -> Configuration:
     require_project()
-    return compose(paths.CONF, read_params(paths.PARAMS), Path())
+    current = compose(paths.CONF, read_params(paths.PARAMS), Path())
+    use_operator_libraries(current.operator_libraries())
+    return current
 
 
 def configuration_with(settings: Sequence[str]) -> Configuration:
@@ -50,6 +53,7 @@ def configuration_with(settings: Sequence[str]) -> Configuration:
 
 
 def site_of(current: Configuration, scratch: Path = paths.SCRATCH) -> Site:
+    current.require_plugins()
     device = current.sections["device"].target
     remote = device if isinstance(device, SshDevice) else None
     return Site(current.sections["backend"].target, remote, scratch)

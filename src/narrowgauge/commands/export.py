@@ -74,6 +74,7 @@ def export(
         raise NarrowgaugeError(f"{target_folder} exists and is not empty. Choose a new folder.")
     version = TensorRTVersion.parse(tensorrt)
     current = configuration()
+    current.require_plugins()
     precisions, deployed = _precisions(current, version, precision)
     bring_up_to_date("quantize", *(f"decode@{split}" for split in SPLITS))
     limits = current.sections["compare"].shared

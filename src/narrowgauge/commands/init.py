@@ -19,7 +19,7 @@ from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import compose
 from narrowgauge.configuration.conf_folder import group_options, packaged_conf
 from narrowgauge.configuration.credentials import CREDENTIALS, split_credentials
-from narrowgauge.configuration.overrides import apply_overrides, typed_paths
+from narrowgauge.configuration.overrides import apply_overrides, change_typed_paths
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.schema import Settings
 from narrowgauge.configuration.template import (
@@ -52,15 +52,15 @@ def _checked_params(folder: Path, overrides: Sequence[str]) -> tuple[Settings, l
     list(sections["calibration"].target.local_files())
     for split in sections["dataset"].target.splits():
         list(dataset_files(sections["dataset"].target, split, Draw(samples=1, seed=0)))
-    local = []
-    for name, key in typed_paths(params, configuration):
-        if (typed := params[name][key]).startswith("${"):
-            continue
-        local.append(f"{name}.{key}")
-        if not typed_path(typed).is_absolute():
-            here = Path(typed).parent.resolve() / Path(typed).name
-            params[name][key] = Path(os.path.relpath(here, folder.resolve())).as_posix()
-    return params, local
+    configuration.require_plugins()
+
+    def from_there(typed: str, _resolved: str) -> str:
+        if typed.startswith("${") or typed_path(typed).is_absolute():
+            return typed
+        here = Path(typed).parent.resolve() / Path(typed).name
+        return Path(os.path.relpath(here, folder.resolve())).as_posix()
+
+    return params, change_typed_paths(params, configuration, from_there)
 
 
 def plan_own_folders(project: Path, changes: FileChanges) -> None:

@@ -1,6 +1,7 @@
 """`narrowgauge lint` on a file."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
@@ -8,16 +9,26 @@ from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.setting_types import TunedFor
 from narrowgauge.lint import text
 from narrowgauge.lint.verdict import LintVerdict, lint_for
+from narrowgauge.models.stand_ins import use_stand_ins
 
 CLEAN = 0
 HAS_FINDINGS = 1
 NOT_JUDGED = 2
 
 
-def lint_file(path: Path, tuned_for: TunedFor, batch: int, size: int, as_json: bool) -> int:
+def lint_file(
+    path: Path,
+    tuned_for: TunedFor,
+    batch: int,
+    size: int,
+    as_json: bool,
+    stand_ins: Sequence[Path] = (),
+) -> int:
     """Print the verdict or one error, and return the exit status."""
     try:
-        verdict = lint_for(load_graph(path), tuned_for, batch, size)
+        model = load_graph(path)
+        use_stand_ins(model, stand_ins, "--stand-in")
+        verdict = lint_for(model, tuned_for, batch, size)
         if isinstance(verdict, LintVerdict) and verdict.precision == "fp16":
             raise NarrowgaugeError(
                 "The main graph has no QuantizeLinear or DequantizeLinear node, so there is no "

@@ -24,7 +24,7 @@ from narrowgauge.common.seal import free_target, sealed
 from narrowgauge.common.setting_types import SPLITS, Split, is_url
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration, compose
-from narrowgauge.configuration.overrides import apply_overrides, typed_paths
+from narrowgauge.configuration.overrides import apply_overrides, change_typed_paths
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.template import template_folder
 from narrowgauge.data.dataset import SampleSet
@@ -53,10 +53,7 @@ def _configuration(settings: Mapping[str, str]) -> Configuration:
     overrides = list(map("=".join, settings.items()))
     params = apply_overrides(conf, read_params(template_folder() / paths.PARAMS), overrides)
     configuration = compose(conf, params, Path.cwd())
-    for section, key in typed_paths(params, configuration):
-        found = getattr(configuration.sections[section].target, key)
-        if found and not is_url(found):
-            params[section][key] = found.replace("${", "\\${")
+    change_typed_paths(params, configuration, lambda _typed, found: found.replace("${", "\\${"))
     return compose(conf, params, Path.cwd())
 
 

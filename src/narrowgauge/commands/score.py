@@ -23,6 +23,7 @@ from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.runs import evaluation_manifest
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth
+from narrowgauge.models.stand_ins import inherit_functions
 from narrowgauge.pipeline.device_files import device_file, runnable_engine
 from narrowgauge.pipeline.measured_project import decoding_settings, project_identity
 from narrowgauge.runner.measurement import AS_MADE, Accuracy, EngineRecord, Measurement
@@ -37,9 +38,14 @@ def _measure(
     """The project's FP16 is timed in the same rounds, if it has one."""
     site = site_of(current)
     is_graph = path.suffix.lower() == ".onnx"
-    facts = GraphFacts.of(load_graph(paths.graph(REFERENCE)))
+    reference = load_graph(paths.graph(REFERENCE))
+    facts = GraphFacts.of(reference)
     with ExitStack() as cleanup:
-        own = cleanup.enter_context(graph_file(load_graph(path))) if is_graph else path
+        own = path
+        if is_graph:
+            model = load_graph(path)
+            inherit_functions(model, reference)
+            own = cleanup.enter_context(graph_file(model))
         files = {path.name: site.settings("int8").engine_file(own, facts)}
         fp16_engine = (
             None if is_graph or "fp16" not in current.precisions else runnable_engine("fp16")

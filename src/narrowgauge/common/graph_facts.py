@@ -9,10 +9,11 @@ from typing import Any
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import activations, dimensions, name_of, reads
+from narrowgauge.common.plugins import NMS_PLUGINS
 
 # The data decides the size of these operators' outputs.
 DATA_SIZED = ("NonMaxSuppression", "NonZero", "Unique", "Compress")
-SELECTING = ("TopK", *DATA_SIZED)
+SELECTING = ("TopK", *NMS_PLUGINS, *DATA_SIZED)
 _PROFILE_KEY = "narrowgauge.shapes"
 # For each input whose size may vary: its least, usual and most shape, without the batch.
 Profile = Mapping[str, list[list[int]]]

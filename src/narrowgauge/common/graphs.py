@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import write_bytes
+from narrowgauge.common.plugins import is_plugin, plugin_nodes
 from narrowgauge.common.seal import SEAL_KEY, sealed
 
 # Protobuf's limit on one message.
@@ -19,6 +20,7 @@ MAX_BYTES = 2**31 - 1
 # QuantizeLinear and DequantizeLinear take FP8 from this opset on.
 FP8_OPSET = 19
 MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_ASIDE = "narrowgauge.plugins"
 # The attributes in which a node names the type that it computes in, or gives.
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "precision", "softmax_precision", "stash_type")
 
@@ -64,13 +66,29 @@ def save_graph(model: ir.Model, path: Path, *, seal: bool = False) -> None:
     write_bytes(path, sealed(content) if seal else content)
 
 
+def _with_plugins_aside(model: ir.Model) -> ir.Model:
+    """ONNX's converter passes an unknown operator by only if that is in another domain."""
+
+    def misplaced(model: ir.Model) -> list[ir.Node]:
+        return [node for node in plugin_nodes(model.graph) if not node.domain]
+
+    if not misplaced(model):
+        return model
+    model = model.clone()
+    model.opset_imports[_ASIDE] = 1
+    for node in misplaced(model):
+        node.domain = _ASIDE
+    return model
+
+
 def with_opset(model: ir.Model, least: int) -> ir.Model:
     """The model itself if its opset is this late, or else a converted copy."""
     opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", least))
     if opset >= least:
         return model
+    proto = ir.to_proto(_with_plugins_aside(model))
     try:
-        proto = onnx.version_converter.convert_version(ir.to_proto(model), least)
+        proto = onnx.version_converter.convert_version(proto, least)
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
         raise NarrowgaugeError(
             f"The model cannot be converted from opset {opset} to {least} ({error}). "
@@ -78,6 +96,9 @@ def with_opset(model: ir.Model, least: int) -> ir.Model:
         ) from error
     proto.ir_version = max(proto.ir_version, onnx.helper.OP_SET_ID_VERSION_MAP["ai.onnx", least])
     converted = ir.from_proto(proto)
+    if converted.opset_imports.pop(_ASIDE, None):
+        for node in converted.graph.all_nodes():
+            node.domain = "" if node.domain == _ASIDE else node.domain
     passes = onnx_ir.passes.common
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(converted)
     return converted
@@ -167,7 +188,9 @@ def widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
 
 
 def widen_attributes(node: ir.Node) -> None:
-    """Make a node name FP32 wherever it names FP16."""
+    """Make a node name FP32 wherever it names FP16. A plugin's attributes are its own affair."""
+    if is_plugin(node):
+        return
     half = ir.DataType.FLOAT16
     for name, attribute in list(node.attributes.items()):
         if attribute.type == ir.AttributeType.TENSOR and attribute.as_tensor().dtype == half:

@@ -18,6 +18,12 @@ def plugin_nodes(graph: ir.Graph) -> list[ir.Node]:
     return list(filter(is_plugin, graph.all_nodes()))
 
 
+def declare_plugin_domains(model: ir.Model) -> None:
+    """Some exporters leave them out, and ONNX then infers no shape at all."""
+    for node in plugin_nodes(model.graph):
+        model.opset_imports.setdefault(node.domain, 1)
+
+
 def node_and_operator(node: ir.Node) -> str:
     """The start of a message."""
     operator = f"{node.domain}.{node.op_type}".lstrip(".")

@@ -10,6 +10,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from narrowgauge import targets
+from narrowgauge.backends.build_settings import BuildSettings
+from narrowgauge.backends.plugin_libraries import files_here
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import InputRequest
 from narrowgauge.common.precisions import PRECISIONS, REFERENCE
@@ -33,7 +35,10 @@ from narrowgauge.configuration.schema import (
 )
 from narrowgauge.configuration.sections import GROUPS, SHARED_KEYS, NoKeys
 from narrowgauge.data.dataset import Dataset, Labelling
+from narrowgauge.devices.device import SshDevice
+from narrowgauge.models.stand_ins import libraries_among
 from narrowgauge.quantize.ranges import RangeMethod
+from narrowgauge.runner.plugins import is_operator_library
 
 _VARIABLE = re.compile(r"oc\.env:\W*(\w+)")
 _TOP_KEYS = ("use", "precisions", "tuned_for", *SHARED_KEYS)
@@ -74,6 +79,27 @@ class Configuration:
         if "evaluation" in dataset.splits():
             return dataset.labelling("evaluation")
         return None if self.sections["calibration"].shared.has_budget else Labelling("nothing")
+
+    @property
+    def plugins(self) -> tuple[str, ...]:
+        return BuildSettings.of(self.sections["backend"].target).plugins
+
+    def require_plugins(self) -> None:
+        """A library that is not here must be an absolute path on a remote device."""
+        is_remote = isinstance(self.sections["device"].target, SshDevice)
+        typed = self.sections["backend"].settings.get("plugins", ())
+        for text, path in zip(typed, self.plugins, strict=False):
+            if not Path(path).is_file() and not (is_remote and text.startswith("/")):
+                raise NarrowgaugeError(
+                    f"backend.plugins: {text} is no file here. Correct the path; or with "
+                    "device=ssh, give the library's absolute path on the device."
+                )
+
+    def operator_libraries(self) -> list[Path]:
+        """Those that ONNX Runtime loads here: the model's stand-ins, or else the backend's."""
+        stand_ins = self.sections["model"].target.stand_in_files()
+        of_backend = filter(is_operator_library, files_here(self.plugins))
+        return libraries_among(stand_ins, "model.stand_ins") or list(of_backend)
 
     def input_request(self) -> InputRequest:
         """What the recipe, the model's keys and the dataset's arrays ask of the model's inputs."""

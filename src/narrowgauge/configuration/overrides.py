@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import is_url
 from narrowgauge.configuration.compose import Configuration, picks_and_overrides
 from narrowgauge.configuration.conf_folder import composed_by_hydra
-from narrowgauge.configuration.schema import Settings, location_fields, target_class
+from narrowgauge.configuration.schema import Settings, is_list_field, location_fields, target_class
 from narrowgauge.configuration.sections import GROUPS
 
 
@@ -64,18 +64,27 @@ def apply_overrides(conf: Path, params: Settings, overrides: Sequence[str]) -> S
     locations = {
         f"{group}.{name}"
         for group in GROUPS.keys() & composed.keys()
-        for name in location_fields(target_class(group, composed[group]))
+        for schema in [target_class(group, composed[group])]
+        for name in location_fields(schema)
+        if not is_list_field(schema, name)
     }
     for key, text in typed.items():
         _assign(params, key, _path(text) if key in locations else _parsed(text))
     return params
 
 
-def typed_paths(params: Settings, configuration: Configuration) -> list[tuple[str, str]]:
-    """The section and the key of each local path in `params`."""
-    return [
-        (name, key)
-        for name, section in configuration.sections.items()
-        for key in (location_fields(type(section.target)) if section.target else ())
-        if (typed := params.get(name, {}).get(key)) and not is_url(typed)
-    ]
+def change_typed_paths(
+    params: Settings, configuration: Configuration, change: Callable[[str, str], str]
+) -> list[str]:
+    """Replace each local path in `params` by `change(typed, resolved)`, and return their keys."""
+    keys = []
+    for name, section in configuration.sections.items():
+        for key in location_fields(type(section.target)) if section.target else ():
+            typed, resolved = params.get(name, {}).get(key), getattr(section.target, key)
+            if isinstance(typed, list) and typed:
+                params[name][key] = list(map(change, typed, resolved))
+                keys.append(f"{name}.{key}")
+            elif typed and not is_url(typed):
+                params[name][key] = change(typed, resolved)
+                keys += [] if typed.startswith("${") else [f"{name}.{key}"]
+    return keys

@@ -38,6 +38,10 @@ def location_fields(schema: type) -> list[str]:
     return [n for n in field_names(schema) if Location in (hints[n], *typing.get_args(hints[n]))]
 
 
+def is_list_field(schema: type, name: str) -> bool:
+    return typing.get_origin(typing.get_type_hints(schema)[name]) is tuple
+
+
 def target_class(section: str, settings: Mapping[str, Any]) -> type:
     name = settings.get(TARGET)
     try:
@@ -84,9 +88,15 @@ def instantiate(section: str, settings: Mapping[str, Any], root: Path | None = N
     """Make the section's `_target_`, with its relative paths starting from `root`."""
     schema = target_class(section, settings)
     values = {key: value for key, value in settings.items() if key != TARGET}
-    for key in location_fields(schema):
-        if isinstance(values.get(key), str) and not is_url(values[key]):
-            if not values[key].strip():
-                raise NarrowgaugeError(f"{section}.{key} is empty. Give it a path.")
-            values[key] = str((root or user_root()) / typed_path(values[key]))
+
+    def resolved(key: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [resolved(key, each) for each in value]
+        if not isinstance(value, str) or is_url(value):
+            return value
+        if not value.strip():
+            raise NarrowgaugeError(f"{section}.{key} is empty. Give it a path.")
+        return str((root or user_root()) / typed_path(value))
+
+    values |= {key: resolved(key, values[key]) for key in location_fields(schema) if key in values}
     return validate(schema, section, values)

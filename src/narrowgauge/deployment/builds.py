@@ -58,7 +58,9 @@ class Builds:
 
     def plain_cache_command(self, fp32: EngineBuild) -> str:
         job = replace(self._guarded(fp32.first).job, flags=["INT8", "FP16"])
-        return trtexec_command("fp32.onnx", "from_cache.engine", job, self.version, PLAIN_CACHE)
+        return trtexec_command(
+            "fp32.onnx", "from_cache.engine", job, self.version, PLAIN_CACHE, self.settings.plugins
+        )
 
     def notes(self, engines: Mapping[str, EngineBuild]) -> list[str]:
         """What the folder's README must say of these builds."""

@@ -12,6 +12,7 @@ import jinja2
 from narrowgauge.common.feeds import fixed_batch
 from narrowgauge.common.files import write_bytes, write_json, write_text
 from narrowgauge.common.graphs import name_of, save_graph
+from narrowgauge.common.plugins import plugin_nodes
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.data import resize
 from narrowgauge.data.recipe import Recipe
@@ -21,6 +22,7 @@ from narrowgauge.deployment.builds import DLA, PLAIN_CACHE, Builds
 from narrowgauge.deployment.checks import CheckedModel, write_checks
 from narrowgauge.deployment.deepstream import Nvinfer
 from narrowgauge.deployment.deepstream_keys import app_settings, key_file
+from narrowgauge.deployment.plugins import shell_paths, write_plugins
 from narrowgauge.deployment.triton import MODEL_NAME, triton_config
 from narrowgauge.deployment.trtexec import EngineBuild, build_script
 from narrowgauge.deployment.ultralytics_engine import UltralyticsEngine
@@ -186,6 +188,8 @@ class Bundle:
             version_compatible=self.builds.settings.version_compatible,
             obstacles=self.nvinfer.obstacles(),
             nvinfer=self.nvinfer,
+            plugins=sorted({node.op_type for node in plugin_nodes(self._deployed.made.graph)}),
+            libraries=shell_paths(self.builds.settings.plugins),
             has_ultralytics=_ULTRALYTICS in self._engines,
             cache_command=self.builds.plain_cache_command(self._engines[REFERENCE]),
         )
@@ -193,6 +197,8 @@ class Bundle:
     def write(self, folder: Path) -> None:
         self._write_script(folder)
         self._write_graphs(folder)
+        graphs = {name: build.made for name, build in self._engines.items()}
+        write_plugins(folder, self.builds.settings.plugins, graphs)
         write_text(folder / "labels.txt", "".join(f"{label}\n" for label in self.labels))
         self._write_recipe(folder)
         for script in _SCRIPTS:

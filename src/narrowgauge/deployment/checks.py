@@ -45,7 +45,8 @@ class _Files:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.paths = {digest(path): path.name for path in sorted(folder.glob("*.onnx"))}
+        graphs = sorted(folder.rglob("*.onnx"))
+        self.paths = {digest(path): path.relative_to(folder).as_posix() for path in graphs}
 
     def add(self, content: bytes) -> str:
         name = bytes_hash(content)

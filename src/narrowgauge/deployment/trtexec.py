@@ -10,6 +10,7 @@ from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.engine_build import Attempt
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.model_input import shape_text
+from narrowgauge.deployment.plugins import trtexec_plugin_flags
 from narrowgauge.deployment.version import TensorRTVersion
 from narrowgauge.runner.building import BuildJob
 
@@ -112,11 +113,16 @@ def _setting_flags(job: BuildJob, version: TensorRTVersion) -> Iterator[str]:
 
 
 def trtexec_command(
-    graph: str, engine: str, job: BuildJob, version: TensorRTVersion, cache: str | None
+    graph: str,
+    engine: str,
+    job: BuildJob,
+    version: TensorRTVersion,
+    cache: str | None,
+    plugins: Sequence[str],
 ) -> str:
     words = ["trtexec", f"--onnx={graph}", *_type_flags(job, version, cache), "--noTF32"]
     words += [f"--saveEngine={engine}", "--profilingVerbosity=detailed"]
-    words += _setting_flags(job, version)
+    words += [*_setting_flags(job, version), *trtexec_plugin_flags(plugins, version)]
     return shlex.join(words)
 
 
@@ -128,7 +134,10 @@ def _steps(build: EngineBuild, version: TensorRTVersion, copies: Mapping[str, st
         graph = build.graph_name(variant)
         job = build.attempts[variant].job
         lines.append("if" if variant == build.tried[0] else "elif")
-        lines += [f"    {trtexec_command(graph, engine, job, version, build.cache_name)}", "then"]
+        command = trtexec_command(
+            graph, engine, job, version, build.cache_name, build.settings.plugins
+        )
+        lines += [f"    {command}", "then"]
         lines.append(f"    sha256sum {graph} {engine} trtexec.sh > {note}")
     lines += ["else", f"    rm -f {engine}", f'    failed="$failed {engine}"', "fi"]
     for name, command in copies.items():

@@ -3,32 +3,32 @@
 import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
 
+from narrowgauge.backends.auto import AutoBackend
 from narrowgauge.backends.backend import Backend, Built
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.engine_build import build_engine
 from narrowgauge.backends.link import Link, LocalLink
-from narrowgauge.backends.session import with_rounding_spelt_out
+from narrowgauge.backends.session import as_it_is_run
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import graph_bytes
 from narrowgauge.devices.device import SshDevice
 from narrowgauge.devices.ssh_link import ssh_link
 from narrowgauge.runner.lock import sole_use
 from narrowgauge.runner.machine import ONNX_RUNTIME, find_machine
+from narrowgauge.runner.plugins import PluginError, load_plugins
 
 log = logging.getLogger(__name__)
 
 
 def for_onnx_runtime(model: ir.Model) -> bytes:
     """The graph as it is run here too, so that a device gives the same figures."""
-    model = model.clone()
-    with_rounding_spelt_out(model)
-    return graph_bytes(model)
+    return graph_bytes(as_it_is_run(model.clone()))
 
 
 @contextmanager
@@ -58,7 +58,7 @@ class Site:
         """A runner that has the device to itself."""
         if self.remote:
             library = ONNX_RUNTIME if for_graphs else self.backend.remote_library()
-            with ssh_link(self.remote, library) as link:
+            with ssh_link(self.remote, library, BuildSettings.of(self.backend).plugins) as link:
                 yield link
             return
         if not for_graphs and not self.backend.runs_engines():
@@ -67,6 +67,8 @@ class Site:
                 "what is missing, and device=ssh uses another machine."
             )
         machine = find_machine(ONNX_RUNTIME) if for_graphs else self.backend.machine()
+        if not for_graphs:
+            load_plugins(machine, list(map(Path, BuildSettings.of(self.backend).plugins)))
         with sole_use(log.info):
             yield LocalLink(machine, self.scratch)
 
@@ -82,7 +84,12 @@ class Site:
                 built = build_engine(link, self.settings(precision), graph, folder, self.scratch)
                 return built, link.machine.runtime, True
         backend = self.backend.for_precision(precision)
-        if not backend.runs_engines():
-            return backend.build(graph, folder, self.scratch), backend.describe(), False
-        with sole_use(log.info):  # since a builder times kernels too
-            return backend.build(graph, folder, self.scratch), backend.describe(), True
+        can_run = backend.runs_engines()
+        try:
+            with sole_use(log.info) if can_run else nullcontext():  # a builder times kernels too
+                return backend.build(graph, folder, self.scratch), backend.describe(), can_run
+        except PluginError as error:
+            if not (isinstance(self.backend, AutoBackend) and self.backend.falls_back_on_rtx()):
+                raise
+            log.warning("No engine is built, and ONNX Runtime evaluates the graphs. %s", error)
+            return None, backend.describe(), False

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pydantic
@@ -16,8 +17,9 @@ from narrowgauge.devices.device import SshDevice
 from narrowgauge.runner.building import BuildJob, BuildOutcome
 from narrowgauge.runner.files import bytes_hash, digest
 from narrowgauge.runner.frames import file_in
-from narrowgauge.runner.machine import Machine, ModelFile
+from narrowgauge.runner.machine import ONNX_RUNTIME, Machine, ModelFile
 from narrowgauge.runner.readings.reading import Arrays, Reading
+from narrowgauge.runner.sessions import operator_libraries
 from narrowgauge.runner.timing import Timing
 
 _MANY_CHUNKS = 50
@@ -26,21 +28,31 @@ _GRACE_SECONDS = 300
 
 
 class SshLink(Link):
-    def __init__(self, device: SshDevice, connection: Connection, library: str) -> None:
+    def __init__(
+        self, device: SshDevice, connection: Connection, library: str, plugins: Sequence[str]
+    ) -> None:
         self._host = device.host
         self._connection = connection
         self._offered: dict[str, Callable[[], bytes]] = {}
         most_bytes = round(device.most_gb * 1e9)
-        found = self._result("start", library=library, folder=device.folder, most_bytes=most_bytes)
+        libraries = {
+            "plugins": [self._offer(p) if p.is_file() else str(p) for p in map(Path, plugins)],
+            "stand_ins": [self._offer(p) for p in operator_libraries() if library == ONNX_RUNTIME],
+        }
+        store = {"folder": device.folder, "most_bytes": most_bytes}
+        found = self._result("start", library=library, **store, **libraries)
         self.machine = pydantic.TypeAdapter(Machine).validate_python(found)
 
     def _result(self, method: str, **arguments: object) -> Any:
         return self._connection.call(method, self._offered, **arguments)
 
+    def _offer(self, path: Path) -> str:
+        name = digest(path)
+        self._offered[name] = path.read_bytes
+        return name
+
     def _offer_file(self, file: ModelFile) -> dict[str, Any]:
-        name = digest(file.path)
-        self._offered[name] = file.path.read_bytes
-        return {**asdict(file), "path": name}
+        return {**asdict(file), "path": self._offer(file.path)}
 
     def _offer_chunks(self, samples: SampleChunks, parts: Sequence[Sequence[int]]) -> list[str]:
         """Each is made once for its hash, and again if the device lacks it."""
@@ -90,10 +102,10 @@ class SshLink(Link):
 
 
 @contextmanager
-def ssh_link(device: SshDevice, library: str) -> Iterator[Link]:
+def ssh_link(device: SshDevice, library: str, plugins: Sequence[str] = ()) -> Iterator[Link]:
     """The device is this link's alone for as long as it is open."""
     with connected(device) as connection:
-        yield SshLink(device, connection, library)
+        yield SshLink(device, connection, library, plugins)
 
 
 def remote_inventory(device: SshDevice) -> dict[str, str]:

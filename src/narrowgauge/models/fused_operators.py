@@ -14,6 +14,7 @@ from onnxscript import optimizer
 from narrowgauge.backends.session import run_on_zeros
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graphs import activations, name_of
+from narrowgauge.common.plugins import is_plugin
 from narrowgauge.models.shapes import input_shapes
 
 _FIRST_OPSET = 23
@@ -25,7 +26,7 @@ def _schema(node: ir.Node, model: ir.Model) -> onnx.defs.OpSchema:
 
 
 def _is_fused(node: ir.Node, model: ir.Model) -> bool:
-    if onnx.defs.has(node.op_type, _FIRST_OPSET - 1):
+    if is_plugin(node) or onnx.defs.has(node.op_type, _FIRST_OPSET - 1):
         return False
     schema = _schema(node, model)
     return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]

@@ -41,6 +41,12 @@ def read_given(given: GivenModel, argument: str) -> tuple[ir.Model, str]:
     return with_standard_pairs(model), f"the {argument}"
 
 
+def given_files(given: object, argument: str) -> list[Path]:
+    """One path, or a list of them."""
+    listed = given if isinstance(given, list | tuple) else [given]
+    return [_path(each, argument, "a list of paths") for each in listed]
+
+
 def given_target(target: object, source: GivenModel, *, force: bool) -> Path:
     files: list[Path] = []
     if not isinstance(source, onnx.ModelProto):

@@ -11,6 +11,7 @@ from tabulate import tabulate
 
 from narrowgauge.common.graphs import MULTIPLYING, dimensions, fed_inputs
 from narrowgauge.common.model_input import shape_text
+from narrowgauge.common.plugins import declare_plugin_domains
 from narrowgauge.models.cost import node_cost
 from narrowgauge.models.darknet.network import DarknetLayer
 
@@ -49,6 +50,7 @@ def onnx_rows(model: ir.Model) -> list[Row]:
         value.shape = ir.Shape([batch or 1, *sample])
     for value in model.graph.outputs:
         value.shape = None
+    declare_plugin_domains(model)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.ShapeInferencePass(strict_mode=False)(model)
     rows = []

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 from onnxscript import optimizer
@@ -29,23 +28,18 @@ from narrowgauge.models.fold_shapes import fold_shape_constants
 from narrowgauge.models.fused_operators import fused_nodes, spell_out_fused
 from narrowgauge.models.inputs import settle_inputs
 from narrowgauge.models.mend import cast_bytes_first, keep_epsilons, mend_nodes
+from narrowgauge.models.plugin_nodes import (
+    require_stand_ins,
+    state_plugin_outputs,
+    why_batch_is_kept,
+)
 from narrowgauge.models.probe import probe_feed
 from narrowgauge.models.same_outputs import BatchAxisError, require_same_outputs
+from narrowgauge.models.stand_ins import adopt_functions
 
 log = logging.getLogger(__name__)
 LEAST_OPSET = 17
 LEAST_IR_VERSION = 8
-
-
-def _refuse_unsupported_operators(model: ir.Model) -> None:
-    for node in model.graph.all_nodes():
-        if node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op_type):
-            operator = f"{node.domain}.{node.op_type}".lstrip(".")
-            raise NarrowgaugeError(
-                f"The node {node.name!r} uses {operator}, a plugin or custom operator, which "
-                "cannot be run for calibration. Export the model with standard ONNX operators "
-                "only (for a detector, without its NMS plugin)."
-            )
 
 
 def require_numeric_tensors(graph: ir.Graph) -> None:
@@ -140,8 +134,9 @@ def _simplified(original: ir.Model, inputs: ModelInputs, batch: int | None) -> i
     for node in model.graph.all_nodes():
         for output in node.outputs:
             output.shape = None
-    passes.ShapeInferencePass(strict_mode=False)(model)
     set_size_profile(model, _size_profile(inputs))
+    state_plugin_outputs(model)
+    passes.ShapeInferencePass(strict_mode=False)(model)
     spell_out_fused(model)
     keep_epsilons(model)
     optimizer.optimize_ir(model, input_size_limit=MAX_BYTES, output_size_limit=2**24)
@@ -206,10 +201,10 @@ def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, Mode
 
     The result is checked against the original on seeded noise.
     """
-    passes.InlinePass()(original)
+    adopt_functions(original)
     require_numeric_tensors(original.graph)
     mend_nodes(original)
-    _refuse_unsupported_operators(original)
+    require_stand_ins(original)
     inputs = settle_inputs(original.graph, request)
     has_pairs = any(node.op_type == "DequantizeLinear" for node in original.graph)
     if not has_pairs:
@@ -222,7 +217,7 @@ def normalise(original: ir.Model, request: InputRequest) -> tuple[ir.Model, Mode
     batch = session.fixed_batch
     # The largest size times the largest batch may be more than the model was ever meant for.
     is_kept = batch and (request.keep_batch or _size_profile(inputs))
-    cause = _why_single_samples(inputs, session)
+    cause = _why_single_samples(inputs, session) or why_batch_is_kept(original.graph)
     if not is_kept and not cause:
         try:
             model = _simplified(original, inputs, batch=None)

@@ -60,6 +60,7 @@ class OnnxFile(ModelSource):
     checksum: str | None = None
     mirrors: tuple[str, ...] = ()
     weights: Location | None = None
+    stand_ins: tuple[Location, ...] = ()
 
     def __post_init__(self) -> None:
         if self.path.startswith("hf://"):
@@ -78,6 +79,10 @@ class OnnxFile(ModelSource):
             yield from _external_files(load_graph(path), path)
         if self.weights:
             yield existing(self.weights, "model.weights")
+        yield from self.stand_in_files()
+
+    def stand_in_files(self) -> list[Path]:
+        return [existing(each, "model.stand_ins") for each in self.stand_ins]
 
     def _local_copy(self) -> Path:
         """The file itself, or its download in the user's cache."""

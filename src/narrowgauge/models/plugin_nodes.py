@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from narrowgauge.backends.session import run_on_zeros
+from narrowgauge.backends.session import no_stand_in, run_on_zeros
 from narrowgauge.backends.stand_ins.carried import carried_functions, note_libraries
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.feeds import fixed_batch
@@ -18,7 +18,7 @@ from narrowgauge.common.plugins import (
     plugin_nodes,
 )
 from narrowgauge.models.shapes import input_shapes
-from narrowgauge.runner.sessions import STAND_IN_REMEDY, operator_libraries
+from narrowgauge.runner.sessions import operator_libraries
 
 
 def require_stand_ins(model: ir.Model) -> None:
@@ -33,10 +33,7 @@ def require_stand_ins(model: ir.Model) -> None:
     known = (*NMS_PLUGINS, *carried_functions(model))
     for node in plugin_nodes(model.graph):
         if node.op_type not in known and not operator_libraries():
-            raise NarrowgaugeError(
-                f"{node_and_operator(node)}, a plugin or custom operator, which cannot be run for "
-                f"calibration. {STAND_IN_REMEDY}"
-            )
+            raise no_stand_in(node)
     if operator_libraries():
         note_libraries(model, map(digest, operator_libraries()))
 
@@ -60,6 +57,10 @@ def _shape_over(usual: np.ndarray, doubled: np.ndarray, *resized: np.ndarray) ->
     return ir.Shape(sizes)
 
 
+def _other_sizes(least: list[int], usual: list[int], most: list[int]) -> list[int]:
+    return [low if low < size else high for low, size, high in zip(least, usual, most, strict=True)]
+
+
 def state_plugin_outputs(model: ir.Model) -> None:
     """Give them the types and shapes that runs show, so that inference can go on from there."""
     outputs = [value for node in filter(is_plugin, model.graph) for value in node.outputs]
@@ -67,9 +68,9 @@ def state_plugin_outputs(model: ir.Model) -> None:
         return
     usual = input_shapes(model, batch=1)
     trials = [usual, input_shapes(model, batch=2)]
-    profile = size_profile(model)
-    for end in (0, -1) if profile else ():
-        trials.append(usual | {name: (usual[name][0], *profile[name][end]) for name in profile})
+    if profile := size_profile(model):
+        others = {name: (usual[name][0], *_other_sizes(*ends)) for name, ends in profile.items()}
+        trials.append(usual | others)
     runs = [run_on_zeros(model, outputs, shapes) for shapes in trials]
     for value, *found in zip(outputs, *runs, strict=True):
         value.type = ir.TensorType(ir.DataType.from_numpy(found[0].dtype))

@@ -18,6 +18,10 @@ class ModelSource(ABC):
     def local_files(self) -> Iterable[Path]:
         """Every local file that the model is read from."""
 
+    def stand_in_files(self) -> list[Path]:
+        """The ONNX functions and operator libraries that compute its plugins here."""
+        return []
+
     def recipe(self) -> tuple[str, dict[str, Any]] | None:
         """Its own recipe, if it knows one: a file in conf/preprocess, and keys to change."""
         return None

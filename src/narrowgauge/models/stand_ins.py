@@ -10,11 +10,12 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import InlinePass
 
-from narrowgauge.backends.stand_ins.carried import carry_functions
+from narrowgauge.backends.stand_ins.carried import carried_functions, carry_functions
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing, read_text
-from narrowgauge.common.plugins import plugin_nodes
+from narrowgauge.common.plugins import declare_plugin_domains, plugin_nodes
 from narrowgauge.runner.plugins import is_operator_library
+from narrowgauge.runner.sessions import use_operator_libraries
 
 log = logging.getLogger(__name__)
 _TEXT_SUFFIX = ".onnxtxt"
@@ -62,11 +63,20 @@ def _as_function(model: onnx.ModelProto, name: str) -> onnx.FunctionProto:
     return onnx.helper.make_function("", name, inputs, outputs, nodes, model.opset_import)
 
 
+def _inline(model: ir.Model) -> None:
+    try:
+        InlinePass()(model)
+    except (ValueError, ir.passes.PreconditionError) as error:
+        raise NarrowgaugeError(
+            f"A function cannot be replaced by its nodes: {error}. Export it again."
+        ) from error
+
+
 def _spelt_out(function: ir.Function, holder: ir.Model) -> ir.Function:
     """A copy that calls none of its holder's other functions."""
     copy = function.clone()
     others = [each.clone() for each in holder.functions.values() if each is not function]
-    InlinePass()(ir.Model(copy.graph, ir_version=holder.ir_version, functions=others))
+    _inline(ir.Model(copy.graph, ir_version=holder.ir_version, functions=others))
     return copy
 
 
@@ -80,7 +90,7 @@ def _functions_in(path: Path, wanted: set[str]) -> Iterator[ir.Function]:
     if not found:
         raise NarrowgaugeError(
             f"The stand-in {path} has no function or graph with the name of one of the model's "
-            f"plugins ({', '.join(sorted(wanted)) or 'it has none'}). Rename it, or leave it out."
+            f"plugins ({', '.join(sorted(wanted))}). Rename it, or leave it out."
         )
     return (_spelt_out(each, holder) for each in found)
 
@@ -100,7 +110,8 @@ def adopt_functions(
     scopes = (model.graph, *(each.graph for each in model.functions.values()))
     calls = [node for graph in scopes for node in plugin_nodes(graph)]
     called = {node.op_type for node in calls}
-    given = [each for path in filter(_holds_functions, files) for each in _functions_in(path, called)]
+    files = list(filter(_holds_functions, files)) if called else []
+    given = [each for path in files for each in _functions_in(path, called)]
     plugins = {each.name for each in given} | {
         node.op_type
         for node in calls
@@ -118,7 +129,18 @@ def adopt_functions(
                 "name that plugin's library in backend.plugins.",
                 function.name,
             )
-    InlinePass()(model)
+    _inline(model)
     model.functions.clear()  # any that only a plugin's function called
-    for node in plugin_nodes(model.graph):  # some exporters leave its domain undeclared
-        model.opset_imports.setdefault(node.domain, 1)
+    declare_plugin_domains(model)
+
+
+def inherit_functions(model: ir.Model, reference: ir.Model) -> None:
+    """For another form of the reference, which the user may have made with other tools."""
+    carry_functions(model, carried_functions(reference).values())
+    adopt_functions(model)
+
+
+def use_stand_ins(model: ir.Model, files: Sequence[Path], key: str) -> None:
+    """Outside a project, where these files are all that is known of the plugins."""
+    use_operator_libraries(libraries_among(files, key))
+    adopt_functions(model, files)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from narrowgauge.common.graph_facts import SELECTING, downstream_of
 from narrowgauge.common.graphs import MULTIPLYING, Editor, activations, constant, name_of, operand
 from narrowgauge.common.operators import CLAMPS
+from narrowgauge.common.plugins import is_plugin
 from narrowgauge.cost.norms import norm_nodes
 from narrowgauge.quantize.number_formats import NumberFormat, format_stored_as
 from narrowgauge.quantize.statistics import Statistics
@@ -55,6 +56,8 @@ def half_weights(
 
 def _type_variables(node: ir.Node, opset: int) -> tuple[list[str | None], list[str | None]]:
     """For each input and output, the schema's type variable if that may be FP16."""
+    if is_plugin(node):  # nothing tells whether it has FP16 kernels
+        return [None] * len(node.inputs), [None] * len(node.outputs)
     schema = onnx.defs.get_schema(node.op_type, opset)
     allowed = {
         constraint.type_param_str

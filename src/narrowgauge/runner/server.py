@@ -23,6 +23,7 @@ from .files import bytes_hash, json_hash
 from .frames import Frame, file_frame, file_in, frames_in, packed
 from .lock import sole_use
 from .machine import ModelFile, find_machine, inventory, kept_outputs, node_precisions, timings
+from .plugins import load_plugins, naming_plugins
 from .readings.reading import reading_from_json
 from .store import Store
 
@@ -86,12 +87,19 @@ class Server:
     def inventory(self) -> dict[str, str]:
         return inventory()
 
-    def start(self, library: str, folder: str, most_bytes: int) -> dict[str, Any]:
+    def start(
+        self, library: str, folder: str, most_bytes: int, plugins: list[str], stand_ins: list[str]
+    ) -> dict[str, Any]:
+        """A library is a hash, or an absolute path on this device."""
         self._machine = find_machine(library)
         self._cleanup.enter_context(
             sole_use(lambda text: self._send(packed({"kind": "notice", "text": text})))
         )
         self._store = Store(Path(folder).expanduser(), most_bytes)
+        self._store.reserve(*plugins, *stand_ins)
+        paths = [Path(each) if each.startswith("/") else self._path(each) for each in plugins]
+        self._machine = naming_plugins(self._machine, paths)
+        load_plugins(self._machine, paths, list(map(self._path, stand_ins)))
         return asdict(self._machine)
 
     def build(self, graph: str, job: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ import re
 import tempfile
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable
 
 import numpy as np
 
@@ -17,24 +17,49 @@ from .feeds import Feed
 
 _PROVIDERS = ["CPUExecutionProvider"]
 _KERNEL = "_kernel_time"
+STAND_IN_REMEDY = (
+    "Give an ONNX function or an ONNX Runtime operator library that computes it, in "
+    "model.stand_ins (in Python, stand_ins=; for lint, --stand-in)."
+)
 # What to do, by the words of ONNX Runtime's refusal.
 _REMEDIES = {
     "Unsupported model IR version|official support for domain": (
         "The file is newer than this ONNX Runtime. Upgrade onnxruntime, or export with an earlier "
         "opset. FP16 scales need version 1.16."
     ),
-    "is not a registered function/op": (
-        "That is a plugin or custom operator. Export the model with standard ONNX operators only."
+    "is not a registered function/op|No Op registered|No opset import": (
+        f"That is a plugin or custom operator. {STAND_IN_REMEDY}"
     ),
     "NOT_IMPLEMENTED": (
         "It cannot run that operator in that type on a CPU. Export the model in FP32 or FP16, or "
         "with another opset."
     ),
 }
+_operator_libraries: list[Path] = []
 
 
 class LoadError(NarrowgaugeError):
     """ONNX Runtime refuses a graph, whatever its inputs."""
+
+
+def use_operator_libraries(paths: Iterable[Path]) -> None:
+    """Every later session of this process has these libraries' operators, and no others'."""
+    _operator_libraries[:] = [path.absolute() for path in paths]
+
+
+def operator_libraries() -> list[Path]:
+    return list(_operator_libraries)
+
+
+def _register_libraries(options: Any) -> None:
+    for path in _operator_libraries:
+        try:
+            options.register_custom_ops_library(str(path))
+        except Exception as error:
+            raise LoadError(
+                f"ONNX Runtime cannot load the operator library {path}: {error}\nBuild it for this "
+                "processor and this ONNX Runtime."
+            ) from error
 
 
 def open_session(
@@ -65,6 +90,7 @@ def open_session(
     if profile_in:
         options.enable_profiling = True
         options.profile_file_prefix = f"{profile_in}/profile"
+    _register_libraries(options)
     try:
         return runtime.InferenceSession(str(path), options, _PROVIDERS)
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base

@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import Editor, dimensions, operand
+from narrowgauge.common.plugins import is_plugin
 
 OPSET = 17
 _IR_VERSION = 8
@@ -83,7 +84,7 @@ def _changes_nothing(attribute: ir.Attr) -> bool:
 
 def _lowered(editor: Editor, node: ir.Node) -> bool:
     """Give a node its older form, and say whether it has one."""
-    if node.domain:
+    if node.domain or is_plugin(node):
         return True
     has_later_type = any(value and value.dtype in _LATER_TYPES for value in node.inputs)
     if has_later_type or not onnx.defs.has(node.op_type, OPSET):

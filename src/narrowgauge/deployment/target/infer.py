@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 from narrowgauge_runner.errors import NarrowgaugeError
+from narrowgauge_runner.exported.plugins import runnable_file, with_folder_plugins
 from narrowgauge_runner.machine import ModelFile, find_machine, loaded
 from narrowgauge_runner.readings.detections import CONFIDENT_SCORE
 from narrowgauge_runner.readings.reading import Arrays, reading_from_json
@@ -94,8 +95,10 @@ def inputs_for(images: list[Image.Image], described: Any) -> Arrays:
 def run(path: Path, inputs: Arrays, described: Any) -> Arrays:
     """The outputs of an engine; or, to try this script without a GPU, of a graph."""
     runtime = "onnxruntime" if path.suffix == ".onnx" else "auto"
-    file = ModelFile(path, described["version_compatible"], described["dla_cores"].get(path.stem))
-    machine = find_machine(runtime, instead="give an .onnx file")
+    file = ModelFile(
+        runnable_file(path), described["version_compatible"], described["dla_cores"].get(path.stem)
+    )
+    machine = with_folder_plugins(find_machine(runtime, instead="give an .onnx file"), HERE)
     with loaded(machine, {"model": file}) as models:
         return models["model"].run(inputs)
 

@@ -17,7 +17,8 @@ from narrowgauge.pipeline.freshness.sources import source_fingerprints
 from narrowgauge.pipeline.freshness.stamps import Stamp, hashes_of
 from narrowgauge.pipeline.settings.hidden_settings import with_secrets_restored
 from narrowgauge.pipeline.settings.settings_file import read_settings
-from narrowgauge.pipeline.table import Stage
+from narrowgauge.pipeline.table import STAGES, Stage
+from narrowgauge.runner.sessions import use_operator_libraries
 
 # They end up in git and in a pull request's comment, and one may list thousands of files.
 _LONGEST_WARNING = 1000
@@ -65,6 +66,12 @@ def _require_untouched(name: str, *memos: Memo) -> None:
         )
 
 
+def _use_libraries_of_import() -> None:
+    """The graph holds their hashes, so a stage that runs it need not depend on their paths."""
+    settings = json.loads(STAGES["import_model"].settings_path().read_bytes())
+    use_operator_libraries(paths.user_root() / each for each in settings["operator_libraries"])
+
+
 def run_checked(stage: Stage, item: str | None, run: Callable[..., None]) -> None:
     stamp = stage.stamp_path(item)
     stamp.unlink(missing_ok=True)
@@ -76,6 +83,7 @@ def run_checked(stage: Stage, item: str | None, run: Callable[..., None]) -> Non
     settings = with_secrets_restored(settings)
     sources = Memo(paths.MEMO if paths.MEMO.is_file() else paths.user_root() / paths.MEMO)
     _require_configured_sources(stage, item, settings, sources)
+    _use_libraries_of_import()
     with _gathering_warnings() as records:
         run(settings, *([item] if item else []))
     _require_untouched(stage.address(item), sources, artifacts)

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from narrowgauge.backends.plugin_libraries import files_here
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import Split, is_url
 from narrowgauge.configuration import paths
@@ -50,6 +51,8 @@ def dataset_files(dataset: Dataset, split: Split, drawn: Draw | None) -> Iterabl
 
 
 def _declared_files(section: str, made: Any, item: str | None, drawn: Draw | None) -> list[Path]:
+    if section == "backend":
+        return files_here(getattr(made, "plugins", ()))
     if section != "dataset":
         return list(made.local_files()) if section in ("model", "calibration") else []
     splits = [split for split in made.splits() if item in (None, split)]

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from narrowgauge.backends.backend import OnnxRuntime
 from narrowgauge.backends.build_settings import BuildSettings
 from narrowgauge.backends.host_signs import OFFLINE_VARIABLE
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.files import digest
 from narrowgauge.common.precisions import PRECISIONS, QUANTIZED
 from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
@@ -45,6 +47,11 @@ from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.options import Int8Options
 
 log = logging.getLogger(__name__)
+
+
+def _from_project(path: Path) -> str:
+    root = paths.user_root()
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
 class Resolver:
@@ -99,9 +106,12 @@ class Resolver:
         return FetchModelSettings(self._target("model"))
 
     def import_model(self) -> ImportSettings:
+        libraries = self._configuration.operator_libraries()
         return ImportSettings(
             model=self._target("model"),
             request=self._configuration.input_request(),
+            operator_libraries={_from_project(path): digest(path) for path in libraries},
+            expects_plugins=bool(self._configuration.plugins),
             label_offset=self._sections["model"].shared.label_offset,
             **self._decoding(only_measures=True),
         )
@@ -181,7 +191,7 @@ class Resolver:
             precisions=configuration.precisions,
             tuned_for=configuration.tuned_for,
             linted_as=self._sections["tuned_for"].target.linted_as,
-            build=BuildSettings.of(backend),
+            build=BuildSettings.of(backend).portable(),
             runs_graphs=isinstance(backend, OnnxRuntime),
             device_name=self._sections["device"].target.name,
             attached=files_fingerprint(attached, self._memo),
@@ -197,6 +207,8 @@ def stage_files(
     configuration: Configuration, memo: Memo, *, on_this_host: bool = True
 ) -> dict[str, Settings]:
     """The content of each file in `artifacts/config`, by its name."""
+    configuration.require_plugins()
+    memo.watch(map(Path, configuration.plugins))  # whichever stages use them
     resolver = Resolver(configuration, memo, on_this_host)
     files = {}
     for stage, item in settings_files():

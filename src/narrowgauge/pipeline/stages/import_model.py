@@ -15,9 +15,11 @@ from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.models.dequantize import dequantize, given_precision, is_quantized
 from narrowgauge.models.normalise import normalise
 from narrowgauge.models.source import ModelSource
+from narrowgauge.models.stand_ins import adopt_functions
 from narrowgauge.pipeline.receipts import write_receipt
 from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.settings.settings_file import Target
+from narrowgauge.runner.sessions import use_operator_libraries
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +29,14 @@ class ImportSettings(DecodingSettings):
     model: Target[ModelSource]
     request: InputRequest
     label_offset: int
+    operator_libraries: dict[str, str]  # each one's hash, by its path from the project
+    expects_plugins: bool
 
 
 def imported(settings: ImportSettings, original: ir.Model) -> tuple[ir.Model, ModelInputs]:
+    use_operator_libraries(paths.user_root() / each for each in settings.operator_libraries)
+    files = settings.model.make().stand_in_files()
+    adopt_functions(original, files, expects_plugins=settings.expects_plugins)
     model, inputs = normalise(original, settings.request)
     log.info("task: %s", first_look(model, inputs, settings.decoding(), settings.label_offset))
     detection = getattr(settings.decoding().task, "detection", None)

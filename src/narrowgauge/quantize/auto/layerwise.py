@@ -40,7 +40,9 @@ class Layerwise:
         if made:
             needed = [value for value in self._live if any(value in reads(n) for n in nodes)]
             graph = ir.convenience.extract(self._model.graph, needed, made)
-            part = edit(ir.Model(graph, ir_version=self._model.ir_version))
+            whole = self._model  # whose metadata has its plugins' stand-ins
+            metadata = dict(whole.metadata_props)
+            part = edit(ir.Model(graph, ir_version=whole.ir_version, metadata_props=metadata))
             session = open_runtime(part, reuse_memory=False)
             names = list(map(name_of, made))
             fed = [each.name for each in session.get_inputs()]

@@ -30,6 +30,7 @@ from . import saving
 from .engines import Found, find, unknown_origin
 from .judging import Distance, answers_of, worst_distance
 from .plan import CheckPlan, DamagedFolderError, PlannedModel
+from .plugins import with_folder_plugins
 
 
 class FolderCheck:
@@ -152,7 +153,8 @@ def _run(folder: Path, options: argparse.Namespace) -> int:
     target = options.save and options.save.expanduser()
     if target:
         saving.require_replaceable(target)
-    check = FolderCheck(plan, find_machine(options.runtime, instead="add --runtime onnxruntime"))
+    machine = find_machine(options.runtime, instead="add --runtime onnxruntime")
+    check = FolderCheck(plan, with_folder_plugins(machine, folder))
     print(f"Checking against what {plan.answered_by} gave for the graphs.", flush=True)
     with sole_use(print):
         for model, engine in chosen:
