@@ -5,11 +5,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from helpers import needs_rtx, noise, onnx_proto, pixels, refused, save_image
+from exporting import exported
+from helpers import needs_rtx, noise, onnx_proto, outputs_for, pixels, refused, save_image
 from projects import change, failed_repro, narrowgauge, project_of, repro, summary
 from with_plugins import NMS_OUTPUTS, plugin_of, with_nms
 
 from narrowgauge.backends.session import Session
+from narrowgauge.common.graphs import load_graph
 
 EFFICIENT = {"score_threshold": 0.3, "iou_threshold": 0.4, "max_output_boxes": 40}
 BATCHED = {"scoreThreshold": 0.3, "iouThreshold": 0.4, "keepTopK": 40, "topK": 50}
@@ -165,6 +167,14 @@ def test_a_default_project_reaches_its_page_and_says_why_it_has_no_engines(tmp_p
         node = plugin_of(path, "nms")
         assert (node.domain, node.attribute) == ("", proto.graph.node[-1].attribute)
         assert onnx.load(path).graph.input[0].type.tensor_type.shape.dim[0].dim_param
+
+    out = exported(project, "--force")
+    assert plugin_of(out / "deepstream.onnx", "nms")
+    image = np.abs(noise(1, 3, 32, 32))
+    count, boxes, scores, classes = outputs_for(load_graph(out / "int8.onnx"), image).values()
+    (rows,) = outputs_for(load_graph(out / "deepstream.onnx"), image).values()
+    assert count > 0
+    np.testing.assert_array_equal(rows, np.dstack([boxes, scores, classes]))
 
     change(project, use={"backend": "tensorrt_rtx"})
     assert "TensorRT 8.5 to 10 have it" in failed_repro(project, "build@fp32")

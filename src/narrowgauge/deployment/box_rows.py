@@ -18,7 +18,7 @@ NodeInput = ir.Value | np.ndarray | float
 
 
 def has_fixed_rows(layout: Layout) -> bool:
-    return not (layout.head.outputs.facts.data_sized or COUNT in layout.formulas)
+    return not layout.head.outputs.facts.data_sized
 
 
 class BoxRows:
@@ -90,6 +90,10 @@ class BoxRows:
     def _rows(self) -> ir.Value:
         formulas = self._layout.formulas
         score = self._value(formulas[SCORES])
+        if COUNT in formulas:  # the rows after that many are padding, whatever their scores
+            places = np.arange(self._count, dtype=np.float32)[:, None]
+            is_real = self._node("Greater", self._value(formulas[COUNT]), places)
+            score = self._node("Mul", score, self._floats(is_real))
         if LABELS in formulas:
             # The parser looks up a threshold by each row's class, which a padding's -1 would break.
             label = self._node("Relu", self._value(formulas[LABELS]))
