@@ -128,6 +128,17 @@ def test_the_parser_finds_the_dog_in_each_layout(layout, opset):
     assert nvinfer.labels_text(labels).startswith("cat\ndog\n")
 
 
+def test_rows_beyond_a_detectors_count_get_no_score():
+    boxes, scores = np.float32([[CORNERS] * 3]), np.float32([[0.9, 0.8, 0.7]])
+    arrays = {"num": np.float32([[2]]), "boxes": boxes, "scores": scores, "classes": 0 * scores}
+    image = ModelInput(3, *SIZE[::-1])
+    nvinfer = nvinfer_for(Recipe("stretch"), image, BoxDetection(), arrays)
+    assert nvinfer.obstacles() == []
+    session = Session(nvinfer.graph(giving(arrays, 17)))
+    (rows,) = session.run({"x": np.zeros((1, *image.shape), "f4")}).values()
+    np.testing.assert_allclose(rows[0, :, 4], [0.9, 0.8, 0])
+
+
 def in_deepstream(task, arrays, metadata):
     image = ModelInput(3, *SIZE[::-1])
     nvinfer = nvinfer_for(Recipe("stretch"), image, task, arrays, {"metadata": metadata})
