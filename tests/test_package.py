@@ -51,7 +51,16 @@ def test_the_public_signatures():
 
 PACKAGES = ["runner", "common", "data", "backends", "models", "cost", "placement", "lint"]
 PACKAGES += ["evaluation"]
-PACKAGES += ["tasks", "quantize", "devices", "deployment", "report", "configuration", "pipeline"]
+PACKAGES += [
+    "tasks",
+    "tuning",
+    "quantize",
+    "devices",
+    "deployment",
+    "report",
+    "configuration",
+    "pipeline",
+]
 PACKAGES += ["commands"]
 MODULES = {path.relative_to(SOURCE): path.read_text() for path in SOURCE.rglob("*.py")}
 

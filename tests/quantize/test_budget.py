@@ -32,7 +32,6 @@ from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.cost import multiply_accumulates
 from narrowgauge.placement.tensorrt import ForTensorRT
 from narrowgauge.quantize.auto.method import Auto
-from narrowgauge.quantize.budget import cheapest_set
 from narrowgauge.quantize.int8 import quantize
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Entropy, Max
@@ -105,12 +104,13 @@ def test_multiply_accumulates_worked_out_by_hand():
 
 
 @pytest.mark.parametrize("budget", [{"least_agreement": 95}, {"largest_drop": 5}])
-def test_a_budget_keeps_the_one_layer_that_it_must_in_fp16(budget):
+def test_a_budget_keeps_in_fp16_the_layer_that_it_must_and_what_then_does_not_pay(budget):
+    """Alone in INT8, `last` saves 560 bytes of weights and inputs, and its reformat moves 960."""
     model, samples = with_one_fragile_layer()
     labels = classes(model, samples)
     assert np.mean(classes(quantized(model, samples).model, samples) == labels) < 0.8
     made = quantized(model, samples, labels=labels.tolist(), **budget)
-    assert made.scheme.kept_in_fp16 == ("fragile",)
+    assert made.scheme.kept_in_fp16 == ("fragile", "last")
     assert made.model.graph.node("fragile").inputs[1].dtype == ir.DataType.FLOAT16
     assert np.mean(classes(made.model, samples) == labels) >= 0.95
 
@@ -118,8 +118,8 @@ def test_a_budget_keeps_the_one_layer_that_it_must_in_fp16(budget):
 def test_a_budget_with_auto():
     model, samples = with_one_fragile_layer()
     made = quantized(model, samples, Auto(rescaling=False), least_agreement=95)
-    assert made.scheme.kept_in_fp16 == ("fragile",)
-    assert list(made.scheme.layers) == ["first", "last"]
+    assert made.scheme.kept_in_fp16 == ("fragile", "last")
+    assert list(made.scheme.layers) == ["first"]
 
 
 def test_a_budget_that_is_met_already_costs_nothing():
@@ -135,23 +135,6 @@ def test_a_budget_that_cannot_be_met_or_measured_says_so():
         quantized(model, samples, largest_drop=1)
     with refused("task is outputs", "model.output"):
         quantized(*sample_graph("residual"), least_agreement=50)
-
-
-@pytest.mark.parametrize(
-    ("errors", "costs", "allowed", "expected"),
-    [
-        ([9, 5, 5, 1], [100, 10, 10, 1], 10, "bc"),
-        ([9, 2, 1, 1], [10, 1, 1, 1], 4, "a"),
-        ([5, 4, 3, 1], [1, 1, 1, 1], 0.5, None),
-    ],
-)
-def test_the_cheapest_set_worked_out_by_hand(errors, costs, allowed, expected):
-    errors, costs = (dict(zip("abcd", each, strict=True)) for each in (errors, costs))
-
-    def meets(kept):
-        return sum(error for name, error in errors.items() if name not in kept) <= allowed
-
-    assert cheapest_set(errors, costs, meets) == (expected and set(expected))
 
 
 @pytest.mark.parametrize("method", [Max(), Auto()])

@@ -28,15 +28,18 @@ from narrowgauge.placement.layers import weighted_layers
 from narrowgauge.placement.tensorrt import ForTensorRT
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.int8 import quantize
+from narrowgauge.quantize.number_formats import FP8, INT8
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Max, Mse
 from narrowgauge.quantize.scheme import Scheme
+from narrowgauge.quantize.tuned import Tuned, TunedPlan
 from narrowgauge.tasks.outputs import Outputs
 
 MIX = {"first": "int8", "second": "fp8", "third": "fp16", "fourth": "int8"}
 
 
 def mixed(model, samples, method, precisions, **options):
+    defaults = {layer.name: "int8" for layer in weighted_layers(model.graph)}
     made = quantize(
         model,
         observed(model, samples),
@@ -46,7 +49,8 @@ def mixed(model, samples, method, precisions, **options):
         placement=ForTensorRT(),
         decoding=Decoding(Outputs()),
         truth=Truth(Manifest(names=sample_names(samples))),
-        layer_precisions=precisions,
+        tuned=Tuned("", TunedPlan(layers=defaults | precisions)),
+        number_format=FP8 if "fp8" in precisions.values() else INT8,
     )
     onnx.checker.check_model(graph_bytes(made.model), full_check=True)
     return made

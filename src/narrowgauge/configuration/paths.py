@@ -6,12 +6,14 @@ from pathlib import Path
 
 CONF = Path("conf")
 PARAMS = Path("params.yaml")
+TUNED = Path("tuned.yaml")
 PIPELINE = Path("dvc.yaml")
 STAGES = Path("stages")
 WORKFLOW = Path(".github/workflows/narrowgauge.yml")
 REQUIREMENTS = Path("ci-requirements.txt")
 SCRATCH = Path(".narrowgauge")
 MEMO = SCRATCH / "configure.json"
+TUNING = SCRATCH / "tune"  # the candidates of a search that has not ended
 ARTIFACT_HASHES = SCRATCH / "artifacts.json"
 LOCK = Path("dvc.lock")
 
@@ -51,6 +53,7 @@ CLASSES = METRICS / "classes.csv"
 LAYER_PRECISIONS = METRICS / "precisions.csv"
 DEVICES = METRICS / "devices.csv"
 LAYER_TIMES = METRICS / "layer_times.csv"
+FRONTIER = METRICS / "frontier.csv"  # written by `tune`, and by no stage
 REPORT = Path("report")
 SWEEPS = Path("sweeps")
 # How a sweep tells the stages in its copy of a project where the real one is.

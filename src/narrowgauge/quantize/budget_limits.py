@@ -29,12 +29,20 @@ class Limit:
         """How far beyond the limit a figure is. Within it, that is 0 or less."""
         return self.value - figure if self.figure == AGREEMENT.name else figure - self.value
 
+    @property
+    def _allowed(self) -> float:
+        return 100 - self.value if self.figure == AGREEMENT.name else self.value
+
+    def allowance_used(self, figure: float) -> float:
+        """How much of the way to the limit a figure has gone. Past 1, it is beyond."""
+        return 1 + self.excess(figure) / max(self._allowed, 1e-9)
+
     def least_samples(self) -> int:
         """With fewer, one sample is more than the limit allows, and so chance would decide."""
         is_counted = self.metric.pairing == "flips" or (
             self.figure == DROP and self.metric.unit == "%" and not self.metric.is_gradual
         )
-        allowed = 100 - self.value if self.figure == AGREEMENT.name else self.value
+        allowed = self._allowed
         # A limit that allows nothing means the same on any number of samples.
         return math.ceil(round(100 / allowed, 6)) if is_counted and allowed else 1
 

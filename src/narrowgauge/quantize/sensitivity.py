@@ -25,6 +25,7 @@ from narrowgauge.quantize.simulation import simulated
 MOST_ALONE = 64  # with more layers, they are measured in groups first
 _GROUPS = 16
 _SUSPECTS = 20
+_LARGEST_ERROR = 1e6  # stands in for an infinite one
 
 
 @dataclass(frozen=True)
@@ -120,3 +121,41 @@ def sensitivities(
         for name in alone:
             measure([name])
     return found
+
+
+def _error_of(model: ir.Model, names: Sequence[str], scheme: Scheme, on: Comparison) -> float:
+    return on.error(Session(simulated(model, scheme.only(set(names)), alone=True)).run_all)
+
+
+def group_errors(
+    model: ir.Model, scheme: Scheme, groups: Sequence[Sequence[str]], comparison: Comparison
+) -> tuple[list[float], int]:
+    """The error of each group of layers alone, and the power at which such errors add up.
+
+    A KL divergence adds up as it is, and a distance once it is squared. Which the task's measure is
+    shows in the error of all the layers together.
+    """
+    if not groups:
+        return [], 1
+    count = len(groups) if len(groups) <= _GROUPS + _SUSPECTS else _GROUPS
+    parts = [each.tolist() for each in np.array_split(range(len(groups)), count)]
+    suspects = 0 if count == len(groups) else _GROUPS
+    wholes, shares = np.zeros((2, len(groups)))
+    with progress("ranking layers", count + suspects) as advance:
+
+        def measure(part: Sequence[int]) -> None:
+            names = [name for group in part for name in groups[group]]
+            found = _measured(model, names, scheme, comparison)
+            errors = np.array([sum(found[name].error for name in groups[group]) for group in part])
+            errors = errors.clip(np.finfo(np.float32).tiny, _LARGEST_ERROR)
+            wholes[part], shares[part] = errors.sum(), errors / errors.sum()
+            advance(1)
+
+        for part in parts:
+            measure(part)
+        together = _error_of(model, [n for group in groups for n in group], scheme, comparison)
+        sums = {power: float(shares @ wholes**power) ** (1 / power) for power in (1, 2)}
+        power = 1 if together > math.sqrt(sums[1] * sums[2]) else 2
+        for group in np.argsort(-shares * wholes**power, kind="stable")[:suspects].tolist():
+            measure([group])
+    return (wholes * shares ** (1 / power)).tolist(), power

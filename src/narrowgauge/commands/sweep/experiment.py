@@ -70,6 +70,8 @@ class Workspace:
             _refuse_new_secrets(commit, index)
             git.git("add", "--update", env=index)
             git.git("add", paths.PIPELINE, paths.STAGES, *_SETTINGS_FILES, env=index)
+            if paths.TUNED.exists():
+                git.git("add", "--force", paths.TUNED, env=index)
             return cls(Path.cwd(), commit, git.git("write-tree", env=index))
 
     def clone(self, target: Path, *, shares_cache: bool) -> Path:

@@ -22,6 +22,7 @@ from narrowgauge.configuration.conf_folder import packaged_conf, yaml_files
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.provenance import flat_settings, model_name, params_hash
 from narrowgauge.configuration.schema import TARGET, Settings, field_names
+from narrowgauge.configuration.tuned_file import read_tuned
 from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.files.folders import walk
 from narrowgauge.data.selection import Draw
@@ -45,6 +46,7 @@ from narrowgauge.pipeline.stages.search_recipes import SearchSettings
 from narrowgauge.pipeline.table import settings_files
 from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.options import Int8Options
+from narrowgauge.quantize.tuned import Tuned
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,14 @@ def _from_project(path: Path) -> str:
 class Resolver:
     """Has a method of each stage's name, which gives that stage's settings."""
 
-    def __init__(self, configuration: Configuration, memo: Memo, on_this_host: bool) -> None:
+    def __init__(
+        self,
+        configuration: Configuration,
+        memo: Memo,
+        on_this_host: bool,
+        tuned_file: Path | None = None,
+    ) -> None:
+        self._tuned_file = tuned_file
         self._configuration = configuration
         self._sections = configuration.sections
         self._memo = memo
@@ -98,6 +107,19 @@ class Resolver:
         site = self._building_site
         runs_here = site.get("builder") and site["backend"].make().runs_engines()
         return site if runs_here or "device" in site else {}
+
+    @cached_property
+    def _tuned(self) -> Tuned | None:
+        if self._tuned_file is None:
+            return None
+        self._memo.watch([self._tuned_file])
+        tuned = read_tuned(self._tuned_file)
+        if tuned and tuned.plan_for("fp8") and "fp8" not in self._configuration.precisions:
+            raise NarrowgaugeError(
+                f"{paths.TUNED} has layers in FP8. Add fp8 to `precisions` in {paths.PARAMS}, or "
+                "run `narrowgauge tune` again."
+            )
+        return tuned
 
     def fetch_dataset(self) -> FetchDatasetSettings:
         return FetchDatasetSettings(self._target("dataset"))
@@ -154,6 +176,7 @@ class Resolver:
             options=Int8Options(**options),
             placement=self._target("tuned_for"),
             label_offset=self._sections["model"].shared.label_offset if has_budget else 0,
+            tuned=self._tuned and self._tuned.deciding(),
             **self._decoding(only_measures=not has_budget),
         )
 
@@ -209,7 +232,7 @@ def stage_files(
     """The content of each file in `artifacts/config`, by its name."""
     configuration.require_plugins()
     memo.watch(map(Path, configuration.plugins))  # whichever stages use them
-    resolver = Resolver(configuration, memo, on_this_host)
+    resolver = Resolver(configuration, memo, on_this_host, paths.TUNED)
     files = {}
     for stage, item in settings_files():
         resolve: Callable[..., Any] = getattr(resolver, stage.name)

@@ -25,7 +25,6 @@ from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.settings.settings_file import Target
 from narrowgauge.placement.placement import Placement
 from narrowgauge.quantize.cache import HEADER, CalibrationCache
-from narrowgauge.quantize.fp16 import to_fp16
 from narrowgauge.quantize.int8 import Quantized, quantize
 from narrowgauge.quantize.number_formats import INT8, NUMBER_FORMATS
 from narrowgauge.quantize.options import Int8Options
@@ -33,6 +32,8 @@ from narrowgauge.quantize.plain import plain_cache
 from narrowgauge.quantize.ranges import Calibration
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
+from narrowgauge.quantize.tuned import Tuned
+from narrowgauge.quantize.wider import fp16_graph
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,7 @@ class QuantizeSettings(DecodingSettings):
     options: Int8Options
     placement: Target[Placement]
     label_offset: int = 0
+    tuned: Tuned | None = None
 
     def is_for_dla(self, precision: str) -> bool:
         return precision == INT8.name and self.placement.make().is_implicit
@@ -59,7 +61,20 @@ class QuantizeSettings(DecodingSettings):
             decoding=self.decoding(),
             truth=Truth(calibration, self.label_offset),
             number_format=NUMBER_FORMATS[precision],
+            tuned=self.tuned,
         )
+
+    def graph(
+        self, model: ir.Model, statistics: Statistics, precision: str, calibration: Manifest
+    ) -> Quantized:
+        """That of FP16, INT8 or FP8. Where `tune` chose FP16, they are all that."""
+        tuned = self.tuned or Tuned(model="")
+        if precision in QUANTIZED and not tuned.plan_for("fp16"):
+            return self.quantized(model, statistics, precision, calibration)
+        wider = tuned.wider.get(precision, {}) | tuned.wider.get("fp16", {})
+        warning = f"{paths.TUNED} chooses FP16, so the {precision.upper()} graph is FP16 too."
+        scheme = Scheme(warnings=(warning,) if precision in QUANTIZED else ())
+        return Quantized(fp16_graph(model, statistics, wider), scheme)
 
 
 def _given_warning(given: str) -> str:
@@ -77,10 +92,11 @@ def _require_usable_as_given(settings: QuantizeSettings, precision: str) -> None
             "The model is quantised already, and tuned_for=dla needs a scale on every tensor. "
             "Give the float model, or choose another tuned_for."
         )
-    if options.has_budget or options.exclude or options.exclude_types:
+    is_tuned = settings.tuned and (settings.tuned.plan or settings.tuned.wider.get(precision))
+    if options.has_budget or options.exclude or options.exclude_types or is_tuned:
         raise NarrowgaugeError(
-            "The model is quantised already, so no layer can be left in float, by a budget or by "
-            "calibration.exclude. Give the float model, or unset those."
+            "The model is quantised already, so no layer can be left in float, by a budget, by "
+            f"calibration.exclude or by {paths.TUNED}. Give the float model, or unset those."
         )
 
 
@@ -94,7 +110,7 @@ def _write_quantized(
         shutil.copyfile(paths.GIVEN_INT8, to)
         return Scheme(warnings=tuple(warnings))
     calibration = Manifest.load(paths.BATCHES / "calibration")
-    quantized = settings.quantized(model, statistics, precision, calibration)
+    quantized = settings.graph(model, statistics, precision, calibration)
     save_graph(quantized.model, to, seal=True)
     return replace(quantized.scheme, warnings=(*warnings, *quantized.scheme.warnings))
 
@@ -111,6 +127,9 @@ def _write_dla_files(settings: QuantizeSettings) -> None:
 def run(settings: QuantizeSettings) -> None:
     model = load_graph(paths.IMPORTED_GRAPH)
     statistics = Statistics.load(paths.STATISTICS)
+    if settings.tuned:
+        settings.tuned.require_for(model, paths.TUNED)
+    calibration = Manifest.load(paths.BATCHES / "calibration")
     with replacing_folder(paths.GRAPHS) as graphs, replacing_folder(paths.SCHEMES) as schemes:
         for precision in settings.precisions:
             target = graphs / paths.graph(precision).name
@@ -120,6 +139,6 @@ def run(settings: QuantizeSettings) -> None:
                 scheme = _write_quantized(settings, model, statistics, precision, target)
                 scheme.save(schemes / paths.scheme(precision).name)
             else:
-                save_graph(to_fp16(model, statistics), target)
+                save_graph(settings.graph(model, statistics, precision, calibration).model, target)
     plain_cache(model.graph, statistics, settings.method.make()).save(paths.CALIBRATION_CACHE)
     _write_dla_files(settings)
