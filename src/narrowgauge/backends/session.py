@@ -1,10 +1,11 @@
 """Running a graph on the CPU with the arithmetic that its types describe."""
 
+import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -25,8 +26,9 @@ from narrowgauge.common.feeds import (
 )
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.common.graphs import Editor, graph_bytes, name_of, widen_attributes
-from narrowgauge.common.parallel import ordered_map, usable_cores
 from narrowgauge.common.plugins import node_and_operator, plugin_nodes
+from narrowgauge.runner.parallel import THREADS_BESIDE_PASSES
+from narrowgauge.runner.parallel import in_parallel as in_parallel
 from narrowgauge.runner.sessions import (
     STAND_IN_REMEDY,
     LoadError,
@@ -36,10 +38,7 @@ from narrowgauge.runner.sessions import (
 )
 
 RUNTIME = f"onnxruntime {onnxruntime.__version__} (CPU)"
-# A core for each sample is faster than all cores for one, but each pass needs its own memory.
-PASSES_AT_ONCE = min(usable_cores(), 4)
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+_UNKNOWN_OPERATOR = re.compile("is not a registered|No Op registered|No opset import")
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
@@ -47,11 +46,6 @@ class NodeCall(NamedTuple):
     node: str
     input_shapes: list[list[int]]
     output_shapes: list[list[int]]
-
-
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Map work that runs a session. Sessions leave cores free for this."""
-    return ordered_map(work, items, PASSES_AT_ONCE, queued_per_worker=2)
 
 
 def _is_plain(node: ir.Node) -> bool:
@@ -112,14 +106,12 @@ def no_stand_in(node: ir.Node) -> LoadError:
 
 
 def open_runtime(model: ir.Model, *, reuse_memory: bool = True) -> onnxruntime.InferenceSession:
-    # The pool is shared by the passes, and each caller's own thread works too.
-    threads = usable_cores() - PASSES_AT_ONCE + 1
     with _as_file(model) as path:
         try:
-            return open_session(path, threads=threads, reuse_memory=reuse_memory)
+            return open_session(path, threads=THREADS_BESIDE_PASSES, reuse_memory=reuse_memory)
         except LoadError as error:
             # ONNX Runtime names only the operator.
-            for node in plugin_nodes(model.graph) if STAND_IN_REMEDY in str(error) else ():
+            for node in plugin_nodes(model.graph) if _UNKNOWN_OPERATOR.search(str(error)) else ():
                 if node.op_type in str(error):
                     raise no_stand_in(node) from error
             raise

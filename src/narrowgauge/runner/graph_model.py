@@ -20,6 +20,7 @@ from .feeds import (
 )
 from .host import resident_bytes
 from .model import Model, Stopwatch, TimedLayer
+from .parallel import THREADS_BESIDE_PASSES, in_parallel
 from .sessions import open_session, profiled_calls, run_session
 
 _PROFILED_RUNS = 2  # the first is not counted
@@ -33,30 +34,37 @@ def _spec(described: Any) -> TensorSpec:
 
 
 class GraphModel(Model):
-    """`rows` names the outputs whose first axis the data sizes. `scratch` is for a profile."""
+    """`rows` names the outputs whose first axis the data sizes. `scratch` is for a profile.
 
-    def __init__(self, path: Path, batch: int, rows: Collection[str], scratch: Path | None) -> None:
+    One that `is_timed` gives all cores to one pass. Any other runs a pass on each core.
+    """
+
+    def __init__(
+        self, path: Path, batch: int, rows: Collection[str], scratch: Path | None, *, is_timed: bool
+    ) -> None:
         self._path = path
         self._rows = rows
         self._scratch = scratch
         before = resident_bytes()
-        self._session = open_session(path)
+        self._session = open_session(path, threads=0 if is_timed else THREADS_BESIDE_PASSES)
         self._memory = resident_bytes() - before
         self.inputs = list(map(_spec, self._session.get_inputs()))
         self._outputs = [each.name for each in self._session.get_outputs()]
         self._fixed_batch = lead_input(self.inputs).shape[0]
         self.batch_size = self._fixed_batch or batch
 
+    def _pass(self, feed: Feed) -> dict[str, np.ndarray]:
+        count = sample_count(feed)
+        filled = as_inputs(repeated_to(feed, self._fixed_batch or count), self.inputs)
+        outputs = {}
+        for name, array in zip(self._outputs, run_session(self._session, filled)):
+            if self.batch_size == 1:
+                array = with_batch_axis(array, count, is_rows=name in self._rows)
+            outputs[name] = array[:count]
+        return outputs
+
     def run_all(self, feeds: Iterable[Feed]) -> Iterator[dict[str, np.ndarray]]:
-        for feed in feeds:
-            count = sample_count(feed)
-            filled = as_inputs(repeated_to(feed, self._fixed_batch or count), self.inputs)
-            outputs = {}
-            for name, array in zip(self._outputs, run_session(self._session, filled)):
-                if self.batch_size == 1:
-                    array = with_batch_axis(array, count, is_rows=name in self._rows)
-                outputs[name] = array[:count]
-            yield outputs
+        return in_parallel(self._pass, feeds)
 
     def _usual(self, feed: Feed) -> Feed:
         return as_inputs(repeated_to(feed, self.batch_size), self.inputs)

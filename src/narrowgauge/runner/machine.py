@@ -121,14 +121,18 @@ def find_machine(asked: str, *, instead: str = "choose backend=onnxruntime") -> 
 
 @contextmanager
 def loaded(
-    machine: Machine, files: Mapping[str, ModelFile], scratch: Path | None = None
+    machine: Machine,
+    files: Mapping[str, ModelFile],
+    scratch: Path | None = None,
+    *,
+    is_timed: bool = False,
 ) -> Iterator[dict[str, Model]]:
     models: dict[str, Model] = {}
     with ExitStack() as cleanup:
         if not machine.builds_engines:
             for name, file in files.items():
                 batch = 1 if file.runs_singly else file.batch
-                models[name] = GraphModel(file.path, batch, file.rows, scratch)
+                models[name] = GraphModel(file.path, batch, file.rows, scratch, is_timed=is_timed)
         else:
             device = cleanup.enter_context(open_device())
             for name, file in files.items():
@@ -190,6 +194,6 @@ def timings(
 ) -> dict[str, Timing]:
     """Each file's times on its feed."""
     state = partial(host.gpu_state, machine.name) if machine.gpu else host.processor_state
-    with loaded(machine, files, scratch) as models:
+    with loaded(machine, files, scratch, is_timed=True) as models:
         fed = {name: (model, _by_own_names(feeds[name], model)) for name, model in models.items()}
         return time_in_turns(fed, state)

@@ -27,9 +27,7 @@ _REMEDIES = {
         "The file is newer than this ONNX Runtime. Upgrade onnxruntime, or export with an earlier "
         "opset. FP16 scales need version 1.16."
     ),
-    "is not a registered function/op|No Op registered|No opset import": (
-        f"That is a plugin or custom operator. {STAND_IN_REMEDY}"
-    ),
+    "is not a registered function/op": f"That is a plugin or custom operator. {STAND_IN_REMEDY}",
     "NOT_IMPLEMENTED": (
         "It cannot run that operator in that type on a CPU. Export the model in FP32 or FP16, or "
         "with another opset."

@@ -1,10 +1,11 @@
 """Work on all cores, in order and in bounded memory."""
 
+from __future__ import annotations
+
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Callable, Iterable, Iterator, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -35,4 +36,17 @@ def ordered_map(
         while queue:
             yield queue.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        for waiting in queue:
+            waiting.cancel()
+        pool.shutdown()
+
+
+# A core for each sample is faster than all cores for one, but each pass needs its own memory.
+PASSES_AT_ONCE = min(usable_cores(), 4)
+# A session's pool is shared by the passes, and each caller's own thread works too.
+THREADS_BESIDE_PASSES = usable_cores() - PASSES_AT_ONCE + 1
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Map work that runs a session with those threads. The caller's own thread takes the items."""
+    return ordered_map(work, items, PASSES_AT_ONCE, queued_per_worker=2)
