@@ -158,8 +158,9 @@ def test_a_full_disk_is_named_and_leaves_no_part_of_a_file(device, tmp_path):
 def test_after_a_dropped_link_the_next_run_sends_only_the_rest(device, sent, model, tmp_path):
     def run_and_drop():
         with ssh_link(device, "onnxruntime") as link:
-            for done, _ in enumerate(batches(link, tmp_path / "m.onnx")):
-                if done == 2:
+            # One sample at a time, since the device takes several batches ahead.
+            for done, _ in enumerate(link.run(ModelFile(tmp_path / "m.onnx"), chunks(), Reading())):
+                if done == 23:
                     link._connection._process.terminate()
 
     with refused("orin", "goes on from what was finished"):
