@@ -23,6 +23,7 @@ Fill = (
 )
 # Stands for the name of a model's only input, so that another name decodes nothing again.
 ONLY_INPUT = ""
+PAIR = 6  # the channels of an input that takes two images
 
 
 def _list_the_inputs(content: Content) -> None:
@@ -42,7 +43,7 @@ def in_layout(
 
 
 def guess_layout(shape: Sequence[int | None]) -> Layout:
-    return "hwc" if shape[0] not in (1, 3) and shape[2] in (1, 3, 4) else "chw"
+    return "hwc" if shape[0] not in (1, 3) and shape[2] in (1, 3, 4, PAIR) else "chw"
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,15 @@ class ModelInputs:
     @property
     def image(self) -> ModelInput | None:
         return next(iter(self.images.values()), None)
+
+    @property
+    def takes_a_pair(self) -> bool:
+        """Whether its only image input has the channels of two images."""
+        return [each.channels for each in self.images.values()] == [PAIR]
+
+    @property
+    def image_count(self) -> int:
+        return len(self.images) + self.takes_a_pair
 
     @property
     def takes_original_size(self) -> bool:

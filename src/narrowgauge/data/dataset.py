@@ -54,7 +54,7 @@ class Sample:
     place: str = ""  # where the user wrote it, for messages
     boxes: tuple[Box, ...] | None = None  # for detection, where none at all is a background image
     outlines: tuple[Outline, ...] | None = None  # one for each box
-    target: Path | None = None  # an index mask, or a reference picture
+    target: Path | None = None  # a mask, a reference picture, depth or optical flow
     text: str | None = None  # a label that is no class, such as a word
     inputs: Mapping[str, Source] | None = None  # for a model with several, by name
     labelled_size: tuple[float, float] | None = None  # the width and height that its labels state
@@ -76,9 +76,10 @@ class SampleSet:
 class Labelling:
     """What a split's samples are labelled with."""
 
-    kind: Literal["nothing", "classes", "boxes", "masks", "pictures", "text"]
+    kind: Literal["nothing", "classes", "boxes", "masks", "pictures", "depth", "flow", "text"]
     class_folders: int | None = None  # their number, where only their order gives the labels
     may_be_masks: bool = False  # for pictures that would serve as black and white masks too
+    is_coloured: bool = False  # of masks or pictures
 
 
 class Dataset(ABC):

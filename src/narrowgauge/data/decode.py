@@ -15,8 +15,7 @@ from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.parallel import ordered_map
 from narrowgauge.common.progress import progress
 from narrowgauge.data.dataset import Sample, SampleSet
-from narrowgauge.data.labels.target_files import open_target, stored_target
-from narrowgauge.data.labels.target_survey import look_at
+from narrowgauge.data.labels.target_rules import TargetRules
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.sample_tensors import SampleDecoder, UnreadableError, where
 from narrowgauge.data.selection import usable
@@ -48,13 +47,14 @@ def _decode(sample: Sample, decoder: SampleDecoder) -> Decoded | UnreadableError
         if sample.target is None:
             return Decoded(tensors, None)
         try:
-            target = open_target(sample.target, upright=decoder.recipe.exif_orientation)
+            upright = decoder.recipe.exif_orientation
+            target = decoder.rules.reading.stored(sample.target, size, upright=upright)
         except NarrowgaugeError as error:
             return UnreadableError(f"its target {sample.target}: {error}")
         _require_upright(size, target.size)
     except UnreadableError as error:
         return error
-    return Decoded(tensors, stored_target(target), look_at(target, sample.target.name))
+    return Decoded(tensors, target)
 
 
 def _sample_bytes(inputs: ModelInputs) -> int:
@@ -97,6 +97,7 @@ def decode(
     skip_unreadable: bool = False,
     own_sizes: bool = False,
     as_bytes: bool = False,
+    rules: TargetRules | None = None,
 ) -> Manifest:
     """Write `folder` whole, or not at all. Its bytes do not depend on the number of workers.
 
@@ -106,7 +107,7 @@ def decode(
     if all are 8-bit pixels.
     """
     varies = bool(inputs.image and inputs.image.size_range) and recipe.resize == "none"
-    decoder = SampleDecoder(recipe, inputs, keeps_sizes=own_sizes and varies)
+    decoder = SampleDecoder(recipe, inputs, own_sizes and varies, rules=rules or TargetRules())
     write = partial(_write, sample_set, folder, per_file, workers, skip_unreadable)
     if as_bytes and ByteValues.of(recipe, inputs.image):
         # Only decoding tells, and nearly always at the first sample.
@@ -153,7 +154,7 @@ def _write(
         has_targets = samples[0].target is not None
         manifest = replace(
             writer.manifest(),
-            classes=list(sample_set.classes),
+            classes=list(sample_set.classes or decoder.rules.reading.classes),
             classes_guessed=sample_set.classes_guessed,
             category_ids=list(sample_set.category_ids),
             skipped=skipped,
@@ -161,5 +162,8 @@ def _write(
             byte_values=table.values.tolist() if table else None,
             folder=folder,
         )
+        for name, labels in decoder.rules.heads.items():
+            upright = decoder.recipe.exif_orientation
+            manifest.heads[name] = labels.stored(manifest, unfinished, upright=upright)
         manifest.save(unfinished)
     return manifest

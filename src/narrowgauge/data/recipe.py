@@ -10,12 +10,17 @@ from PIL import Image
 
 from narrowgauge.common.bounded import Count
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.model_input import InputRequest, ModelInput, in_layout, shape_text
+from narrowgauge.common.model_input import PAIR, InputRequest, ModelInput, in_layout, shape_text
 from narrowgauge.common.setting_types import Layout
 from narrowgauge.data.files.images import MAX_PIXELS, check_size
 from narrowgauge.data.resize import Interpolation, resize
 
 PerChannel = float | tuple[float] | tuple[float, float, float]
+
+
+def _other_way_round(planes: np.ndarray) -> np.ndarray:
+    """RGB as BGR, or back."""
+    return planes[[2, 1, 0, 5, 4, 3]] if len(planes) == PAIR else planes[::-1]
 
 
 @dataclass(frozen=True)
@@ -58,12 +63,12 @@ class Recipe:
     def check(self, target: ModelInput) -> None:
         """Refuse a model that the recipe cannot make images for."""
         colours = max(np.size(self.mean), np.size(self.std))
-        if target.channels not in (1, 3) or colours > target.channels:
+        if target.channels not in (1, 3, PAIR) or colours > target.channels:
             made = in_layout(target.layout, colours, target.height, target.width)
             raise NarrowgaugeError(
                 f"The recipe makes {shape_text(made)} and the model takes "
                 f"{shape_text(target.shape)}. Give preprocess.mean and preprocess.std one value "
-                "for a greyscale model; for other than 1 or 3 channels, use dataset=arrays."
+                "for a greyscale model; for other than 1, 3 or 6 channels, use dataset=arrays."
             )
         keeps_bytes = self.scale == 1 and not np.any(self.mean) and np.all(np.equal(self.std, 1))
         if target.dtype == "uint8" and not keeps_bytes:
@@ -120,7 +125,7 @@ class Recipe:
 
     def _per_channel(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
         mean, std = (
-            np.broadcast_to(np.asarray(values, np.float32).reshape(-1, 1, 1), (channels, 1, 1))
+            np.resize(np.asarray(values, np.float32), (channels, 1, 1))
             for values in (self.mean, self.std)
         )
         return mean, std
@@ -142,14 +147,14 @@ class Recipe:
         if len(planes) < target.channels:
             planes = planes.repeat(target.channels, 0)
         if self.channels == "bgr":
-            planes = planes[::-1]
+            planes = _other_way_round(planes)
         return np.ascontiguousarray(planes if target.layout == "chw" else planes.transpose(1, 2, 0))
 
     def undo(self, tensor: np.ndarray, layout: Layout) -> np.ndarray:
         """The HWC bytes, in RGB order, that a tensor was made from."""
         planes = tensor if layout == "chw" else tensor.transpose(2, 0, 1)
         if self.channels == "bgr":
-            planes = planes[::-1]
+            planes = _other_way_round(planes)
         mean, std = self._per_channel(len(planes))
         values = np.clip(np.rint((planes * std + mean) * self.scale), 0, 255)
         return np.asarray(values, np.uint8).transpose(1, 2, 0)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from PIL import Image
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import digest
 from narrowgauge.common.model_input import (
+    PAIR,
     ModelInput,
     ModelInputs,
     OtherInput,
@@ -21,6 +22,7 @@ from narrowgauge.common.model_input import (
 from narrowgauge.data.dataset import Sample, Source
 from narrowgauge.data.files.columns import path_columns
 from narrowgauge.data.files.images import load_image
+from narrowgauge.data.labels.target_rules import TargetRules
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.stored.batch_file import FLOAT
 
@@ -104,16 +106,38 @@ class SampleDecoder:
     inputs: ModelInputs
     keeps_sizes: bool  # whether an image that the recipe does not resize may stay at its own size
     as_bytes: bool = False  # whether the first image stays uint8, if its pixels are
+    rules: TargetRules = field(default_factory=TargetRules)
 
     def tensors(self, sample: Sample) -> dict[str, InputTensor]:
         """What is stored for each input: the images first, and then the dataset's other arrays."""
         found: dict[str, InputTensor] = {}
+        if self.inputs.takes_a_pair and isinstance(sample.source, Path):
+            return {name: self._pair(sample, each) for name, each in self.inputs.images.items()}
         for name, source in self._sources(sample).items():
             if name in self.inputs.images:
                 found[name] = self._image(sample, source, self.inputs.images[name], not found)
             else:
                 found[name] = self._array(sample, source, name, self.inputs.others[name])
         return found
+
+    def _pair(self, sample: Sample, target: ModelInput) -> InputTensor:
+        """Two images as one input, the first one's colours first."""
+        sources = list((sample.inputs or {}).values())
+        if len(sources) != 2:
+            raise NarrowgaugeError(
+                f"{where(sample)} is not a pair of images, and the model takes six channels. Give "
+                "a list with two columns of images, under a header such as `image1,image2`."
+            )
+        half = replace(target, channels=3)
+        first, second = (self._image(sample, each, half, is_first=True) for each in sources)
+        if first.size != second.size:
+            raise UnreadableError("its two images differ in size")
+        return replace(
+            first,
+            tensor=np.concatenate([first.tensor, second.tensor], target.layout.index("c")),
+            content_hash=joint_hash([first.content_hash, second.content_hash]),
+            source_hash=joint_hash([first.source_hash, second.source_hash]),
+        )
 
     def _sources(self, sample: Sample) -> dict[str, Source]:
         """The source of each stored input: that of its name, or else the next that is left."""
@@ -180,6 +204,11 @@ class SampleDecoder:
             _require_shape(sample, source.shape, target.shape, "Use tensors made for this model.")
             return _ready_made(source, target)
         recipe.check(target)
+        if target.channels == PAIR:
+            raise NarrowgaugeError(
+                f"{where(sample)} is one image, and an input of the model takes six channels. Save "
+                "float tensors, and use dataset=arrays."
+            )
         try:
             image = self._load(sample, source, target)
             pixels = recipe.pixels(image, target)
@@ -207,7 +236,7 @@ class SampleDecoder:
     def _load(self, sample: Sample, source: Path | np.ndarray, target: ModelInput) -> Image.Image:
         if not isinstance(source, Path):
             return _as_image(source)
-        has_masks = sample.target or any(map(any, sample.outlines or ()))
+        has_masks = sample.target or self.rules.heads or any(map(any, sample.outlines or ()))
         needs_true_size = has_masks or self.inputs.takes_original_size
         least_side = None if needs_true_size else self.recipe.least_side(target)
         return load_image(source, upright=self.recipe.exif_orientation, least_side=least_side)

@@ -11,6 +11,7 @@ from narrowgauge.common.feeds import TensorSpec, input_specs, lead_input
 from narrowgauge.common.graphs import fed_inputs
 from narrowgauge.common.model_input import (
     ONLY_INPUT,
+    PAIR,
     Fill,
     InputRequest,
     ModelInput,
@@ -84,7 +85,8 @@ def _declared_shape(spec: TensorSpec, request: InputRequest) -> Shape:
 def _settle_image(spec: TensorSpec, request: InputRequest) -> ModelInput:
     declared = _declared_shape(spec, request)
     layout = request.layout or guess_layout(declared)
-    wanted = in_layout(layout, request.channels, request.height, request.width)
+    is_pair = declared[layout.index("c")] == PAIR and request.channels == 3
+    wanted = in_layout(layout, PAIR if is_pair else request.channels, request.height, request.width)
     pairs = list(zip(declared, wanted, strict=True))
     # A dynamic size matches anything, so it would hide a wrong layout.
     channels_of_other_layout = declared[0] if layout == "hwc" else declared[2]

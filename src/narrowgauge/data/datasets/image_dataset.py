@@ -20,7 +20,7 @@ from narrowgauge.data.files.columns import LabelError, target_column
 from narrowgauge.data.files.folders import walk
 from narrowgauge.data.files.image_list import ImageList, names_an_image
 from narrowgauge.data.files.image_tree import class_folders, is_picture, read_image_tree, unwrapped
-from narrowgauge.data.files.images import is_image_name
+from narrowgauge.data.files.images import is_target_name
 from narrowgauge.data.files.left_out import warn_of_files
 from narrowgauge.data.files.other_files import require_a_list
 from narrowgauge.data.labels.classes import (
@@ -141,7 +141,7 @@ class Images(Dataset):
         """The split's files. Of the images in a list, only those that are `drawn` matter."""
         if folder := self._targets(split):
             yield folder
-            yield from (item for item in walk(folder) if is_image_name(item.name) or item.is_dir())
+            yield from (item for item in walk(folder) if is_target_name(item.name) or item.is_dir())
         if self.classes:
             yield existing(self.classes, "dataset.classes")
         if self._remote(split):
@@ -210,7 +210,7 @@ class Images(Dataset):
         found = self.read(split, fetched)
         samples, first = found.samples, found.samples[0]
         columns = samples.image_columns if isinstance(samples, ImageList) else first.inputs or ()
-        if len(columns) <= max(1, len(inputs.images)):
+        if len(columns) <= max(1, inputs.image_count):
             return found
         if (column := target_column(columns)) and not (self._targets(split) or _is_labelled(first)):
             return replace(found, samples=[_with_target(each, column) for each in samples])

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.data.files.images import is_image_name
+from narrowgauge.data.files.images import is_image_name, is_target_name
 
 # What spreadsheets and editors leave around a line's content.
 PADDING = ",;\t \N{NO-BREAK SPACE}"
@@ -16,7 +16,7 @@ _PATH_NAMES = ("path", "filepath", "imagepath", "filename", "file", "image", "im
 _LABEL_WORDS = ("label", "class", "target", "category")
 _LABEL_NAMES = (*_LABEL_WORDS, "labels", "groundtruth", "truth", "choice")  # Label Studio's last
 _TEXT_WORDS = ("text", "caption", "transcript", "word", "answer")
-_TARGET = re.compile("mask|target|label|seg|annot|truth|reference|clean|^(gt|hr)")
+_TARGET = re.compile("mask|target|label|seg|annot|truth|reference|clean|depth|disp|flow|^(gt|hr)")
 # A model's own answers, and facts about a label, are no labels.
 _NO_LABEL = re.compile(r"pred|score|conf|prob|^(is|has)[ _]")
 
@@ -82,7 +82,7 @@ class Table:
         """The cells of a line that name images, by their columns' names."""
         images: dict[str, str] = {}
         for index, (name, cell) in enumerate(zip(self.names, self.cells(line), strict=True)):
-            if is_image_name(cell):
+            if is_image_name(cell) or (is_target_name(cell) and target_column([name])):
                 images[f"{name} {index + 1}" if name in images else name] = cell
         return images
 

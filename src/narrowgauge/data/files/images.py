@@ -11,6 +11,8 @@ from narrowgauge.common.errors import NarrowgaugeError
 
 _EXTENSIONS = "jpg jpeg jpe jfif png bmp ppm pgm pbm pnm tif tiff webp gif tga avif"
 SUFFIXES = frozenset(f".{name}" for name in _EXTENSIONS.split())
+# Of depth and optical flow.
+FIELD_SUFFIXES = (".flo", ".pfm", ".npy")
 # Below the size at which Pillow starts to warn.
 MAX_PIXELS = 80_000_000
 # Recognised by content. Formats that Pillow hands to another program are left out.
@@ -30,6 +32,10 @@ FRAMES_REMEDY = (
 
 def is_image_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def is_target_name(name: str) -> bool:
+    return is_image_name(name) or name.lower().endswith(FIELD_SUFFIXES)
 
 
 def is_video(path: Path) -> bool:

@@ -12,10 +12,9 @@ import numpy as np
 from PIL import Image
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.data.files.images import check_size, open_image
+from narrowgauge.data.files.images import FIELD_SUFFIXES, check_size, open_image
 from narrowgauge.runner.readings.fields import as_field
 
-_SUFFIXES = (".flo", ".pfm", ".npy")
 _FLO_HEADER = struct.Struct("<4s2i")
 _PFM_HEADER = re.compile(rb"P([Ff])\s+(\d{1,9})\s+(\d{1,9})\s+(-?)[0-9.][0-9.eE+-]*(?:\r\n|\s)")
 # The signature, the size, and then 16 bits of RGB.
@@ -24,10 +23,6 @@ _HEAD_BYTES = 128
 # Middlebury marks an unknown vector with a component beyond this.
 _LARGEST_KNOWN = 1e9
 _KITTI_ZERO, _KITTI_STEPS = 2**15, 64
-
-
-def is_field_name(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
 
 
 def _floats(path: Path, start: int, order: str, shape: tuple[int, int, int]) -> np.ndarray:
@@ -97,7 +92,7 @@ def _stored_numbers(path: Path) -> np.ndarray | None:
         return _npy(path)
     if _DEEP_COLOUR_PNG.match(head):
         return _deep_colour_png(path)
-    if is_field_name(path.name):
+    if path.suffix.lower() in FIELD_SUFFIXES:
         raise NarrowgaugeError(f"it does not begin as a {path.suffix} file does")
     return None
 

@@ -64,6 +64,10 @@ class TargetReading:
     def colours(self) -> Palette | None:
         return Palette.read(existing(self.palette, "segmentation.palette")) if self.palette else None
 
+    @property
+    def classes(self) -> list[str]:
+        return self.colours.classes if self.colours else []
+
     def _stored_image(self, path: Path, upright: bool) -> StoredTarget:
         image = open_target(path, upright=upright)
         if self.colours:
@@ -120,7 +124,7 @@ class HeadLabels:
                 by_file[_file_name(name)] = None
         labels = [by_path.get(name, by_file.get(_file_name(name))) for name in names]
         self._require_all(names, labels)
-        return {self.kind: labels}
+        return {self.kind: labels, "classes": []}
 
     def stored(self, manifest: Manifest, folder: Path, *, upright: bool) -> dict[str, Any]:
         """The head's own fields of the manifest. Its targets are written into `folder`."""
@@ -139,13 +143,12 @@ class HeadLabels:
             except NarrowgaugeError as error:
                 raise NarrowgaugeError(f"{self.key}: {path} cannot be used: {error}.") from error
 
-        palette = self.reading.colours
         names, looks = [], []
         for target in ordered_map(store, range(len(samples)), None):
             target.write(folder)
             names.append(target.name)
             looks.append(target.look)
-        classes = palette.classes if palette else []
+        classes = self.reading.classes
         return {"targets": names, "target_form": asdict(surveyed(looks)), "classes": classes}
 
 

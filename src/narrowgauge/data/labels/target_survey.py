@@ -1,4 +1,4 @@
-"""What a set of targets is: masks or pictures, and how its masks hold their classes.
+"""What a set of targets is, and how its masks hold their classes.
 
 One file seldom tells. In a mask of 0 and 255, white is the foreground, unless other masks of the
 set have classes, where it marks pixels to ignore. So the whole set decides.
@@ -21,6 +21,7 @@ from narrowgauge.data.labels.target_files import (
     as_picture,
 )
 
+TargetKind = Literal["masks", "pictures", "depth", "flow"]
 MaskReading = Literal["numbers", "greys", "black_and_white"]
 # A photograph has more colours, or levels of grey, than one image has classes.
 _MOST_CLASSES = 64
@@ -34,10 +35,23 @@ _AS_INDEX_MASKS = "Save the masks as PNG files whose pixels are the numbers of t
 
 
 @dataclass(frozen=True)
-class Look:
-    """The little that is kept of one file."""
+class KnownLook:
+    """A file whose format, or the palette, says what it is."""
 
     name: str
+    kind: TargetKind
+
+    @classmethod
+    def of_field(cls, field: np.ndarray, name: str) -> "KnownLook":
+        return cls(name, "depth" if len(field) == 1 else "flow")
+
+
+@dataclass(frozen=True)
+class Look:
+    """The little that is kept of one image."""
+
+    name: str
+    has_16_bits: bool
     is_lossy: bool
     is_transparent: bool
     is_cut_out: bool  # a photograph with a transparent background
@@ -76,6 +90,7 @@ def look_at(image: Image.Image, name: str) -> Look:
         even_greys = int(((even >= _LEAST_GREY) & (even < _LEAST_WHITE)).sum())
     return Look(
         name=name,
+        has_16_bits=image.mode == "I;16",
         is_lossy=image.format in ("JPEG", "MPO"),
         is_transparent=is_transparent,
         is_cut_out=is_transparent and len(opaque) > 0 and colours is None,
@@ -91,13 +106,14 @@ def look_at(image: Image.Image, name: str) -> Look:
 
 @dataclass(frozen=True)
 class TargetForm:
-    kind: Literal["masks", "pictures"]
+    kind: TargetKind
     may_be_masks: bool = False  # though they are taken for pictures
     reading: MaskReading = "numbers"
     fault: str | None = None  # why they cannot be read as masks
+    is_coloured: bool = False
 
     def labelling(self) -> Labelling:
-        return Labelling(self.kind, may_be_masks=self.may_be_masks)
+        return Labelling(self.kind, may_be_masks=self.may_be_masks, is_coloured=self.is_coloured)
 
     def mask(self, image: Image.Image) -> np.ndarray:
         """The class of each pixel of one of the set's files."""
@@ -164,7 +180,7 @@ def _fault(looks: Sequence[Look], reading: MaskReading) -> str | None:
         if look.is_coloured:
             return (
                 f"The mask {look.name} is a colour picture, which does not say which colour is "
-                f"which class. {_AS_INDEX_MASKS}, with one channel or with a palette."
+                "which class. Set segmentation.palette to a file that does."
             )
         if look.is_lossy:
             return (
@@ -211,9 +227,27 @@ def _are_masks(looks: Sequence[Look], reading: MaskReading) -> bool:
     return 2 * sum(map(is_mask, looks)) > len(looks)
 
 
-def surveyed(looks: Sequence[Look]) -> TargetForm:
+def _of_images(looks: Sequence[Look]) -> TargetForm:
     if form := _black_and_white(looks):
         return form
     reading: MaskReading = "greys" if _has_classes_as_greys(looks) else "numbers"
-    kind: Literal["masks", "pictures"] = "masks" if _are_masks(looks, reading) else "pictures"
-    return TargetForm(kind, reading=reading, fault=_fault(looks, reading))
+    kind: TargetKind = "masks" if _are_masks(looks, reading) else "pictures"
+    if kind == "pictures" and all(each.has_16_bits for each in looks):
+        kind = "depth"
+    is_coloured = any(each.is_coloured for each in looks)
+    return TargetForm(kind, reading=reading, fault=_fault(looks, reading), is_coloured=is_coloured)
+
+
+def surveyed(looks: Sequence[Look | KnownLook]) -> TargetForm:
+    images = [each for each in looks if isinstance(each, Look)]
+    if len(images) == len(looks):
+        return _of_images(images)
+    known = [each for each in looks if isinstance(each, KnownLook)]
+    # Beside files of depth, a grey image is depth too.
+    others = [each.name for each in images if each.is_coloured or known[0].kind != "depth"]
+    if others := others + [each.name for each in known if each.kind != known[0].kind]:
+        raise NarrowgaugeError(
+            f"The target {known[0].name} is {known[0].kind}, and {others[0]} is not. Give targets "
+            "of one kind."
+        )
+    return TargetForm(known[0].kind)

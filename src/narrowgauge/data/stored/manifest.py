@@ -13,7 +13,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import Layout
 from narrowgauge.common.stored_format import Content, StoredFormat
 from narrowgauge.data.dataset import Labelling
-from narrowgauge.data.labels.target_files import as_picture, open_target
+from narrowgauge.data.labels.target_files import as_numbers, as_picture, open_target
 from narrowgauge.data.labels.target_survey import TargetForm, look_at, surveyed
 
 
@@ -23,6 +23,7 @@ def _add_nothing(content: Content) -> None:
 
 FORMAT = StoredFormat([_add_nothing, _add_nothing])
 MANIFEST_NAME = "manifest.json"
+_LABELS = ("labels", "boxes", "targets", "texts")
 _BY_SAMPLE = ["names", "hashes", "labels", "boxes", "frames", "sources"]
 _BY_SAMPLE += ["sizes", "outlines", "targets", "texts"]
 
@@ -50,6 +51,8 @@ class Manifest:
     target_form: dict[str, Any] | None = None  # their `TargetForm`
     without_target: list[str] = field(default_factory=list)  # the images left out for that
     texts: list[str] | None = None
+    # For each head that has labels of its own: those of these fields that differ.
+    heads: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Where positions matter: each image's own width and height, and where it lies in the input.
     sizes: list[list[int]] | None = None
     frames: list[list[float]] | None = None
@@ -61,10 +64,19 @@ class Manifest:
     sources: list[str] = field(default_factory=list)
     folder: Path | None = field(default=None, compare=False)  # where it was read; not stored
 
-    def _target_file(self, row: int) -> Image.Image:
+    def _target_path(self, row: int) -> Path:
         assert self.folder is not None
         assert self.targets is not None
-        return open_target(self.folder / self.targets[row])
+        return self.folder / self.targets[row]
+
+    def _target_file(self, row: int) -> Image.Image:
+        if self._target_path(row).suffix == ".npy":
+            kind = self._form.kind
+            raise NarrowgaugeError(
+                f"The targets are {kind}, and no images. Set task="
+                f"{'optical_flow' if kind == 'flow' else kind}, or give PNG files."
+            )
+        return open_target(self._target_path(row))
 
     @cached_property
     def _form(self) -> TargetForm:
@@ -81,6 +93,26 @@ class Manifest:
         """A sample's target as HWC bytes, or HW bytes if it is grey."""
         return as_picture(self._target_file(row))
 
+    def numbers(self, row: int, channels: int) -> np.ndarray:
+        """A sample's depth or optical flow as (channel, row, column), with NaN where unknown."""
+        if self._target_path(row).suffix == ".npy":
+            values = np.load(self._target_path(row))
+        else:
+            image = self._target_file(row)
+            numbers = as_picture(image) if image.mode == "P" else as_numbers(image)
+            values = np.atleast_3d(numbers).transpose(2, 0, 1)
+        if len(values) != channels:
+            raise NarrowgaugeError(
+                f"The target of {self.names[row]} has {len(values)} numbers for each pixel, and "
+                f"the task needs {channels}. Give targets of the model's kind."
+            )
+        return np.asarray(values, np.float32)
+
+    def of_head(self, head: str, takes: str | None) -> "Manifest":
+        """With only a head's labels: its own, or the field of the dataset's that it `takes`."""
+        none: dict[str, Any] = {name: None for name in _LABELS if name != takes}
+        return replace(self, heads={}, **none | self.heads.get(head, {}))
+
     def labelling(self) -> Labelling:
         if self.boxes is not None:
             return Labelling("boxes")
@@ -96,7 +128,11 @@ class Manifest:
         for name in _BY_SAMPLE:
             if values := getattr(self, name):
                 kept[name] = [values[row] for row in rows]
-        return replace(self, **kept)
+        heads = {
+            head: own | {name: [own[name][row] for row in rows] for name in _LABELS if name in own}
+            for head, own in self.heads.items()
+        }
+        return replace(self, heads=heads, **kept)
 
     def save(self, folder: Path) -> None:
         stored = {key.name: getattr(self, key.name) for key in fields(self) if key.name != "folder"}

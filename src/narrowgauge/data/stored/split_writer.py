@@ -10,7 +10,8 @@ import numpy as np
 
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.labels.outlines import stored_outline
-from narrowgauge.data.labels.target_survey import Look, surveyed
+from narrowgauge.data.labels.target_rules import StoredTarget
+from narrowgauge.data.labels.target_survey import surveyed
 from narrowgauge.data.sample_tensors import InputTensor, SampleDecoder, joint_hash
 from narrowgauge.data.stored.batch_file import BatchWriter
 from narrowgauge.data.stored.byte_files import ByteWriter
@@ -20,8 +21,7 @@ from narrowgauge.data.stored.stored_samples import ARRAYS_NAME, input_folder
 
 class Decoded(NamedTuple):
     tensors: dict[str, InputTensor]
-    target: tuple[str, bytes] | None  # its stored name, and its file
-    look: Look | None = None  # of the target
+    target: StoredTarget | None
 
 
 def _for_all(values: list[Any]) -> list[Any] | None:
@@ -61,9 +61,7 @@ class SplitWriter(ExitStack):
         for name, array in self._arrays.items():
             array[len(self._samples)] = tensors[name].tensor
         if decoded.target:
-            target_name, content = decoded.target
-            (self._folder / target_name).parent.mkdir(exist_ok=True)
-            (self._folder / target_name).write_bytes(content)
+            decoded.target.write(self._folder)
         self._samples.append(sample)
         first = next(iter(tensors.values()))
         found = self._found
@@ -71,8 +69,8 @@ class SplitWriter(ExitStack):
         found["sources"].append(joint_hash(each.source_hash for each in tensors.values()))
         found["sizes"].append(first.size and list(first.size))
         found["frames"].append(first.frame and list(first.frame))
-        found["targets"].append(decoded.target and decoded.target[0])
-        found["looks"].append(decoded.look)
+        found["targets"].append(decoded.target and decoded.target.name)
+        found["looks"].append(decoded.target and decoded.target.look)
         if first.size:
             outlines = [stored_outline(each, *first.size) for each in sample.outlines or ()]
             found["outlines"].append(outlines)
@@ -88,7 +86,8 @@ class SplitWriter(ExitStack):
         has_outlines = any(each.keys() - {"area"} for image in found["outlines"] for each in image)
         targets, looks = _for_all(found["targets"]), _for_all(found["looks"])
         varies = bool(inputs.image and inputs.image.size_range)
-        needs_places = boxes or targets or varies or inputs.takes_original_size
+        has_targets = targets or self._decoder.rules.heads
+        needs_places = boxes or has_targets or varies or inputs.takes_original_size
         main, *further = list(files) or [""]
         return Manifest(
             files=files.get(main, []),
