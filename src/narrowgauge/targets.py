@@ -58,6 +58,10 @@ _MODULES = {
     "SemanticSegmentation": "tasks.semantic_segmentation",
     "Embedding": "tasks.embedding",
     "Restoration": "tasks.restoration",
+    "Depth": "tasks.depth",
+    "OpticalFlow": "tasks.optical_flow",
+    "TextRecognition": "tasks.text_recognition",
+    "Heads": "tasks.heads",
     "Outputs": "tasks.outputs",
     "Location": "common.setting_types",
 }

@@ -128,8 +128,8 @@ class ModelInputs:
 
     @property
     def takes_a_pair(self) -> bool:
-        """Whether its only image input has the channels of two images."""
-        return [each.channels for each in self.images.values()] == [PAIR]
+        """Whether its only input has the channels of two images."""
+        return not self.others and [each.channels for each in self.images.values()] == [PAIR]
 
     @property
     def image_count(self) -> int:

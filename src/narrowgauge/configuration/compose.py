@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
@@ -118,7 +118,9 @@ class Configuration:
 
 
 def _section_fields(task: type) -> list[str]:
-    return [name for name in field_names(task) if name in SHARED_KEYS.keys() - GROUPS.keys()]
+    """A user's task may have a setting of its own that is called as a section is."""
+    types = get_type_hints(task)
+    return [name for name in field_names(task) if types[name] is SHARED_KEYS.get(name)]
 
 
 def picks_and_overrides(params: Mapping[str, Any]) -> tuple[Settings, Settings]:

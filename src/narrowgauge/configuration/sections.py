@@ -6,7 +6,7 @@ from narrowgauge.common.bounded import Count, Index
 from narrowgauge.common.model_input import Fill
 from narrowgauge.evaluation.checks import Limits
 from narrowgauge.quantize.options import Int8Options
-from narrowgauge.tasks.settings import DetectionSettings, RestorationSettings, SegmentationSettings
+from narrowgauge.tasks.settings import DepthSettings, DetectionSettings, FlowSettings, RestorationSettings, SegmentationSettings, TextSettings
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,9 @@ SHARED_KEYS: dict[str, type] = {
     "detection": DetectionSettings,
     "segmentation": SegmentationSettings,
     "restoration": RestorationSettings,
+    "depth": DepthSettings,
+    "flow": FlowSettings,
+    "text": TextSettings,
     "compare": Limits,
     "report": ReportKeys,
 }

@@ -36,7 +36,7 @@ def _obstacles(before: Results, after: Results) -> Iterator[str]:
             f"The evaluation data differ in their images or labels: {before.samples:,} samples in "
             f"{before.name}, and {after.samples:,} in {after.name}. {_RENEW}"
         )
-    elif (before.metric and before.metric.name) != (after.metric and after.metric.name):
+    elif {each.name for each in before.judged} != {each.name for each in after.judged}:
         yield f"The models in {before.name} and {after.name} have different tasks. {_RENEW}"
     for one, other in ((before, after), (after, before)):
         if missing := ", ".join(p for p in one.outcomes if p not in other.outcomes):
@@ -80,7 +80,7 @@ def judge_against_baseline(judgement: Judgement, before: Results, after: Results
     judgement.notes += _not_compared(before, after)
     for precision in after.outcomes:
         # Without labels FP32 is its own measure, and cannot have changed by it.
-        if after.metric and (precision != REFERENCE or after.metric.needs_labels):
-            allowed = limits.allowed_drop(before.figure(precision, after.metric))
-            judgement.check_change(after.metric, before, after, precision, allowed)
+        for metric in (each for each in after.judged if precision != REFERENCE or each.needs_labels):
+            allowed = limits.allowed_drop(before.figure(precision, metric))
+            judgement.check_change(metric, before, after, precision, allowed)
         _judge_slowdown(judgement, before, after, precision)

@@ -38,7 +38,8 @@ def _refuse_time_first(model: ir.Model, outputs: BatchOutputs) -> None:
             raise NarrowgaugeError(
                 f"The output {name!r} is {shape_text(shape)} for one sample, so its batch is not "
                 "its first dimension, as when time comes first. Export the model with the batch "
-                "first; or set task=outputs or a task of your own, which get a sample at a time."
+                "first; or set task=text_recognition, optical_flow, outputs or a task of your "
+                "own, which get a sample at a time."
             )
 
 

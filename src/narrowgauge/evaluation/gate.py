@@ -60,7 +60,7 @@ class Judgement(Tally):
     def is_whole(self, run: Results) -> bool:
         """Whether every figure that the run should have is there, and is a number."""
         distances = [each.name for each in run.metrics if not each.needs_labels]
-        needed = [run.metric.name] if run.metric else distances
+        needed = [each.name for each in run.judged] or distances
         found = []
         for precision, result in run.precisions.items():
             figures = run.summary.get(precision, {})
@@ -123,13 +123,13 @@ class Judgement(Tally):
             self._speedups(run, limits.least_speedup)
 
     def _accuracy(self, run: Results, precision: str) -> None:
-        """The main metric, and beside it any that stands for accuracy.
+        """Each head's main metric, and beside it any that stands for accuracy.
 
         Rank-1 does not see vectors that have all turned, and no longer match those that FP32 made.
         """
         for metric in (each for each in run.metrics if each.name in run.outcomes[precision].arrays):
             reference = run.summary[REFERENCE].get(metric.name, 0)
-            if metric == run.metric:
+            if metric.has_drop and metric in run.judged:
                 self.check_change(metric, run, run, precision, self.limits.allowed_drop(reference))
             elif metric.stands_for_accuracy:
                 allowed = self.limits.allowed_by_share(reference)
@@ -154,13 +154,24 @@ class Judgement(Tally):
             limit = LARGEST_UNREAD_ERROR if largest is None else largest
             error = Estimate(unread, samples)
             self.check(subject, error, "at most", limit, runtime, OUTPUT_ERROR.style, "")
-        if largest is not None:
-            remedy = "compare.largest_output_error needs a task with an output error."
-            if (value := self._figure(run, precision, OUTPUT_ERROR.name, remedy)) is not None:
-                kind = "estimated " if is_estimated(result.figures) else ""
-                subject = (precision, REFERENCE, f"{kind}output error")
-                error = Estimate(value, samples)
-                self.check(subject, error, "at most", largest, runtime, OUTPUT_ERROR.style, "")
+        self._output_errors(run, precision)
+
+    def _output_errors(self, run: Results, precision: str) -> None:
+        """The model's, or each head's. A head that no labels score always has a limit."""
+        result = run.precisions[precision]
+        largest = self.limits.largest_output_error
+        scored = {metric.head for metric in run.judged if metric.has_drop}
+        of_heads = [each for each in run.metrics if each == OUTPUT_ERROR.of_head(each.head)]
+        remedy = "compare.largest_output_error needs a task with an output error."
+        kind = "estimated " if is_estimated(result.figures) else ""
+        for metric in of_heads or [OUTPUT_ERROR]:
+            if largest is None and (not metric.head or metric.head in scored):
+                continue
+            if (value := self._figure(run, precision, metric.name, remedy)) is not None:
+                subject = (precision, REFERENCE, kind + metric.title)
+                limit = LARGEST_UNREAD_ERROR if largest is None else largest
+                error = Estimate(value, run.samples)
+                self.check(subject, error, "at most", limit, result.runtime, metric.style, "")
 
     def _built_share(self, run: Results, precision: str) -> None:
         name = f"{precision}_share"

@@ -1,7 +1,7 @@
 """The description of a metric, from which the gate, the ranking and the tables treat it."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 
@@ -20,6 +20,11 @@ class Metric:
     stands_for_accuracy: bool = False  # whether it has a drop, though it needs no labels
     # Whether a sample's part in it moves by degrees, as with pixels, and is not won or lost whole.
     is_gradual: bool = False
+    head: str = ""  # whose it is, of a model with several
+
+    def of_head(self, head: str) -> "Metric":
+        name, drop_name = f"{head}_{self.name}", f"{head}_{self.drop_name}"
+        return replace(self, name=name, title=f"{head} {self.title}", drop_name=drop_name, head=head)
 
     @property
     def heading(self) -> str:
@@ -39,3 +44,10 @@ AGREEMENT = Metric("agreement", "agreement", needs_labels=False)
 def judged_metric(metrics: Iterable[Metric], paired: Collection[str]) -> Metric | None:
     """The metric that a run is judged by: its task's first that it has paired outcomes of."""
     return next((metric for metric in metrics if metric.name in paired), None)
+
+
+def judged_metrics(metrics: Sequence[Metric], paired: Collection[str]) -> list[Metric]:
+    """That of each head which has one. Most models have a single head."""
+    heads = dict.fromkeys(metric.head for metric in metrics)
+    of_each = ([metric for metric in metrics if metric.head == head] for head in heads)
+    return list(filter(None, (judged_metric(own, paired) for own in of_each)))

@@ -21,6 +21,8 @@ def identify(manifest: Manifest, *, with_outlines: bool = False) -> tuple[str, n
     truth: list[Any] = labels or [None] * len(manifest.sources)
     if with_outlines and manifest.outlines:
         truth = list(zip(truth, manifest.outlines, strict=True))
+    for head in map(manifest.of_head, sorted(manifest.heads)):
+        truth = list(zip(truth, head.labels or head.targets or head.texts or (), strict=True))
     keys = [json.dumps(pair) for pair in zip(manifest.sources, truth, strict=True)]
     order = sorted(range(len(keys)), key=keys.__getitem__)
     return hashlib.sha256("".join(sorted(keys)).encode()).hexdigest(), np.array(order, int)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from narrowgauge.common.precisions import QUANTIZED, REFERENCE, lowest_precision
-from narrowgauge.evaluation.metric import Metric, judged_metric
+from narrowgauge.evaluation.metric import Metric, judged_metric, judged_metrics
 from narrowgauge.evaluation.outcomes import Outcomes
 from narrowgauge.evaluation.result import EngineTime, EstimatedSpeed, Result
 
@@ -56,6 +56,11 @@ class Results:
     def metric(self) -> Metric | None:
         """What the run is judged by, sample for sample."""
         return judged_metric(self.metrics, self.outcomes[REFERENCE].arrays)
+
+    @property
+    def judged(self) -> list[Metric]:
+        """That metric, and the like of it for each further head."""
+        return judged_metrics(self.metrics, self.outcomes[REFERENCE].arrays)
 
     @property
     def samples(self) -> int:

@@ -1,5 +1,6 @@
 """The figures of any task's predictions, against the labels and against a reference."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.intervals import Flips
+from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.outcomes import Outcomes, paired_drop
 from narrowgauge.evaluation.output_errors import (
     INFINITE,
@@ -17,6 +19,31 @@ from narrowgauge.evaluation.output_errors import (
 )
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import Marks, Scored, Task, Truth
+
+
+def drops_between(
+    metrics: Sequence[Metric], reference: Marks, marks: Marks, samples: int
+) -> dict[str, Any]:
+    """Each paired metric's drop from the reference with its interval, and what flipped."""
+    drops: dict[str, Any] = {}
+    flips = None
+    for metric in metrics:
+        key = metric.drop_name
+        if not metric.has_drop or metric.name not in marks.paired or key in drops:
+            continue
+        before = np.ma.compressed(reference.paired[metric.name])
+        after = np.ma.compressed(marks.paired[metric.name])
+        drop = paired_drop(metric, before, after, samples)
+        # The reference differs from itself by exactly nothing, on any samples.
+        low, high = (0.0, 0.0) if marks is reference else drop.interval
+        drops |= {key: drop.value, f"{key}_low": low, f"{key}_high": high}
+        if flips is None and isinstance(drop, Flips) and not metric.head:
+            flips = drop
+    if reference.found is not None and marks.found is not None:
+        flips = Flips.between(reference.found, marks.found)
+    if flips is not None:
+        drops |= {"lost": flips.lost, "gained": flips.gained}
+    return drops
 
 
 class Scorer:
@@ -60,40 +87,18 @@ class Scorer:
         # The distance comes first, since it refuses the outputs of another model.
         distance = self.task.distance(self._reference, found)
         marks = marks or self.task.mark(found, self._reference, self.truth)
+        samples = len(self.truth.manifest.names)
         summary = {
             **marks.figures,
-            **self._drops(marks),
+            **drops_between(self.task.metrics, self._reference_marks, marks, samples),
             **distance,
-            "samples": len(self.truth.manifest.names),
+            "samples": samples,
         }
         if infinite := sum(new_infinities(self._reference, found).values()):
             summary[INFINITE] = infinite
         if unread := unread_errors(self._reference, found):
             summary[UNREAD_ERRORS] = unread
         return Scored(found, marks, summary)
-
-    def _drops(self, marks: Marks) -> dict[str, Any]:
-        """Each paired metric's drop from the reference with its interval, and what flipped."""
-        reference = self._reference_marks
-        drops: dict[str, Any] = {}
-        flips = None
-        for metric in self.task.metrics:
-            key = metric.drop_name
-            if not metric.has_drop or metric.name not in marks.paired or key in drops:
-                continue
-            before = np.ma.compressed(reference.paired[metric.name])
-            after = np.ma.compressed(marks.paired[metric.name])
-            drop = paired_drop(metric, before, after, len(self.truth.manifest.names))
-            # The reference differs from itself by exactly nothing, on any samples.
-            low, high = (0.0, 0.0) if marks is reference else drop.interval
-            drops |= {key: drop.value, f"{key}_low": low, f"{key}_high": high}
-            if flips is None and isinstance(drop, Flips):
-                flips = drop
-        if reference.found is not None and marks.found is not None:
-            flips = Flips.between(reference.found, marks.found)
-        if flips is not None:
-            drops |= {"lost": flips.lost, "gained": flips.gained}
-        return drops
 
     def outcomes(self, scored: Scored) -> Outcomes:
         """What a later run needs to be paired with this one, whatever its samples' order."""

@@ -1,8 +1,9 @@
 """What a task provides: how a kind of model is decoded, scored, compared and shown."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -10,7 +11,9 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graph_facts import GraphFacts, class_names
 from narrowgauge.common.model_input import guess_layout, shape_text
+from narrowgauge.common.setting_types import Split
 from narrowgauge.data.dataset import Labelling
+from narrowgauge.data.labels.target_rules import TargetRules
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.evaluation.intervals import resampling_weights
 from narrowgauge.evaluation.metric import Metric, judged_metric
@@ -201,6 +204,7 @@ class Task:
     # Whether it can read an output that has the batch on a later axis, one sample at a time.
     reads_any_layout: ClassVar[bool] = True
     integers_are_ids: ClassVar[bool] = True  # if not, they are amounts, as a picture's bytes are
+    scored_by: ClassVar[str | None] = None  # the manifest's field that has its labels
 
     @property
     def keeps_outputs(self) -> bool:
@@ -211,6 +215,14 @@ class Task:
     def name(self) -> str:
         """How stored predictions name the task."""
         return type(self).__name__.lower()
+
+    def local_files(self) -> Iterable[Path]:
+        """The user's files that it reads."""
+        return ()
+
+    def target_rules(self, split: Split) -> TargetRules:
+        """How the split's targets are to be read as they are decoded."""
+        return TargetRules()
 
     def suited_to(self, outputs: BatchOutputs) -> "Task":
         """The task with all that it left open settled for such outputs. It may refuse them.

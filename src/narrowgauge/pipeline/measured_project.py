@@ -30,7 +30,8 @@ def decoding_hash(settings: DecodingSettings) -> str:
     if not settings.task.is_built_in:
         source = digest(Path(inspect.getfile(type(settings.task.make()))))
     labelling = settings.labelling and asdict(settings.labelling)
-    return json_hash([settings.task.settings, settings.output, labelling, source])
+    files = list(map(digest, settings.task.make().local_files()))
+    return json_hash([settings.task.settings, settings.output, labelling, source, files])
 
 
 def identity_of(

@@ -16,6 +16,11 @@ _MEANINGS = {
     "mIoU": "how well each class's pixels overlap the true ones, on average",
     "rank-1": "the share of samples whose nearest other sample has the same identity",
     "PSNR": "how near the pictures are to their references. Higher is better",
+    "delta 1": "the share of pixels whose depth is within a factor of 1.25 of the true one",
+    "AbsRel": "the mean error of the depths, as a share of the true ones. Lower is better",
+    "EPE": "the end-point error: how far the motion is from the true one. Lower is better",
+    "outliers": "the share of pixels whose motion is off by over 3 pixels and over 5%",
+    "right characters": "1 minus the edit distance over the longer text's length, on average",
     "cosine": "how alike the vectors are to FP32's. 1 is the same direction",
     "agreement": "the share of FP32's answers that stay the same",
     "KL": "how far the class probabilities move from FP32's. 0 is not at all",
@@ -82,9 +87,12 @@ def _accuracy(results: Results, precision: str) -> str:
         parts = (f"{m.title} {figures[m.name]:{m.style}}{m.unit}" for m in distances)
         opening = "Not known, since FP32 itself is wrong" if results.faults else "Not measured"
         return f"{opening}. Against FP32: {', '.join(parts)}."
-    drop, low, high = (figures[metric.drop_name + end] for end in ("", "_low", "_high"))
-    change = Change(metric, results.figure(REFERENCE, metric), figures[metric.name])
-    return f"Its {change.text('FP32', drop, low, high, metric.style)}."
+    sentences = []
+    for metric in (each for each in results.judged if each.has_drop):
+        drop, low, high = (figures[metric.drop_name + end] for end in ("", "_low", "_high"))
+        change = Change(metric, results.figure(REFERENCE, metric), figures[metric.name])
+        sentences.append(f"Its {change.text('FP32', drop, low, high, metric.style)}.")
+    return " ".join(sentences)
 
 
 def _speed(results: Results, precision: str) -> str:

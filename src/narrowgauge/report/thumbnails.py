@@ -108,7 +108,7 @@ def thumbnails(samples: Sequence[ChangedSample], folder: Path, most: int) -> lis
         if not manifest.files:
             found.append(Thumbnail(sample, name, details=details))
             continue
-        pixels = to_pixels(stored[sample.row], manifest.layout)
+        pixels = to_pixels(stored[sample.row], manifest.layout)[..., :3]  # the first of a pair
         size = (pixels.shape[1], pixels.shape[0])
         frame = manifest.frames[sample.row] if manifest.frames else (0, 0, *size)
         boxes = _in_pixels(sample.boxes, frame)

@@ -1,11 +1,12 @@
 """`task=auto`: the task that the model's metadata, the dataset and the outputs suggest."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.model_input import PAIR
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import BatchOutputs, Task
@@ -29,7 +30,11 @@ from narrowgauge.tasks.pose import Pose, one_class_keypoint_shape
 from narrowgauge.tasks.restoration import Restoration
 from narrowgauge.tasks.scores import is_score_row
 from narrowgauge.tasks.semantic_segmentation import SemanticSegmentation
-from narrowgauge.tasks.settings import DetectionSettings, RestorationSettings, SegmentationSettings
+from narrowgauge.tasks.text_recognition import has_steps
+from narrowgauge.tasks.alphabets import METADATA_KEY
+from narrowgauge.tasks.built_in import AnyTask
+from narrowgauge.tasks.depth import Depth
+from narrowgauge.tasks.optical_flow import OpticalFlow
 
 _SCORE_WORDS = re.compile("logit|prob|score|class|softmax", re.IGNORECASE)
 _SURE_EMBEDDING_WORDS = re.compile("embed|pooler", re.IGNORECASE)
@@ -73,6 +78,12 @@ def _for_rows(outputs: BatchOutputs) -> Choice | None:
     return None
 
 
+def _has_colours(outputs: BatchOutputs) -> bool:
+    """Whether the model takes a colour image, or a pair."""
+    images = [each for each in outputs.inputs.values() if each.ndim == 4]
+    return len(images) > 1 or any({3, PAIR} & set(each.shape[1::2]) for each in images)
+
+
 def _has_objects(task: BoxDetection, outputs: BatchOutputs) -> bool:
     """Whether the outputs are clearly a detector's, when read as this task reads them."""
     try:
@@ -83,11 +94,7 @@ def _has_objects(task: BoxDetection, outputs: BatchOutputs) -> bool:
 
 
 @dataclass(frozen=True)
-class AutoTask(Task):
-    detection: DetectionSettings = field(default_factory=DetectionSettings)
-    segmentation: SegmentationSettings = field(default_factory=SegmentationSettings)
-    restoration: RestorationSettings = field(default_factory=RestorationSettings)
-
+class AutoTask(AnyTask):
     # The columns that metrics/table.csv has for every task.
     metrics = (TOP1, TOP5, MAP, MAP50, SAME_ANSWER, KL, OUTPUT_ERROR)
     reads_any_layout = False
@@ -100,26 +107,56 @@ class AutoTask(Task):
             "segment": InstanceSegmentation(self.detection),
             "pose": Pose(self.detection),
             "semantic": SemanticSegmentation(self.segmentation),
+            "depth": Depth(self.depth),
             "obb": Outputs(),  # rotated boxes, which no task scores
         }
         return (tasks[named], f"the model's metadata says {named}") if named in tasks else None
 
+    def _by_alphabet(self, outputs: BatchOutputs) -> Choice | None:
+        has_alphabet = self.text.alphabet or METADATA_KEY in outputs.metadata
+        has_texts = outputs.labelling.kind == "text"
+        if not ((has_alphabet or has_texts) and any(map(has_steps, outputs.by_name.values()))):
+            return None
+        reason = "the model has an alphabet" if has_alphabet else "the samples have texts"
+        return self.named("text_recognition"), reason
+
+    def _by_field(self, outputs: BatchOutputs) -> Choice | None:
+        kind = outputs.labelling.kind
+        if kind == "flow":
+            return OpticalFlow(self.flow), "the targets are optical flow"
+        if kind == "depth" and _has_colours(outputs):
+            return Depth(self.depth), "the targets are depth"
+        for task in (Depth(self.depth), OpticalFlow(self.flow)):
+            if name := task.output_so_called(outputs):
+                return task, f"the output is called {name!r}"
+        return None
+
     def _by_targets(self, outputs: BatchOutputs) -> Choice | None:
         kind = outputs.labelling.kind
-        if kind not in ("masks", "pictures"):
+        masks = SemanticSegmentation(self.segmentation), "the targets are masks"
+        if kind not in ("masks", "pictures", "depth", "flow"):
             return None
+        if self.segmentation.palette:
+            return masks
+        if choice := self._by_field(outputs):
+            return choice
         output = picture_output(outputs, "auto")
         planes = as_planes(output, plane_layout(output.shape, outputs.input_size)).shape[1]
         if outputs.labelling.may_be_masks and planes == 1:
-            # A model that restores a grey picture takes a grey one.
-            if not any(each.ndim == 4 and 3 in each.shape[1:] for each in outputs.inputs.values()):
+            if not _has_colours(outputs):
                 raise NarrowgaugeError(
                     "The targets are black and white with soft edges, so they may be masks or "
                     "pictures. Set task=semantic_segmentation or task=restoration."
                 )
-        elif kind == "pictures" and planes in (1, 3):
+        elif kind != "masks" and planes in (1, 3):
+            # A model that restores a grey picture takes a grey one.
+            if planes == 1 and (kind == "depth" or _has_colours(outputs)):
+                raise NarrowgaugeError(
+                    "The model gives one number for each pixel, which may be a depth or a "
+                    "picture's grey. Set task=depth or task=restoration."
+                )
             return Restoration(self.restoration), "the targets are pictures"
-        return SemanticSegmentation(self.segmentation), "the targets are masks"
+        return masks
 
     def _by_objects(self, outputs: BatchOutputs) -> Choice | None:
         boxes = BoxDetection(self.detection)
@@ -145,7 +182,10 @@ class AutoTask(Task):
 
     def _choice(self, outputs: BatchOutputs) -> Choice:
         choice = (
-            self._by_metadata(outputs) or self._by_targets(outputs) or self._by_objects(outputs)
+            self._by_metadata(outputs)
+            or self._by_alphabet(outputs)
+            or self._by_targets(outputs)
+            or self._by_objects(outputs)
         )
         return choice or _for_rows(outputs) or (Outputs(), "nothing says what the outputs mean")
 
@@ -157,15 +197,5 @@ class AutoTask(Task):
         return f"since {reason}, auto chose {task.suited_to(outputs).explain(outputs)}"
 
     def that_made(self, predictions: Predictions) -> Task:
-        tasks = (
-            Classification(),
-            ScoresOrEmbedding(),
-            BoxDetection(self.detection),
-            InstanceSegmentation(self.detection),
-            Pose(self.detection),
-            SemanticSegmentation(self.segmentation),
-            Embedding(),
-            Restoration(self.restoration),
-            Outputs(),
-        )
-        return next(task for task in tasks if task.name == predictions.task)
+        unsure = ScoresOrEmbedding()
+        return unsure if predictions.task == unsure.name else self.named(predictions.task)

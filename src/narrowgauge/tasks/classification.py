@@ -93,6 +93,7 @@ def _added_confusion(
 @dataclass(frozen=True)
 class Classification(Task):
     metrics: ClassVar[tuple[Metric, ...]] = (TOP1, TOP5, SAME_ANSWER, KL)
+    scored_by = "labels"
     reads_any_layout = False
     keeps_outputs = False
 

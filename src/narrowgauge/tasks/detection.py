@@ -71,6 +71,7 @@ class BoxDetection(Task):
 
     metrics: ClassVar[tuple[Metric, ...]] = (MAP, MAP50, AGREEMENT, OUTPUT_ERROR)
     class_metric = MAP
+    scored_by = "boxes"
     reads_any_layout = False
     # For a subclass: its own mAP and mAP50, and what the objects are matched by.
     outline_metrics: ClassVar[tuple[Metric, ...]] = ()

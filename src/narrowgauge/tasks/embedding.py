@@ -65,6 +65,7 @@ def _vectors(outputs: BatchOutputs) -> np.ndarray:
 @dataclass(frozen=True)
 class Embedding(Task):
     metrics = (RANK1, COSINE, OUTPUT_ERROR)
+    scored_by = "labels"
     reads_any_layout = False
     keeps_outputs = False
 

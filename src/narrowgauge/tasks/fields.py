@@ -32,6 +32,7 @@ from narrowgauge.runner.readings.fields import (
 )
 from narrowgauge.runner.readings.folding import finite
 from narrowgauge.tasks import field_pictures, sampling
+from narrowgauge.tasks.planes import picture_name
 
 # Only so many samples keep a picture, so that a large set takes no more memory for them.
 MOST_PICTURED = 128
@@ -101,6 +102,12 @@ class FieldTask(Task):
 
     def target_rules(self, split: Split) -> TargetRules:
         return TargetRules(TargetReading(fits_image=True))
+
+    def output_so_called(self, outputs: BatchOutputs) -> str | None:
+        """The output to be scored, if it has the name and the form of such a field."""
+        name = picture_name(outputs)
+        has_form = as_field(outputs.by_name[name][0], self.channels) is not None
+        return name if has_form and self.output_words.search(name) else None
 
     def _output(self, outputs: BatchOutputs) -> str:
         """The one that model.output names, or the largest that has the form and the name."""

@@ -1,7 +1,7 @@
 """Several tasks as one. Each sees only its own head's outputs, labels and predictions."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from typing import Any, TypeVar
@@ -45,15 +45,8 @@ class HeadTask:
         return {self.key(name): figure for name, figure in figures.items()}
 
     @property
-    def metrics(self) -> Iterator[Metric]:
-        for each in dict.fromkeys([*self.task.metrics, OUTPUT_ERROR]):
-            names = {"name": self.key(each.name), "drop_name": self.key(each.drop_name)}
-            yield replace(each, title=f"{self.name} {each.title}", head=self.name, **names)  # type: ignore[arg-type]
-
-    @property
-    def needs_raw_outputs(self) -> bool:
-        """A detector keeps its own only for further figures."""
-        return self.task.keeps_outputs and self.task.scored_by != "boxes"
+    def metrics(self) -> list[Metric]:
+        return [each.of_head(self.name) for each in dict.fromkeys([*self.task.metrics, OUTPUT_ERROR])]
 
     def own_outputs(self, outputs: BatchOutputs) -> BatchOutputs:
         for name in (name for name in self.outputs if name not in outputs.by_name):
@@ -71,12 +64,11 @@ class HeadTask:
         )
 
     def own_predictions(self, found: Predictions) -> Predictions:
-        raw = self.outputs if self.needs_raw_outputs else ()
         return replace(
             found,
             task=self.task.name,
             decoded=own_part(self.name, found.decoded),
-            outputs={name: rows for name, rows in found.outputs.items() if name in raw},
+            outputs={name: rows for name, rows in found.outputs.items() if name in self.outputs},
             unread=(),
         )
 
@@ -124,7 +116,7 @@ class HeadTasks(Task):
 
     @property
     def keeps_outputs(self) -> bool:
-        return any(part.needs_raw_outputs for part in self.parts)
+        return any(part.task.keeps_outputs for part in self.parts)
 
     def suited_to(self, outputs: BatchOutputs) -> Task:
         parts = []

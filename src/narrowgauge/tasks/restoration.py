@@ -102,6 +102,7 @@ class Restoration(Task):
     restoration: RestorationSettings = field(default_factory=RestorationSettings)
 
     metrics = (PSNR, OUTPUT_ERROR)
+    scored_by = "targets"
     reads_any_layout = False
     integers_are_ids = False
 

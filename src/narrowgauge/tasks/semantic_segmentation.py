@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.setting_types import Split
+from narrowgauge.data.labels.target_rules import TargetReading, TargetRules
 from narrowgauge.data.labels.targets import as_png
 from narrowgauge.evaluation.intervals import percent
 from narrowgauge.evaluation.metric import AGREEMENT, Metric
@@ -97,9 +99,13 @@ class SemanticSegmentation(Task):
 
     metrics = (MIOU, PIXEL_ACCURACY, AGREEMENT, OUTPUT_ERROR)
     class_metric = Metric("iou", "IoU")
+    scored_by = "targets"
     reads_any_layout = False
     name = "semantic_segmentation"
     keeps_outputs = False
+
+    def target_rules(self, split: Split) -> TargetRules:
+        return TargetRules(TargetReading(self.segmentation.palette))
 
     def suited_to(self, outputs: BatchOutputs) -> Task:
         output = picture_output(outputs, self.name)

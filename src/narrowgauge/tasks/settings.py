@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
-from annotated_types import Interval
+from annotated_types import Gt, Interval
 
 from narrowgauge.common.bounded import Count, Index
 from narrowgauge.common.errors import NarrowgaugeError
+from narrowgauge.common.setting_types import Location
 from narrowgauge.tasks.layouts.choice import LAYOUTS
 
 Fraction = Annotated[float, Interval(ge=0, le=1)]
@@ -45,9 +46,10 @@ class SegmentationSettings:
     ignore_label: Index | None = 255
     label_map: dict[Index, Index] = field(default_factory=dict)  # a mask's values to classes
     other_label: Index | None = None  # the class of every other value; by default, itself
+    palette: Location | None = None  # a file that gives each colour of the masks a class
 
     def for_measuring(self) -> "SegmentationSettings":
-        return SegmentationSettings(self.layout)
+        return SegmentationSettings(self.layout, palette=self.palette)
 
 
 @dataclass(frozen=True)
@@ -57,3 +59,33 @@ class RestorationSettings:
 
     def for_measuring(self) -> "RestorationSettings":
         return RestorationSettings()
+
+
+@dataclass(frozen=True)
+class DepthSettings:
+    kind: Literal["depth", "inverse"] = "depth"
+    target_kind: Literal["depth", "inverse"] = "depth"
+    align: bool = True
+    target_scale: Annotated[float, Gt(0)] = 1  # what a target's values are divided by
+    farthest: Annotated[float, Gt(0)] | None = None
+
+    def for_measuring(self) -> "DepthSettings":
+        return DepthSettings()
+
+
+@dataclass(frozen=True)
+class FlowSettings:
+    scale: Annotated[float, Gt(0)] = 1  # what turns the model's vectors into pixels of its output
+
+    def for_measuring(self) -> "FlowSettings":
+        return FlowSettings()
+
+
+@dataclass(frozen=True)
+class TextSettings:
+    alphabet: Location | None = None  # by default, the one in the model's metadata
+    blank: Literal["first", "last"] = "first"
+    match: Literal["letters", "without_spaces", "exact"] = "letters"
+
+    def for_measuring(self) -> "TextSettings":
+        return TextSettings(self.alphabet, self.blank)

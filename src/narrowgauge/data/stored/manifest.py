@@ -108,7 +108,7 @@ class Manifest:
             )
         return np.asarray(values, np.float32)
 
-    def of_head(self, head: str, takes: str | None) -> "Manifest":
+    def of_head(self, head: str, takes: str | None = None) -> "Manifest":
         """With only a head's labels: its own, or the field of the dataset's that it `takes`."""
         none: dict[str, Any] = {name: None for name in _LABELS if name != takes}
         return replace(self, heads={}, **none | self.heads.get(head, {}))

@@ -77,9 +77,15 @@ def inputs_for(images: list[Image.Image], described: Any) -> Arrays:
     image_specs = [spec for spec in specs if "fill" not in spec]
     if not recipe or described["is_own_recipe"] or any(s.get("fill") == "dataset" for s in specs):
         sys.exit("This model's inputs are not made by a plain recipe. Give `run` your own arrays.")
+    is_pair = [spec["channels"] for spec in image_specs] == [6]
+    if is_pair:
+        image_specs = [{**image_specs[0], "channels": 3}] * 2
     if len(images) != len(image_specs):
         sys.exit(f"Give an image for each of: {', '.join(spec['name'] for spec in image_specs)}.")
-    arrays = {s["name"]: tensor(images[i], recipe, s)[None] for i, s in enumerate(image_specs)}
+    tensors = [tensor(images[i], recipe, spec)[None] for i, spec in enumerate(image_specs)]
+    if is_pair:
+        tensors = [np.concatenate(tensors, 1 + image_specs[0]["layout"].index("c"))]
+    arrays = {image_specs[i]["name"]: each for i, each in enumerate(tensors)}
     shape = arrays[specs[0]["name"]].shape
     sides = shape[2:] if specs[0]["layout"] == "chw" else shape[1:3]
     words: Any = {"ones": 1, "width_height": images[0].size, "height_width": images[0].size[::-1]}

@@ -54,7 +54,8 @@ def _declared_files(section: str, made: Any, item: str | None, drawn: Draw | Non
     if section == "backend":
         return files_here(getattr(made, "plugins", ()))
     if section != "dataset":
-        return list(made.local_files()) if section in ("model", "calibration") else []
+        has_files = section in ("model", "calibration", "task", "targets")
+        return list(made.local_files()) if has_files else []
     splits = [split for split in made.splits() if item in (None, split)]
     # A stage for no split only fetches, and opens none of a list's images.
     drawn = drawn if item else Draw(samples=0, seed=0)

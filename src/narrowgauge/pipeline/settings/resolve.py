@@ -7,6 +7,7 @@ from dataclasses import asdict
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
+from pathlib import Path
 from typing import Any
 
 from narrowgauge.backends.backend import OnnxRuntime
@@ -15,16 +16,17 @@ from narrowgauge.backends.host_signs import OFFLINE_VARIABLE
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import digest
 from narrowgauge.common.precisions import PRECISIONS, QUANTIZED
-from narrowgauge.common.setting_types import SPLITS
+from narrowgauge.common.setting_types import SPLITS, Split
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration, compose
 from narrowgauge.configuration.conf_folder import packaged_conf, yaml_files
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.provenance import flat_settings, model_name, params_hash
-from narrowgauge.configuration.schema import TARGET, Settings, field_names
 from narrowgauge.configuration.tuned_file import read_tuned
+from narrowgauge.configuration.schema import TARGET, Settings, field_names, instantiate
 from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.files.folders import walk
+from narrowgauge.data.labels.target_rules import TargetRules
 from narrowgauge.data.selection import Draw
 from narrowgauge.devices.device import SshDevice
 from narrowgauge.pipeline.freshness.fingerprints import files_fingerprint
@@ -138,7 +140,13 @@ class Resolver:
             **self._decoding(only_measures=True),
         )
 
-    def decode(self, split: str) -> DecodeSettings:
+    def _target_rules(self, split: Split) -> Target[Any]:
+        # From the project's folder, so that paths stay as the user wrote them.
+        task = instantiate("task", self._configuration.task_settings(), Path())
+        name = f"{TargetRules.__module__}.{TargetRules.__name__}"
+        return Target("targets", {TARGET: name, **asdict(task.target_rules(split))})
+
+    def decode(self, split: Split) -> DecodeSettings:
         dataset = self._sections["dataset"]
         calibration = self._sections["calibration"].shared
         decode = self._sections["decode"].shared
@@ -151,6 +159,7 @@ class Resolver:
             skip_unreadable=dataset.shared.skip_unreadable,
             samples_per_file=decode.samples_per_file,
             as_bytes=decode.evaluation_as_bytes if split == "evaluation" else False,
+            rules=self._target_rules(split),
         )
 
     def search_recipes(self) -> SearchSettings:

@@ -10,6 +10,7 @@ from narrowgauge.common.setting_types import Split
 from narrowgauge.configuration import paths
 from narrowgauge.data.dataset import Dataset, SampleSet
 from narrowgauge.data.decode import decode
+from narrowgauge.data.labels.target_rules import TargetRules
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import Draw
 from narrowgauge.data.stored.manifest import Manifest
@@ -24,6 +25,7 @@ class DecodeSettings:
     skip_unreadable: bool
     samples_per_file: int | None
     as_bytes: bool | None = False  # None: unless `.batch` files of some size are asked for
+    rules: Target[TargetRules] | None = None
 
     def drawn(self, found: SampleSet) -> SampleSet:
         return replace(found, samples=self.draw.of(found.samples)) if self.draw else found
@@ -55,4 +57,5 @@ def decode_samples(
         skip_unreadable=settings.skip_unreadable,
         own_sizes=to.name == "evaluation",
         as_bytes=as_bytes,
+        rules=settings.rules.make() if settings.rules else None,
     )

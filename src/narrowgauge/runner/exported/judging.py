@@ -59,7 +59,8 @@ def limits_for(
     limits = {}
     for measure, own in reading.errors(fp32, graph).items():
         allowed = _ALLOWANCE * own if math.isfinite(own) else 0
-        limits[measure] = min(max(allowed, reading.least_limit), reading.greatest_limit)
+        least, greatest = reading.limits(measure)
+        limits[measure] = min(max(allowed, least), greatest)
     return limits
 
 
@@ -75,11 +76,11 @@ def worst_distance(
     FP32 counts too, since an engine may be true to a graph that is broken itself.
     """
     distances = [
-        Distance(measure, "its graph", value, limits.get(measure, reading.least_limit))
+        Distance(measure, "its graph", value, limits.get(measure, reading.limits(measure)[0]))
         for measure, value in reading.errors(graph, found).items()
     ]
     distances += [
-        Distance(measure, "FP32", value, reading.greatest_limit)
+        Distance(measure, "FP32", value, reading.limits(measure)[1])
         for measure, value in reading.errors(fp32, found).items()
     ]
     return max(distances, key=lambda each: each.share_of_limit)

@@ -28,6 +28,10 @@ class Reading:
     # How many samples an exported folder is checked on.
     check_samples: ClassVar[int] = 64
 
+    def limits(self, measure: str) -> tuple[float, float]:
+        """The least and the greatest limit, for one of the measures of `errors`."""
+        return self.least_limit, self.greatest_limit
+
     def keep(self, outputs: Arrays, inputs: Arrays) -> Arrays:
         """What the device sends back or saves of one batch."""
         return outputs
