@@ -63,7 +63,7 @@ CASES = {
     "PP-OCRv4": Case(
         "ppocrv4_rec.onnx",
         "dataset=images dataset.labels=text dataset.calibration={data}/iiit5k/train.txt "
-        "dataset.evaluation={data}/iiit5k/test.txt preprocess=paddleocr",
+        "dataset.evaluation={data}/iiit5k/test.txt preprocess=paddleocr task=text_recognition",
         "words",
         91.0,
     ),

@@ -41,22 +41,11 @@ HERE = Path(__file__).parent.absolute()
 DOCS = HERE.parent / "docs"
 
 
-def add_text_recognition(project: Path) -> None:
-    """Give a project the manual's own task."""
-    page = (DOCS / "tasks.md").read_text()
-    for name, text in re.findall(r"^```\w+\n# (\S+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
-        (project / name).write_text(text)
-    params = project / paths.PARAMS
-    params.write_text(params.read_text().replace("task: auto", "task: words"))
-
-
 def reproduce(case: Case, data: Path, work: Path, project: Path) -> None:
     shutil.rmtree(project, ignore_errors=True)
     # The ranking of the layers is in no column, and would take most of the time.
     settings = [*case.arguments(data, work), "report.ranking_samples=0"]
     subprocess.run(["narrowgauge", "init", project, *settings], check=True)
-    if case.metric == "words":
-        add_text_recognition(project)
     subprocess.run(["dvc", "repro"], cwd=project, check=True)
 
 

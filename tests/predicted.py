@@ -14,6 +14,20 @@ def manifest_for(outputs, **fields):
     return Manifest(names=names, sources=names, **fields)
 
 
+def with_fields(folder, kind, fields, **others):
+    """Fields of the manifest, for targets of (channel, row, column)."""
+    for row, each in enumerate(fields):
+        np.save(folder / f"{row}.npy", np.float32(each))
+    names = [f"{row}.npy" for row in range(len(fields))]
+    sizes = [list(each.shape[:0:-1]) for each in fields]
+    return {
+        "targets": names,
+        "folder": folder,
+        "target_form": {"kind": kind},
+        "sizes": sizes,
+    } | others
+
+
 def predicted(task, outputs, size=(100, 100), facts=None, inputs=None, manifest=None, **fields):
     """What the task keeps of `outputs`, from a model whose input has this width and height."""
     manifest = manifest or manifest_for(outputs, **fields)

@@ -73,7 +73,9 @@ def test_a_png_keeps_all_its_levels(tmp_path):
     np.testing.assert_array_equal(manifest.numbers(0, 1)[0], levels)
     # A photograph of 16 bits is no flow.
     by_opencv(tmp_path / "a.png", np.uint16(pixels(12, 16, 3)) * 257)
-    np.testing.assert_array_equal(stored(tmp_path, tmp_path / "a.png").picture(0), pixels(12, 16, 3))
+    np.testing.assert_array_equal(
+        stored(tmp_path, tmp_path / "a.png").picture(0), pixels(12, 16, 3)
+    )
 
 
 def test_each_formats_mark_for_unknown(tmp_path):
@@ -135,7 +137,9 @@ def test_a_pair_of_images_fills_six_channels(tmp_path, layout, as_bytes):
     manifest = decode(samples, recipe, inputs, tmp_path / ".out", as_bytes=as_bytes)
     expected = np.dstack([(np.atleast_3d(x) - [1.0, 2, 3])[..., ::-1] for x in (first, second)])
     tensor = first_images(manifest)[0]
-    np.testing.assert_array_equal(tensor if layout == "hwc" else tensor.transpose(1, 2, 0), expected)
+    np.testing.assert_array_equal(
+        tensor if layout == "hwc" else tensor.transpose(1, 2, 0), expected
+    )
     np.testing.assert_array_equal(recipe.undo(tensor, layout)[..., :3], first)
     assert manifest.labelling().kind == "flow"
     with refused("a pair", "image1,image2"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 from helpers import save_image
-from predicted import manifest_for
+from predicted import manifest_for, with_fields
 
 from narrowgauge.common.graph_facts import GraphFacts
 from narrowgauge.evaluation.checks import Limits
@@ -17,10 +17,15 @@ from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Marks, Metric, Task, Truth
 from narrowgauge.runner.readings.reading import reading_from_json
 from narrowgauge.tasks.classification import Classification
+from narrowgauge.tasks.depth import Depth
 from narrowgauge.tasks.embedding import Embedding
+from narrowgauge.tasks.head_tasks import HeadTask, HeadTasks
+from narrowgauge.tasks.optical_flow import OpticalFlow
 from narrowgauge.tasks.outputs import Outputs
 from narrowgauge.tasks.restoration import Restoration
 from narrowgauge.tasks.semantic_segmentation import SemanticSegmentation
+from narrowgauge.tasks.settings import TextSettings
+from narrowgauge.tasks.text_recognition import TextRecognition
 
 COUNT, SIDE = 32, 16
 CLASSES = np.arange(COUNT) % 4
@@ -80,6 +85,69 @@ def restoration(random, folder):
     breaks = {"a colour gone": having(np.s_[..., 2], 0), "moved": lambda y: np.roll(y, 1, axis=2)}
     restored = pictures + random.normal(0, 20, pictures.shape)
     return Case(Restoration(), restored, with_targets(folder, pictures) | recipe, breaks)
+
+
+def depth(random, folder):
+    """Scaled and shifted, which alignment undoes."""
+    depths = np.exp(random.normal(0, 0.7, (COUNT, SIDE, SIDE)))
+    breaks = {
+        "near is far": lambda y: -y,
+        "moved": lambda y: np.roll(y, 1, axis=2),
+        "every fourth column dead": having(np.s_[..., 1::4], 0),
+        "near things lost": lambda y: np.minimum(y, np.median(y)),
+        "few levels": lambda y: 9 * np.rint(y / 9),
+        "half the samples flat": having(np.s_[::2], 3),
+    }
+    return Case(Depth(), 3 * depths - 2, with_fields(folder, "depth", depths[:, None]), breaks)
+
+
+def optical_flow(random, folder):
+    flows = random.normal(0, 5, (COUNT, 2, SIDE, SIDE))
+    breaks = {
+        "backwards": lambda y: -y,
+        "x and y swapped": lambda y: y[:, ::-1],
+        "no vertical motion": having(np.s_[:, 1], 0),
+        "too short": lambda y: 0.7 * y,
+        "large motions clipped": lambda y: y.clip(-5, 5),
+        "drifting": lambda y: y + 2,
+    }
+    found = flows + random.normal(0, 1, flows.shape)
+    return Case(OpticalFlow(), found, with_fields(folder, "flow", flows), breaks)
+
+
+def text(random, folder):
+    """Short words among many blanks."""
+    (folder / "keys.txt").write_text("abcd")
+    steps = np.zeros((COUNT, 40), int)
+    steps[:, 1:9:2] = random.integers(1, 5, (COUNT, 4))
+    texts = ["".join("-abcd"[symbol] for symbol in row if symbol) for row in steps]
+    breaks = {
+        "a letter gone": having(np.s_[..., random.integers(1, 5)], -9),
+        "only blanks": having(np.s_[..., 0], 99),
+        "no blanks": having(np.s_[..., 0], -9),
+        "the last letter lost": having(np.s_[:, 7, 0], 99),
+        "read backwards": lambda y: y[:, ::-1],
+    }
+    logits = 9 * np.eye(5)[steps] + random.normal(0, 0.5, (COUNT, 40, 5))
+    task = TextRecognition(TextSettings(str(folder / "keys.txt")))
+    return Case(task, logits, {"texts": texts}, breaks)
+
+
+def as_a_head(make, *, is_labelled):
+    """The second head, beside one that is sound and labelled."""
+
+    def make_heads(random, folder):
+        case = make(random, folder)
+        own = {key: case.labels[key] for key in case.labels if key != "folder"}
+        heads = {"first": {"labels": CLASSES.tolist()}, "y": own if is_labelled else {}}
+        parts = [("first", Classification(), ("first",)), ("y", case.task, ("y",))]
+        task = HeadTasks(tuple(HeadTask(*each, takes=None) for each in parts))
+        fields = {"folder": folder, "heads": {name: heads[name] for name in heads if heads[name]}}
+        # Without labels, the default limit only holds a head that is all but dead.
+        return Case(task, case.output, fields, case.breaks if is_labelled else {})
+
+    make_heads.__name__ = f"{make.__name__} as {'a labelled' if is_labelled else 'a'} head"
+    return make_heads
 
 
 def pixels_and_scores(random, _):
@@ -149,7 +217,13 @@ def answers(reading, outputs):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
-    "make", [classification, embedding, segmentation, restoration, pixels_and_scores, own_task]
+    "make",
+    [
+        *(classification, embedding, segmentation, restoration, pixels_and_scores, own_task),
+        *(depth, optical_flow, text),
+        *(as_a_head(each, is_labelled=True) for each in (segmentation, optical_flow, text)),
+        *(as_a_head(each, is_labelled=False) for each in (classification, depth)),
+    ],
 )
 def test_every_break_is_noticed(tmp_path, make, seed):
     random = np.random.default_rng(seed)
@@ -159,6 +233,8 @@ def test_every_break_is_noticed(tmp_path, make, seed):
         "second": random.normal(size=(COUNT, 2, 5)).astype("f4"),
         "ids": np.int64(random.random((COUNT, 400)) < 0.2),
     }
+    if isinstance(case.task, HeadTasks):
+        exact["first"] = np.float32(3 * np.eye(4)[CLASSES])
     manifest = manifest_for(exact, **case.labels)
     reference = predicted(case.task, exact, manifest)
     reading = reading_of(case, manifest, exact)
@@ -174,7 +250,7 @@ def test_every_break_is_noticed(tmp_path, make, seed):
 
     breaks = {"zeros": np.zeros_like, "of other samples": lambda y: np.roll(y, 1, axis=0)}
     broken = {name: {"y": each(sound["y"])} for name, each in (breaks | case.breaks).items()}
-    broken |= {f"{name} dead": {name: 0 * exact[name]} for name in ("second", "ids")}
+    broken |= {f"{name} dead": {name: 0 * exact[name]} for name in exact.keys() - {"y"}}
     for name, changed in broken.items():
         status, error = gate_and_error(case, manifest, reference, sound | changed)
         assert (status, error > 0.1, on_device(sound | changed) > 0.2) == (1, True, True), name

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 from helpers import noise, refused
-from predicted import manifest_for, predicted, scored
+from predicted import manifest_for, predicted, scored, with_fields
 
 from narrowgauge.data.dataset import Labelling
 from narrowgauge.evaluation.collect import Decoding
@@ -17,15 +17,6 @@ from narrowgauge.tasks.optical_flow import OpticalFlow
 from narrowgauge.tasks.settings import DepthSettings, FlowSettings
 
 COUNT = 5
-
-
-def with_fields(folder, kind, fields, **others):
-    """Fields of the manifest, for targets of (channel, row, column)."""
-    for row, each in enumerate(fields):
-        np.save(folder / f"{row}.npy", np.float32(each))
-    names = [f"{row}.npy" for row in range(len(fields))]
-    sizes = [list(each.shape[:0:-1]) for each in fields]
-    return {"targets": names, "folder": folder, "target_form": {"kind": kind}, "sizes": sizes} | others
 
 
 def enlarged(plane, width=60, height=36):
@@ -153,7 +144,9 @@ def test_which_of_several_outputs_is_read(tmp_path):
 def on_import(task, labelling, channels=1, name="y", colours=3):
     outputs = {name: noise(1, channels, 16, 24)}
     feed = {"x": noise(1, colours, 16, 24)}
-    batch = Decoding(task, labelling=labelling).batch(outputs, feed, manifest_for(outputs), range(1))
+    batch = Decoding(task, labelling=labelling).batch(
+        outputs, feed, manifest_for(outputs), range(1)
+    )
     chosen = task.suited_to(batch)
     chosen.require_labels_to_fit(batch, 0)
     return chosen.name

@@ -59,7 +59,9 @@ def three_heads(tmp_path, monkeypatch):
         for key, value in head.items()
     ]
     data = ["dataset.calibration=frames", "dataset.evaluation=val.txt"]
-    narrowgauge("init", "p", *QUICK, *data, "segmentation.palette=colours.csv", "task=heads", *typed)
+    narrowgauge(
+        "init", "p", *QUICK, *data, "segmentation.palette=colours.csv", "task=heads", *typed
+    )
     monkeypatch.chdir(tmp_path / "p")
     return tmp_path / "p"
 

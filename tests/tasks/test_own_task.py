@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import refused, run, shell
+from helpers import refused, run
 from manual import documented
 from projects import change, commit, narrowgauge, repro, summary
 
@@ -17,25 +17,6 @@ from narrowgauge.evaluation.ranking import Entry, rank
 from narrowgauge.pipeline.results.record import Record
 from narrowgauge.report.ranking_text import ranking_text
 
-NEAR = """
-from dataclasses import dataclass
-
-from narrowgauge.targets import Marks, Metric, Task
-
-
-@dataclass
-class Near(Task):
-    tolerance: int
-
-    metrics = (Metric("near", "near enough", pairing="flips"), *Task.metrics)
-
-    def decode(self, outputs):
-        return {"answers": outputs.main().argmax(axis=1)}
-
-    def mark(self, found, reference, truth):
-        right = abs(found.decoded["answers"] - truth.labels) <= self.tolerance
-        return Marks(figures={"near": 100 * right.mean()}, paired={"near": right})
-"""
 GRADES = """
 from dataclasses import dataclass
 
@@ -79,7 +60,10 @@ def own(project):
 
 
 def test_a_task_of_ones_own_is_scored_judged_and_ranked(project, own):
-    own("task", "near", NEAR, "_target_: near.Near\ntolerance: 1\n")
+    files = (
+        documented("docs/tasks.md", f"# {name}") for name in ("near.py", "conf/task/near.yaml")
+    )
+    own("task", "near", *files)
     listing = project.parent / "data/evaluation.txt"
     listing.write_text(listing.read_text().replace(",1", ",2").replace(",3", ",5"))
     repro(project)
@@ -154,20 +138,8 @@ def test_a_runtime_of_ones_own(project, own):
     assert (precisions["stem"], precisions["body"]) == ("fp16", "int8")
 
 
-@pytest.mark.slow
-def test_the_manuals_text_recogniser(real_data, tmp_path):
-    page = "docs/tasks.md"
-    for name in ("onnx", "iiit5k"):
-        (tmp_path / name).symlink_to(real_data / name)
-    quick = "calibration=mse 'precisions=[fp32,int8]' backend=onnxruntime report.ranking_samples=0"
-    quick += " calibration.samples=16"
-    command = documented(page, "narrowgauge init reader")
-    shell(command.replace("init reader", f"init reader {quick}"), cwd=tmp_path)
-    project = tmp_path / "reader"
-    for name in ("words.py", "conf/task/words.yaml"):
-        (project / name).write_text(documented(page, f"# {name}"))
-    change(project, use={"task": "words"})
-    run("dvc", "repro", cwd=project)
-    assert summary(project)["fp32"]["words"] == pytest.approx(91, abs=0.5)
-    assert summary(project)["int8"]["output_error"] > summary(project)["fp32"]["output_error"] == 0
-    assert "right words %" in (project / "report/summary.txt").read_text()
+def test_a_setting_of_ones_own_may_be_called_as_a_section_is(project, own):
+    source = GRADES.replace("    metrics = (", "    depth: int\n\n    metrics = (")
+    own("task", "grades", source, "_target_: grades.Grades\ndepth: 3")
+    change(project, use={"task": "grades"})
+    assert configuration().task_settings()["depth"] == 3

@@ -1,11 +1,16 @@
 """CTC's decoding, the alphabet, and what counts as a right word."""
 
+import sys
 from functools import cache
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from helpers import refused
+from helpers import onnx_proto, refused, save_image, shell
+from manual import documented
 from predicted import manifest_for, predicted, scored
+from projects import change, failed_repro, narrowgauge, repro, summary
 
 from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth
@@ -100,3 +105,44 @@ def test_the_edit_distance_is_that_of_its_definition():
     for _ in range(200):
         a, b = ("".join(random.choice(list("abc"), random.integers(8))) for _ in range(2))
         assert edit_distance(a, b) == by_definition(a, b)
+
+
+def test_a_project_with_an_alphabet_file_or_the_task_of_the_0_2_0_manual(tmp_path, monkeypatch):
+    """The model reads each row of an image as its brightest column."""
+    text = "g (float[N,1,6,9] x) => (float[N,6,9] y) { a = Conv(x, w)  y = Squeeze(a, axis) }"
+    model = onnx_proto(text, w=np.full((1, 1, 1, 1), 9, "f4"), axis=[1])
+    onnx.helper.set_model_props(model, {"character": "\n".join("abB1.cd")})
+    onnx.save(model, tmp_path / "model.onnx")
+    for row, line in enumerate(["ab", "B-B", "1", "aa"]):
+        save_image(tmp_path / f"{row}.png", np.uint8(255 * (spelt(line)["y"][0] > 0)))
+    (tmp_path / "words.txt").write_text("0.png ab\n1.png bb\n2.png 1\n3.png aa\n")
+    (tmp_path / "keys.txt").write_text("xbB1.cd")
+    monkeypatch.chdir(tmp_path)
+    settings = ["model=onnx", "model.path=model.onnx", "preprocess=plain", "calibration=max"]
+    settings += ["dataset=images", "dataset.labels=text", "backend=onnxruntime"]
+    settings += ["dataset.calibration=words.txt", "dataset.evaluation=words.txt"]
+    narrowgauge("init", "p", *settings, "precisions=[fp32,int8]", "text.alphabet=keys.txt")
+    project = tmp_path / "p"
+    repro(project)
+    assert summary(project)["fp32"]["words"] == 50
+    (tmp_path / "keys.txt").write_text("ab")
+    assert "keys.txt has 2 symbols" in failed_repro(project)
+
+    (project / "words.py").write_text(Path(__file__).with_name("words_of_0_2_0.txt").read_text())
+    (project / "conf/task/words.yaml").write_text("_target_: words.Words\nignore_case: true\n")
+    change(project, use={"task": "words"})
+    repro(project)
+    sys.modules.pop("words")
+    assert summary(project)["fp32"]["words"] == summary(project)["int8"]["words"] == 75
+
+
+@pytest.mark.slow
+def test_pp_ocrv4_reads_273_of_300_words(real_data, tmp_path):
+    for name in ("onnx", "iiit5k"):
+        (tmp_path / name).symlink_to(real_data / name)
+    quick = "calibration=max calibration.samples=4 'precisions=[fp32]' backend=onnxruntime"
+    quick += " report.ranking_samples=0 report.recipe_samples=0"
+    command = documented("docs/tasks.md", "narrowgauge init reader")
+    shell(command.replace("init reader", f"init reader {quick}"), cwd=tmp_path)
+    repro(tmp_path / "reader")
+    assert summary(tmp_path / "reader")["fp32"]["words"] == 100 * 273 / 300

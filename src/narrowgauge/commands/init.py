@@ -54,7 +54,7 @@ def _checked_params(folder: Path, overrides: Sequence[str]) -> tuple[Settings, l
         list(dataset_files(sections["dataset"].target, split, Draw(samples=1, seed=0)))
     configuration.require_plugins()
 
-    def from_there(typed: str, _resolved: str) -> str:
+    def from_there(typed: str, _found: str) -> str:
         if typed.startswith("${") or typed_path(typed).is_absolute():
             return typed
         here = Path(typed).parent.resolve() / Path(typed).name

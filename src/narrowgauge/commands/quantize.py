@@ -53,7 +53,11 @@ def _configuration(settings: Mapping[str, str]) -> Configuration:
     overrides = list(map("=".join, settings.items()))
     params = apply_overrides(conf, read_params(template_folder() / paths.PARAMS), overrides)
     configuration = compose(conf, params, Path.cwd())
-    change_typed_paths(params, configuration, lambda _typed, found: found.replace("${", "\\${"))
+
+    def absolute(_typed: str, found: str) -> str:
+        return str(Path.cwd() / typed_path(found)).replace("${", "\\${")
+
+    change_typed_paths(params, configuration, absolute)
     return compose(conf, params, Path.cwd())
 
 

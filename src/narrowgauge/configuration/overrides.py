@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,16 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.setting_types import is_url
 from narrowgauge.configuration.compose import Configuration, picks_and_overrides
 from narrowgauge.configuration.conf_folder import composed_by_hydra
-from narrowgauge.configuration.schema import Settings, is_list_field, location_fields, target_class
+from narrowgauge.configuration.schema import (
+    Settings,
+    is_list_field,
+    local_paths,
+    location_fields,
+    target_class,
+    with_paths_changed,
+)
 from narrowgauge.configuration.sections import GROUPS
 
 
@@ -76,15 +83,21 @@ def apply_overrides(conf: Path, params: Settings, overrides: Sequence[str]) -> S
 def change_typed_paths(
     params: Settings, configuration: Configuration, change: Callable[[str, str], str]
 ) -> list[str]:
-    """Replace each local path in `params` by `change(typed, resolved)`, and return their keys."""
-    keys = []
+    """Replace each local path in `params` by `change(typed, interpolated)`, and return their keys."""
+    keys: list[str] = []
     for name, section in configuration.sections.items():
-        for key in location_fields(type(section.target)) if section.target else ():
-            typed, resolved = params.get(name, {}).get(key), getattr(section.target, key)
-            if isinstance(typed, list) and typed:
-                params[name][key] = list(map(change, typed, resolved))
-                keys.append(f"{name}.{key}")
-            elif typed and not is_url(typed):
-                params[name][key] = change(typed, resolved)
-                keys += [] if typed.startswith("${") else [f"{name}.{key}"]
+        if not isinstance(params.get(name), dict):
+            continue
+        schema = type(section.target or section.shared)
+        found = local_paths(schema, name, section.settings | asdict(section.shared))
+
+        def changed(key: str, typed: str, found: list[tuple[str, str]] = found) -> str:
+            # A list's items come in turn. A variable may have stood for a URL.
+            if (pair := next((each for each in found if each[0] == key), None)) is None:
+                return typed
+            found.remove(pair)
+            keys.extend([] if typed.startswith("${") or key in keys else [key])
+            return change(typed, pair[1])
+
+        params[name] = with_paths_changed(schema, name, params[name], changed)
     return keys

@@ -5,8 +5,9 @@ import difflib
 import json
 import math
 import pkgutil
+import types
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,8 @@ from narrowgauge.configuration.paths import user_root
 T = TypeVar("T")
 TARGET = "_target_"
 Settings = dict[str, Any]
+# Pydantic's own messages do not name the key, which a nested setting needs.
+_OF_A_KEY = {"missing": "is required", "unexpected_keyword_argument": "is not a setting"}
 
 
 def unknown(kind: str, name: object, choices: Collection[str], prefix: str = "") -> str:
@@ -40,6 +43,38 @@ def location_fields(schema: type) -> list[str]:
 
 def is_list_field(schema: type, name: str) -> bool:
     return typing.get_origin(typing.get_type_hints(schema)[name]) is tuple
+
+
+def with_paths_changed(hint: Any, key: str, value: Any, change: Callable[[str, str], str]) -> Any:
+    """Settings of the type `hint`, with `change(key, path)` for each local path, however deep."""
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Location and isinstance(value, str) and not is_url(value):
+        return change(key, value)
+    if origin in (tuple, list) and isinstance(value, list | tuple):
+        return (
+            [with_paths_changed(parts[0], key, each, change) for each in value] if parts else value
+        )
+    if isinstance(value, dict) and (origin is dict or dataclasses.is_dataclass(hint)):
+        hints = dict.fromkeys(value, parts[-1]) if parts else typing.get_type_hints(hint)
+        return {
+            name: with_paths_changed(hints.get(name), f"{key}.{name}", each, change)
+            for name, each in value.items()
+        }
+    for part in parts if origin in (typing.Union, types.UnionType) else ():
+        value = with_paths_changed(part, key, value, change)
+    return value
+
+
+def local_paths(schema: type, section: str, settings: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each with its key."""
+    found = []
+
+    def note(key: str, path: str) -> str:
+        found.append((key, path))
+        return path
+
+    with_paths_changed(schema, section, dict(settings), note)
+    return found
 
 
 def target_class(section: str, settings: Mapping[str, Any]) -> type:
@@ -73,7 +108,10 @@ def validate(schema: type[T], section: str, settings: Mapping[str, Any]) -> T:
         except pydantic.ValidationError as error:
             for each in error.errors():
                 key = str(each["loc"][0]) if each["loc"] else ""
-                problems.setdefault(key, []).append(each["msg"].replace("Tuple", "A list"))
+                message = each["msg"].replace("Tuple", "A list")
+                if each["type"] in _OF_A_KEY and isinstance(each["loc"][-1], str):
+                    message = f"{'.'.join(map(str, each['loc']))} {_OF_A_KEY[each['type']]}"
+                problems.setdefault(key, []).append(message)
     lines = [
         f"{section}.{key} is {json.dumps(settings[key], ensure_ascii=False)}: "
         f"{'; or '.join(dict.fromkeys(messages))}."
@@ -89,14 +127,9 @@ def instantiate(section: str, settings: Mapping[str, Any], root: Path | None = N
     schema = target_class(section, settings)
     values = {key: value for key, value in settings.items() if key != TARGET}
 
-    def resolved(key: str, value: Any) -> Any:
-        if isinstance(value, list):
-            return [resolved(key, each) for each in value]
-        if not isinstance(value, str) or is_url(value):
-            return value
-        if not value.strip():
-            raise NarrowgaugeError(f"{section}.{key} is empty. Give it a path.")
-        return str((root or user_root()) / typed_path(value))
+    def resolved(key: str, path: str) -> str:
+        if not path.strip():
+            raise NarrowgaugeError(f"{key} is empty. Give it a path.")
+        return str((root or user_root()) / typed_path(path))
 
-    values |= {key: resolved(key, values[key]) for key in location_fields(schema) if key in values}
-    return validate(schema, section, values)
+    return validate(schema, section, with_paths_changed(schema, section, values, resolved))

@@ -6,7 +6,14 @@ from narrowgauge.common.bounded import Count, Index
 from narrowgauge.common.model_input import Fill
 from narrowgauge.evaluation.checks import Limits
 from narrowgauge.quantize.options import Int8Options
-from narrowgauge.tasks.settings import DepthSettings, DetectionSettings, FlowSettings, RestorationSettings, SegmentationSettings, TextSettings
+from narrowgauge.tasks.settings import (
+    DepthSettings,
+    DetectionSettings,
+    FlowSettings,
+    RestorationSettings,
+    SegmentationSettings,
+    TextSettings,
+)
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,9 @@ def judge_against_baseline(judgement: Judgement, before: Results, after: Results
     judgement.notes += _not_compared(before, after)
     for precision in after.outcomes:
         # Without labels FP32 is its own measure, and cannot have changed by it.
-        for metric in (each for each in after.judged if precision != REFERENCE or each.needs_labels):
+        for metric in (
+            each for each in after.judged if precision != REFERENCE or each.needs_labels
+        ):
             allowed = limits.allowed_drop(before.figure(precision, metric))
             judgement.check_change(metric, before, after, precision, allowed)
         _judge_slowdown(judgement, before, after, precision)

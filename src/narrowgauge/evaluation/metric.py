@@ -24,7 +24,9 @@ class Metric:
 
     def of_head(self, head: str) -> "Metric":
         name, drop_name = f"{head}_{self.name}", f"{head}_{self.drop_name}"
-        return replace(self, name=name, title=f"{head} {self.title}", drop_name=drop_name, head=head)
+        return replace(
+            self, name=name, title=f"{head} {self.title}", drop_name=drop_name, head=head
+        )
 
     @property
     def heading(self) -> str:

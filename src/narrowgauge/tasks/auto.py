@@ -11,6 +11,8 @@ from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import BatchOutputs, Task
 from narrowgauge.runner.readings.classes import as_planes
+from narrowgauge.tasks.alphabets import METADATA_KEY
+from narrowgauge.tasks.built_in import AnyTask
 from narrowgauge.tasks.classification import (
     KL,
     SAME_ANSWER,
@@ -19,11 +21,13 @@ from narrowgauge.tasks.classification import (
     Classification,
     ScoresOrEmbedding,
 )
+from narrowgauge.tasks.depth import Depth
 from narrowgauge.tasks.detection import MAP, MAP50, BoxDetection
 from narrowgauge.tasks.embedding import Embedding
 from narrowgauge.tasks.instance_segmentation import InstanceSegmentation, mask_planes
 from narrowgauge.tasks.layouts.choice import likely_layout
 from narrowgauge.tasks.layouts.head import Head
+from narrowgauge.tasks.optical_flow import OpticalFlow
 from narrowgauge.tasks.outputs import Outputs
 from narrowgauge.tasks.planes import picture_output, plane_layout
 from narrowgauge.tasks.pose import Pose, one_class_keypoint_shape
@@ -31,10 +35,6 @@ from narrowgauge.tasks.restoration import Restoration
 from narrowgauge.tasks.scores import is_score_row
 from narrowgauge.tasks.semantic_segmentation import SemanticSegmentation
 from narrowgauge.tasks.text_recognition import has_steps
-from narrowgauge.tasks.alphabets import METADATA_KEY
-from narrowgauge.tasks.built_in import AnyTask
-from narrowgauge.tasks.depth import Depth
-from narrowgauge.tasks.optical_flow import OpticalFlow
 
 _SCORE_WORDS = re.compile("logit|prob|score|class|softmax", re.IGNORECASE)
 _SURE_EMBEDDING_WORDS = re.compile("embed|pooler", re.IGNORECASE)

@@ -46,7 +46,9 @@ class HeadTask:
 
     @property
     def metrics(self) -> list[Metric]:
-        return [each.of_head(self.name) for each in dict.fromkeys([*self.task.metrics, OUTPUT_ERROR])]
+        return [
+            each.of_head(self.name) for each in dict.fromkeys([*self.task.metrics, OUTPUT_ERROR])
+        ]
 
     def own_outputs(self, outputs: BatchOutputs) -> BatchOutputs:
         for name in (name for name in self.outputs if name not in outputs.by_name):
@@ -80,7 +82,9 @@ class HeadTask:
     def own_scores(self, run: Scored) -> Scored:
         assert isinstance(run.marks, _MarksOfHeads)
         prefix = self.key("")
-        summary = {k.removeprefix(prefix): v for k, v in run.summary.items() if k.startswith(prefix)}
+        summary = {
+            k.removeprefix(prefix): v for k, v in run.summary.items() if k.startswith(prefix)
+        }
         return Scored(self.own_predictions(run.predictions), run.marks.heads[self.name], summary)
 
     def on_one_scale(self, error: float) -> float:
@@ -217,7 +221,9 @@ class HeadTasks(Task):
                 return f"The head {part.name}: {fault}"
         return None
 
-    def _changes_of(self, part: HeadTask, runs: list[Scored], truth: Truth, subject: str) -> Changes:
+    def _changes_of(
+        self, part: HeadTask, runs: list[Scored], truth: Truth, subject: str
+    ) -> Changes:
         before, after = map(part.own_scores, runs)
         count = len(truth.manifest.names)
         after.summary.update(drops_between(part.task.metrics, before.marks, after.marks, count))

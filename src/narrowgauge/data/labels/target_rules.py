@@ -62,7 +62,9 @@ class TargetReading:
 
     @cached_property
     def colours(self) -> Palette | None:
-        return Palette.read(existing(self.palette, "segmentation.palette")) if self.palette else None
+        return (
+            Palette.read(existing(self.palette, "segmentation.palette")) if self.palette else None
+        )
 
     @property
     def classes(self) -> list[str]:
@@ -75,7 +77,9 @@ class TargetReading:
             return StoredTarget(*stored_target(mask), KnownLook(path.name, "masks"), image.size)
         return StoredTarget(*stored_target(image), look_at(image, path.name), image.size)
 
-    def stored(self, path: Path, image_size: Sequence[int] | None, *, upright: bool) -> StoredTarget:
+    def stored(
+        self, path: Path, image_size: Sequence[int] | None, *, upright: bool
+    ) -> StoredTarget:
         """An error's message is the reason alone, for the caller to put beside the file's name."""
         values = read_field(path)
         if values is None:

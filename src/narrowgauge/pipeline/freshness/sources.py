@@ -4,16 +4,16 @@
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from narrowgauge.backends.plugin_libraries import files_here
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.common.setting_types import Split, is_url
+from narrowgauge.common.setting_types import Split
 from narrowgauge.configuration import paths
-from narrowgauge.configuration.schema import location_fields
+from narrowgauge.configuration.schema import local_paths
 from narrowgauge.data.dataset import Dataset
 from narrowgauge.data.datasets.image_dataset import Images
 from narrowgauge.data.files.folders import walk
@@ -23,15 +23,6 @@ from narrowgauge.pipeline.freshness.fingerprints import files_fingerprint
 from narrowgauge.pipeline.freshness.memo import Memo
 from narrowgauge.pipeline.settings.settings_file import Target, targets_of
 from narrowgauge.pipeline.table import Stage, every_output
-
-
-def _locations(made: object) -> Iterator[tuple[str, Path]]:
-    """The local paths among an object's settings, each with its key."""
-    for key in location_fields(type(made)):
-        value = getattr(made, key)
-        for each in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(each, str) and not is_url(each):
-                yield key, Path(each)
 
 
 def _refuse_an_output(key: str, path: Path) -> None:
@@ -72,12 +63,12 @@ def _without_our_outputs(found: list[Path], locations: Iterable[Path]) -> list[P
     return [path for path in found if not f"{path.resolve()}{os.sep}".startswith(ours)]
 
 
-def _user_files(
-    target: Target[Any], made: object, item: str | None, drawn: Draw | None
-) -> list[Path]:
-    locations = list(_locations(made))
+def _user_files(target: Target[Any], made: Any, item: str | None, drawn: Draw | None) -> list[Path]:
+    locations = [
+        (key, Path(path)) for key, path in local_paths(type(made), target.section, asdict(made))
+    ]
     for key, path in locations:
-        _refuse_an_output(f"{target.section}.{key}", path)
+        _refuse_an_output(key, path)
     found = _declared_files(target.section, made, item, drawn)
     # A class of the user's may read whatever its settings point to.
     for _, path in () if target.is_built_in else locations:

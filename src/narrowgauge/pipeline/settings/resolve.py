@@ -7,7 +7,6 @@ from dataclasses import asdict
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
-from pathlib import Path
 from typing import Any
 
 from narrowgauge.backends.backend import OnnxRuntime
