@@ -8,7 +8,7 @@ from helpers import pixels, refused, save_image
 from PIL import Image, ImageFilter
 
 from narrowgauge.common.model_input import ModelInput, ModelInputs
-from narrowgauge.data.dataset import Labelling, Sample, SampleSet
+from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.labels.targets import target_files, target_labelling, with_targets
 from narrowgauge.data.recipe import Recipe
@@ -203,4 +203,4 @@ def test_thin_soft_strokes_may_be_either(tmp_path):
 def test_real_masks_and_pictures_are_told_apart(real_data):
     kinds = {"coco/masks/val2017": "masks", "set5-x4/hr": "pictures", "orl-faces": "pictures"}
     for folder, kind in kinds.items():
-        assert target_labelling(target_files(real_data / folder)) == Labelling(kind)
+        assert target_labelling(target_files(real_data / folder)).kind == kind

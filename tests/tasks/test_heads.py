@@ -16,7 +16,7 @@ from projects import change, commit, failed_repro, narrowgauge, repro, summary
 from target import run_script
 
 from narrowgauge.commands.current import configuration
-from narrowgauge.tasks.heads import Head, Heads
+from narrowgauge.tasks.heads import Heads, HeadSettings
 
 COUNT = 12
 QUICK = ["model=onnx", "model.path=model.onnx", "dataset=images", "preprocess=plain"]
@@ -111,9 +111,9 @@ def test_mistakes_in_the_heads_are_named(three_heads):
     with refused("lanes.evalution"):
         configuration()
     with refused("task.heads.a.task", "semantic_segmentation"):
-        Heads(heads={"a": Head("segment")})
+        Heads(heads={"a": HeadSettings("segment")})
     with refused("task.heads.a", "Boxes come from the dataset"):
-        Heads(heads={"a": Head("detection", evaluation="labels")})
+        Heads(heads={"a": HeadSettings("detection", evaluation="labels")})
 
 
 def test_a_model_of_flow_with_six_channels(tmp_path, monkeypatch):
@@ -126,7 +126,7 @@ def test_a_model_of_flow_with_six_channels(tmp_path, monkeypatch):
         for name, image in zip("ab", pair, strict=True):
             save_image(tmp_path / f"{name}{row}.png", image)
         flow = np.dstack(pair) / 255 @ (weights["v"].squeeze() @ weights["w"].squeeze()).T
-        cv2.writeOpticalFlow(str(tmp_path / f"{row}.flo"), np.float32(flow + [0.3, -0.4]))
+        cv2.writeOpticalFlow(str(tmp_path / f"{row}.flo"), np.float32(np.add(flow, [0.3, -0.4])))
         lines.append(f"a{row}.png,b{row}.png,{row}.flo")
     (tmp_path / "pairs.csv").write_text("\n".join(lines))
     monkeypatch.chdir(tmp_path)

@@ -83,7 +83,7 @@ def apply_overrides(conf: Path, params: Settings, overrides: Sequence[str]) -> S
 def change_typed_paths(
     params: Settings, configuration: Configuration, change: Callable[[str, str], str]
 ) -> list[str]:
-    """Replace each local path in `params` by `change(typed, interpolated)`, and return their keys."""
+    """Replace each local path in `params` by `change(typed, interpolated)`. Return their keys."""
     keys: list[str] = []
     for name, section in configuration.sections.items():
         if not isinstance(params.get(name), dict):

@@ -43,14 +43,13 @@ def _on_image(
     field: np.ndarray, outputs: BatchOutputs, row: int, shape: Sequence[int]
 ) -> np.ndarray:
     """A field over the whole image at this size, with NaN where the recipe cropped it."""
-    frame, input_size = outputs.frame(row), outputs.input_size
-    pixels = (np.arange(shape[0]), np.arange(shape[1]))
-    places = sampling.grid(*pixels, shape[::-1], frame, input_size, field.shape)
+    centres = [(np.arange(side) + 0.5) / side for side in shape]
+    places = sampling.grid(outputs, row, centres, field.shape)
     resized = np.stack([sampling.bilinear(plane, *places) for plane in field])
-    down = frame[1] + (pixels[0] + 0.5) * frame[3] / shape[0]
-    across = frame[0] + (pixels[1] + 0.5) * frame[2] / shape[1]
-    resized[:, (down < 0) | (down > input_size[1])] = np.nan
-    resized[:, :, (across < 0) | (across > input_size[0])] = np.nan
+    left, top, width, height = outputs.frame(row)
+    down, across = top + centres[0] * height, left + centres[1] * width
+    resized[:, (down < 0) | (down > outputs.input_size[1])] = np.nan
+    resized[:, :, (across < 0) | (across > outputs.input_size[0])] = np.nan
     return resized
 
 

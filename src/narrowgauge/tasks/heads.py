@@ -19,7 +19,7 @@ from narrowgauge.tasks.settings import SegmentationSettings
 
 
 @dataclass(frozen=True)
-class Head:
+class HeadSettings:
     __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid")
 
     task: str
@@ -32,7 +32,7 @@ class Head:
 
 @dataclass(frozen=True, kw_only=True)
 class Heads(AnyTask):
-    heads: dict[str, Head]
+    heads: dict[str, HeadSettings]
 
     def __post_init__(self) -> None:
         if not self.heads:
@@ -42,7 +42,8 @@ class Heads(AnyTask):
         for name, head in self.heads.items():
             if head.task not in TASKS:
                 raise NarrowgaugeError(
-                    f"task.heads.{name}.task is {head.task!r}. Set it to one of: {', '.join(TASKS)}."
+                    f"task.heads.{name}.task is {head.task!r}. Set it to one of: "
+                    f"{', '.join(TASKS)}."
                 )
             if self._task_of(head).scored_by in (None, "boxes") and _has_own_labels(head):
                 raise NarrowgaugeError(
@@ -50,7 +51,7 @@ class Heads(AnyTask):
                     "Remove them. Boxes come from the dataset."
                 )
 
-    def _task_of(self, head: Head) -> Task:
+    def _task_of(self, head: HeadSettings) -> Task:
         task = self.named(head.task)
         if head.segmentation and isinstance(task, SemanticSegmentation):
             return SemanticSegmentation(head.segmentation)
@@ -95,5 +96,5 @@ class Heads(AnyTask):
         return self._tasks
 
 
-def _has_own_labels(head: Head) -> bool:
+def _has_own_labels(head: HeadSettings) -> bool:
     return any(getattr(head, split) for split in SPLITS)

@@ -125,8 +125,8 @@ class Images(Dataset):
             listed = self._listed(split, source, self._given_classes())
             if _is_labelled(listed[0]):
                 return Labelling(self.labels)
-            # Only the model tells whether a column of masks is one of its inputs.
-            return None if target_column(listed.image_columns) else Labelling("nothing")
+            column = target_column(listed.image_columns)
+            return _labelling_of_column(listed[0], column) if column else Labelling("nothing")
         if not class_folders(source):
             return Labelling("nothing")
         if self.classes or any(map(self._is_packed, self.splits())):
@@ -225,6 +225,13 @@ class Images(Dataset):
 
 def _is_labelled(sample: Sample) -> bool:
     return sample.label is not None or sample.text is not None
+
+
+def _labelling_of_column(first: Sample, column: str) -> Labelling | None:
+    """Only the model tells whether a column of ordinary images is one of its inputs."""
+    path = _with_target(first, column).target
+    found = target_labelling([path]) if path else None
+    return found if found and found.kind in ("depth", "flow") else None
 
 
 def _with_target(sample: Sample, column: str) -> Sample:

@@ -30,9 +30,7 @@ def _floats(path: Path, start: int, order: str, shape: tuple[int, int, int]) -> 
     check_size(width, height, "it is")
     needed, found = 4 * width * height * channels, path.stat().st_size - start
     if min(shape) < 1 or found < needed:
-        raise NarrowgaugeError(
-            f"its header promises {width}x{height} pixels, which it does not hold"
-        )
+        raise NarrowgaugeError(f"it does not hold the {width}x{height} pixels of its header")
     return np.fromfile(path, f"{order}f4", needed // 4, offset=start).reshape(shape)
 
 

@@ -99,22 +99,22 @@ def _file_name(name: str) -> str:
 class HeadLabels:
     """The labels of one of a model's heads: a folder of targets, or a list."""
 
-    key: str  # the setting that names them
+    setting: str  # that names them
     location: Location
     kind: str  # the manifest's field for them: `targets`, `labels` or `texts`
     reading: TargetReading = field(default_factory=TargetReading)
 
     def local_files(self) -> list[Path]:
-        path = existing(self.location, self.key)
+        path = existing(self.location, self.setting)
         if path.is_dir() != (self.kind == "targets"):
             wanted = "a list of `path,label`" if path.is_dir() else "a folder of targets"
-            raise NarrowgaugeError(f"{self.key} is {path}, and the head's task needs {wanted}.")
+            raise NarrowgaugeError(f"{self.setting} is {path}, and the head's task needs {wanted}.")
         return target_files(path) if path.is_dir() else [path]
 
     def _require_all(self, names: Sequence[str], found: Sequence[object]) -> None:
         if missing := [name for name, each in zip(names, found, strict=True) if each is None]:
             raise NarrowgaugeError(
-                f"{self.key}: {self.location} has nothing for {len(missing):,} of the samples, "
+                f"{self.setting}: {self.location} has nothing for {len(missing):,} of the samples, "
                 f"such as {missing[0]}. Label them, or leave them out of the dataset."
             )
 
@@ -132,10 +132,12 @@ class HeadLabels:
 
     def stored(self, manifest: Manifest, folder: Path, *, upright: bool) -> dict[str, Any]:
         """The head's own fields of the manifest. Its targets are written into `folder`."""
-        source = existing(self.location, self.key)
+        source = existing(self.location, self.setting)
         if self.kind != "targets":
             return self._listed(source, manifest.names)
-        samples = with_targets([Sample(name, Path()) for name in manifest.names], source, self.key)
+        samples = with_targets(
+            [Sample(name, Path()) for name in manifest.names], source, self.setting
+        )
         self._require_all(manifest.names, [each.target for each in samples])
 
         def store(row: int) -> StoredTarget:
@@ -145,7 +147,9 @@ class HeadLabels:
             try:
                 return self.reading.stored(path, size, upright=upright)
             except NarrowgaugeError as error:
-                raise NarrowgaugeError(f"{self.key}: {path} cannot be used: {error}.") from error
+                raise NarrowgaugeError(
+                    f"{self.setting}: {path} cannot be used: {error}."
+                ) from error
 
         names, looks = [], []
         for target in ordered_map(store, range(len(samples)), None):

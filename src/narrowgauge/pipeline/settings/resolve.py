@@ -21,8 +21,8 @@ from narrowgauge.configuration.compose import Configuration, compose
 from narrowgauge.configuration.conf_folder import packaged_conf, yaml_files
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.provenance import flat_settings, model_name, params_hash
-from narrowgauge.configuration.tuned_file import read_tuned
 from narrowgauge.configuration.schema import TARGET, Settings, field_names, instantiate
+from narrowgauge.configuration.tuned_file import read_tuned
 from narrowgauge.data.dataset import Labelling
 from narrowgauge.data.files.folders import walk
 from narrowgauge.data.labels.target_rules import TargetRules

@@ -28,7 +28,7 @@ def as_field(sample: np.ndarray, channels: int) -> np.ndarray | None:
 
 
 def at_points(field: np.ndarray) -> np.ndarray:
-    """As (channel, point). The points lie evenly, and on no grid that a fault could fall between."""
+    """As (channel, point). The points lie evenly, on no grid that could miss a pattern."""
     numbers = np.arange(_POINTS)
     rows = ((numbers + 0.5) / _POINTS * field.shape[1]).astype(int)
     columns = (numbers * _GOLDEN_RATIO % 1 * field.shape[2]).astype(int)
