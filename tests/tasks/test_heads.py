@@ -74,7 +74,6 @@ def test_each_head_is_scored_shown_and_held(three_heads):
     assert int8.keys() >= {"lanes_drop_low", "depth_drop_high", "weather_drop", "weather_kl"}
     assert int8["output_error"] >= int8["depth_output_error"] > 0
     assert {"lanes_miou", "depth_delta1", "weather_top1"} <= set(pd.read_csv("metrics/table.csv"))
-    assert pd.read_csv("metrics/classes.csv")["name"].tolist()[:3] == ["left", "own", "right"]
     page = Path("report/index.html").read_text()
     assert all(each in page for each in ("Its lanes mIoU", "Its depth delta 1", "<dd>depth</dd>"))
 
@@ -94,10 +93,10 @@ def test_each_head_is_scored_shown_and_held(three_heads):
     assert failed == {("HEAD", "weather top-1 drop")}
 
     # A head's own labels stand in for the dataset's, and are followed.
-    (project.parent / "weather.txt").write_text("".join(f"{r}.png,0\n" for r in range(COUNT)))
+    (project.parent / "weather.txt").write_text("".join(f"{r}.png,1\n" for r in range(COUNT)))
     change(project, task={"heads": {"weather": {"evaluation": "../weather.txt"}}})
     repro(project)
-    assert summary(project)["fp32"]["weather_top1"] < 60
+    assert summary(project)["fp32"]["weather_top1"] == pytest.approx(100 / 3, abs=1e-3)
     (project.parent / "depths/val/3.png").unlink()
     said = failed_repro(project)
     assert "task.heads.depth.evaluation" in said

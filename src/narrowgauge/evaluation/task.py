@@ -284,6 +284,10 @@ class Task:
 
         return plain_changes(self.metrics, before, after, truth, subject)
 
+    def truth_of_classes(self, truth: Truth) -> Truth:
+        """The one that names the classes in its marks."""
+        return truth
+
     def label_count(self, shape: Sequence[int]) -> int | None:
         """How many labels an output of this shape needs. `None` leaves it to the dataset."""
         return None

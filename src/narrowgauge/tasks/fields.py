@@ -211,7 +211,10 @@ class FieldTask(Task):
         runs = {"FP32": before.predictions, subject: after.predictions}
         for sample in samples:
             sample.details = partial(self._side_by_side, runs, truth, sample.row)
-            if not before.marks.paired or before.marks.paired[metric.name].mask[sample.row]:
+            if (
+                not before.marks.paired
+                or before.marks.paired[metric.name][sample.row] is np.ma.masked
+            ):
                 continue
             was, now = (each.marks.paired[metric.name][sample.row] for each in (before, after))
             texts = [f"{metric.title} {x:{metric.style}} {metric.unit}" for x in (was, now)]

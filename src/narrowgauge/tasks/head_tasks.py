@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from typing import Any, TypeVar
 
+import numpy as np
+
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.gate import LARGEST_UNREAD_ERROR
 from narrowgauge.evaluation.metric import AGREEMENT, DISTANCE_IS_ESTIMATE, Metric, judged_metric
@@ -158,19 +160,24 @@ class HeadTasks(Task):
         )
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
-        decoded = {}
+        decoded: dict[str, np.ndarray] = {}
         for part in self.parts:
             decoded |= marked(part.name, part.task.decode(part.own_outputs(outputs)))
         return decoded
 
     def mark(self, found: Predictions, reference: Predictions, truth: Truth) -> Marks:
-        heads, figures, paired = {}, {}, {}
+        heads = {}
+        figures: dict[str, float] = {}
+        paired: dict[str, np.ndarray] = {}
         for part in self.parts:
             sides = (part.own_predictions(found), part.own_predictions(reference))
             heads[part.name] = marks = part.task.mark(*sides, part.own_truth(truth))
             figures |= part.keyed(marks.figures)
             paired |= part.keyed(marks.paired)
         return _MarksOfHeads(figures, paired, heads[self.parts[0].name].classes, heads=heads)
+
+    def truth_of_classes(self, truth: Truth) -> Truth:
+        return self.parts[0].own_truth(truth)
 
     def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
         """Each head's, and for the whole model the worst head's."""

@@ -135,9 +135,8 @@ class HeadLabels:
         source = existing(self.location, self.setting)
         if self.kind != "targets":
             return self._listed(source, manifest.names)
-        samples = with_targets(
-            [Sample(name, Path()) for name in manifest.names], source, self.setting
-        )
+        named = [Sample(name, Path()) for name in manifest.names]
+        samples = with_targets(named, source, self.setting)
         self._require_all(manifest.names, [each.target for each in samples])
 
         def store(row: int) -> StoredTarget:

@@ -111,6 +111,8 @@ class Manifest:
     def of_head(self, head: str, takes: str | None = None) -> "Manifest":
         """With only a head's labels: its own, or the field of the dataset's that it `takes`."""
         none: dict[str, Any] = {name: None for name in _LABELS if name != takes}
+        if any(getattr(self, name) for name in none):  # whose classes those are
+            none["classes"] = []
         return replace(self, heads={}, **none | self.heads.get(head, {}))
 
     def labelling(self) -> Labelling:
