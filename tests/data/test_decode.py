@@ -8,13 +8,13 @@ from helpers import noise, pixels, read_as_tensorrt_does, refused, save_image
 from PIL import Image
 
 from narrowgauge.common.model_input import ModelInput, ModelInputs
-from narrowgauge.common.parallel import QUEUED_PER_WORKER, ordered_map
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.decode import decode
 from narrowgauge.data.files.image_list import read_image_list
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import draw
 from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.runner.parallel import QUEUED_PER_WORKER, ordered_map
 
 STRETCH, TARGET = Recipe("stretch"), ModelInputs.of(ModelInput(3, 8, 8))
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import replacing_folder, require_free_space
 from narrowgauge.common.model_input import ModelInputs
-from narrowgauge.common.parallel import ordered_map
 from narrowgauge.common.progress import progress
 from narrowgauge.data.dataset import Sample, SampleSet
 from narrowgauge.data.labels.target_rules import TargetRules
@@ -23,6 +22,7 @@ from narrowgauge.data.stored.batch_file import FLOAT, HEADER
 from narrowgauge.data.stored.byte_files import ByteValues, NotBytesError
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.split_writer import Decoded, SplitWriter
+from narrowgauge.runner.parallel import ordered_map
 
 log = logging.getLogger(__name__)
 FILE_BYTES = 16 * 2**20

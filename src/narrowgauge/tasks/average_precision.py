@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pycocotools.mask import iou
 
-from narrowgauge.common.parallel import ordered_map
+from narrowgauge.runner.parallel import ordered_map
 from narrowgauge.runner.readings.detections import CONFIDENT_SCORE
 from narrowgauge.tasks.detected import BOX, Outlined
 from narrowgauge.tasks.matching import match

@@ -12,7 +12,6 @@ import numpy as np
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
-from narrowgauge.common.parallel import ordered_map
 from narrowgauge.common.setting_types import Location
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.files.image_list import ImageList
@@ -22,6 +21,7 @@ from narrowgauge.data.labels.target_palette import Palette
 from narrowgauge.data.labels.target_survey import KnownLook, Look, look_at, surveyed
 from narrowgauge.data.labels.targets import target_files, with_targets
 from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.runner.parallel import ordered_map
 
 
 class StoredTarget(NamedTuple):
