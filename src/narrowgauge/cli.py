@@ -127,6 +127,21 @@ def sweep(
 
 
 @app.command()
+def tune(
+    builds: Annotated[
+        int | None,
+        typer.Option(
+            min=2, metavar="N", help="The most candidates: 12 on a device, or 6 by estimate."
+        ),
+    ] = None,
+) -> None:
+    """Find the fastest graph within the limits under `compare`, and write tuned.yaml."""
+    from narrowgauge.commands.tune import tune as run_tune
+
+    print(run_tune(builds))
+
+
+@app.command()
 def compare(
     revision: Annotated[
         str, typer.Argument(metavar="[REV]", help="A git revision, or a DVC experiment.")

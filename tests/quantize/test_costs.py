@@ -14,7 +14,6 @@ from helpers import (
     sample_graph,
 )
 
-from narrowgauge.cost.measured import MeasuredCosts
 from narrowgauge.lint.verdict import lint
 from narrowgauge.placement.choices import PLACEMENTS
 from narrowgauge.quantize.fp16 import to_fp16
@@ -22,8 +21,6 @@ from narrowgauge.quantize.number_formats import FP8, INT8
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.plan import make_plan
 from narrowgauge.quantize.ranges import Max
-from narrowgauge.runner.model import TimedLayer
-from narrowgauge.runner.timing import Timing
 
 # The values in a batch of eight 32x8x8 tensors, and in the weights of a 1x1 convolution of them.
 T, W = 8 * 2048, 1024
@@ -36,10 +33,10 @@ def network(*parts):
     return imported(text, w=noise(32, 32, 1, 1) / 6), noise(8, 32, 8, 8)
 
 
-def plan_of(model, samples, tuned_for="tensorrt", number_format=INT8, costs=None, **options):
+def plan_of(model, samples, tuned_for="tensorrt", number_format=INT8, **options):
     tensors = observed(model, samples).tensors
     placement = PLACEMENTS[tuned_for]
-    return make_plan(model, Int8Options(**options), placement, tensors, number_format, costs)
+    return make_plan(model, Int8Options(**options), placement, tensors, number_format)
 
 
 def quantized(model, samples, tuned_for="tensorrt", number_format=INT8, **options):
@@ -73,23 +70,6 @@ def test_where_nothing_pays_the_graph_is_fp16_and_says_so():
     verdict = lint(made.model, "tensorrt")
     assert (verdict.precision, verdict.relative_bytes, verdict.findings) == ("fp16", 1, ())
     assert "its graph is FP16" in made.scheme.warnings[0]
-
-
-def timing(*kernels):
-    layers = [TimedLayer("kernel", ms, nodes=tuple(nodes.split())) for nodes, ms in kernels]
-    return Timing(8, "cuda_graph", [[1.0]], 0, layers)
-
-
-def test_a_measurement_overrules_the_estimate():
-    timings = {
-        "fp16": timing(("", 1), ("a b", 4), ("softmax", 1), ("lone", 8), ("", 1)),
-        "int8": timing(("q", 2), ("a", 3), ("b", 1), ("softmax", 1), ("q", 1), ("lone", 3)),
-    }
-    costs = MeasuredCosts(["a", "b", "lone"], timings)
-    every = plan_of(*network(CHAIN, LONE), costs=costs, ignore_cost=True)
-    assert (every.cost.total, every.without(["a", "b", "lone"]).cost.total) == (11, 15)
-    plan = plan_of(*network(CHAIN, LONE), costs=costs)
-    assert ([layer.name for layer in plan.layers], plan.cost.total) == (["lone"], 5 + 5)
 
 
 def test_a_spelt_out_norm_is_fp32_in_the_baseline_as_in_the_fp16_graph():

@@ -32,7 +32,7 @@ from narrowgauge.quantize.number_formats import FP8, INT8
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.ranges import Max, Mse
 from narrowgauge.quantize.scheme import Scheme
-from narrowgauge.quantize.tuned import Tuned, TunedPlan
+from narrowgauge.quantize.tuned import TunedPlan
 from narrowgauge.tasks.outputs import Outputs
 
 MIX = {"first": "int8", "second": "fp8", "third": "fp16", "fourth": "int8"}
@@ -49,7 +49,7 @@ def mixed(model, samples, method, precisions, **options):
         placement=ForTensorRT(),
         decoding=Decoding(Outputs()),
         truth=Truth(Manifest(names=sample_names(samples))),
-        tuned=Tuned("", TunedPlan(layers=defaults | precisions)),
+        chosen=TunedPlan(layers=defaults | precisions),
         number_format=FP8 if "fp8" in precisions.values() else INT8,
     )
     onnx.checker.check_model(graph_bytes(made.model), full_check=True)
@@ -135,5 +135,5 @@ def test_what_cannot_be_mixed_is_refused():
         mixed(model, samples, Max(), {"right": "fp8"})
     with refused("'middle' cannot be in 'fp8'", "left, right"):
         mixed(model, samples, Max(), {"middle": "fp8"})
-    with refused("cannot be in 'int4'"):
+    with refused("'int4', which is none of"):
         mixed(model, samples, Max(), {"left": "int4"})

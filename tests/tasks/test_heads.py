@@ -74,6 +74,7 @@ def test_each_head_is_scored_shown_and_held(three_heads):
     assert int8.keys() >= {"lanes_drop_low", "depth_drop_high", "weather_drop", "weather_kl"}
     assert int8["output_error"] >= int8["depth_output_error"] > 0
     assert {"lanes_miou", "depth_delta1", "weather_top1"} <= set(pd.read_csv("metrics/table.csv"))
+    assert pd.read_csv("metrics/classes.csv")["name"].tolist()[:3] == ["left", "own", "right"]
     page = Path("report/index.html").read_text()
     assert all(each in page for each in ("Its lanes mIoU", "Its depth delta 1", "<dd>depth</dd>"))
 
@@ -101,6 +102,14 @@ def test_each_head_is_scored_shown_and_held(three_heads):
     said = failed_repro(project)
     assert "task.heads.depth.evaluation" in said
     assert "val/3.png" in said
+
+
+def test_a_budget_holds_each_head(three_heads):
+    own = {"depth": {"calibration": "../depths/val"}, "lanes": {"calibration": "../lanes/val"}}
+    budget = {"largest_drop": 50, "largest_output_error": 0.5}
+    change(three_heads, dataset={"calibration": "../val"}, task={"heads": own}, calibration=budget)
+    said = run("dvc", "repro", "quantize")
+    assert all(each in said for each in ("drop of lanes", "drop of depth", "output error is"))
 
 
 def test_mistakes_in_the_heads_are_named(three_heads):

@@ -13,6 +13,7 @@ from narrowgauge.backends.implicit import implicit_form
 from narrowgauge.backends.link import Link
 from narrowgauge.backends.plugin_libraries import refuse_missing_plugin
 from narrowgauge.backends.variants.graph_variants import CONVERSIONS, computes_in_fp16, kept_in_fp32
+from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import write_bytes, write_text
 from narrowgauge.common.graphs import graph_bytes, load_graph
 from narrowgauge.runner.building import BuildJob
@@ -28,6 +29,10 @@ _HARMLESS = re.compile(
     r"Converting conv (activation|weight) scales to fp32|has Int64 binding|Empty initializer"
     r"|generated with INT64 weights|outside the range of INT32"
 )
+
+
+class BuildError(NarrowgaugeError):
+    """The builder was reached, and refused the graph."""
 
 
 def _is_quantised(model: ir.Model) -> bool:
@@ -100,7 +105,7 @@ def build_engine(
             f"without engines. The whole log is {kept_log}."
         )
         what = f"{machine.runtime} could not build {graph}."
-        raise logged_failure(what, "".join(logs).splitlines(), remedy)
+        raise BuildError(str(logged_failure(what, "".join(logs).splitlines(), remedy)))
     engine = folder / f"{graph.stem}.engine"
     write_text(folder / LOG_NAME, "".join(logs))
     write_bytes(engine, outcome.plan)

@@ -20,6 +20,7 @@ from narrowgauge.common.precisions import PRECISIONS, REFERENCE
 from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration
+from narrowgauge.configuration.tuned_file import read_tuned
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.deployment.builds import Builds
@@ -47,6 +48,9 @@ def _precisions(
         )
     if "fp8" in current.precisions and not has_fp8:
         log.warning("FP8 is left out, since TensorRT %s has no FP8 convolutions.", version)
+    tuned = read_tuned(paths.TUNED)
+    if not asked and tuned and tuned.plan and tuned.plan.precision in exported:
+        return exported, tuned.plan.precision
     return exported, asked or ("fp8" if has_fp8 and "int8" not in current.precisions else "int8")
 
 

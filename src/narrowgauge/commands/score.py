@@ -17,11 +17,10 @@ from narrowgauge.configuration.compose import Configuration
 from narrowgauge.devices.predicting import Predictor
 from narrowgauge.devices.records import RECORD_NAME, DeviceRecord
 from narrowgauge.devices.site import graph_file
-from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.runs import evaluation_manifest
 from narrowgauge.evaluation.scoring import Scorer
+from narrowgauge.evaluation.single_run import judged_alone
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.models.stand_ins import inherit_functions
 from narrowgauge.pipeline.device_files import device_file, runnable_engine
@@ -77,28 +76,6 @@ def _measure(
     return DeviceRecord(measurements, current.sections["device"].target.name)
 
 
-def _judged(current: Configuration, scorer: Scorer, runs: dict[str, Predictions]) -> Judgement:
-    """By the project's limits on accuracy. The others are about its own graphs."""
-    scored = {name: scorer.score(found) for name, found in runs.items()}
-    results = Results(
-        name="this engine",
-        data_hash=scorer.truth.identity[0],
-        metrics=scorer.task.metrics,
-        summary={n: {**s.summary, "runtime": s.predictions.runtime} for n, s in scored.items()},
-        engines={},
-        outcomes={name: scorer.outcomes(each) for name, each in scored.items()},
-        warnings=tuple(scorer.warnings()),
-        faults=tuple(scorer.faults()),
-        unmeasured=tuple(scorer.unmeasured(runs["engine"])),
-    )
-    limits = current.sections["compare"].shared
-    judgement = Judgement(
-        replace(limits, least_int8_share=None, least_fp8_share=None, least_speedup=None)
-    )
-    judgement.against_fp32(results)
-    return judgement
-
-
 def score_engine(path: Path, output: str | None) -> dict[str, Any]:
     current = configuration()
     existing(path, "ENGINE")
@@ -123,7 +100,8 @@ def score_engine(path: Path, output: str | None) -> dict[str, Any]:
     reference = Predictions.load(paths.predictions(REFERENCE))
     truth = Truth(manifest, current.sections["model"].shared.label_offset)
     scorer = Scorer(decoding.task, reference, truth)
-    judgement = _judged(current, scorer, {REFERENCE: reference, "engine": found})
+    limits = current.sections["compare"].shared
+    judgement = judged_alone(limits, scorer, reference, "engine", found)
     failed = [f"{check.sentence()}." for check in judgement.checks if check.verdict == "fail"]
     for warning in (*judgement.problems, *failed, *judgement.warnings()):
         log.warning("%s", warning)

@@ -3,17 +3,16 @@
 import logging
 import math
 from dataclasses import replace
-from statistics import stdev
 
 import onnx_ir as ir
 
 from narrowgauge.backends.session import Session
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.evaluation.comparison import Comparison
-from narrowgauge.evaluation.intervals import MeanDrop, Share
+from narrowgauge.evaluation.intervals import Share
 from narrowgauge.evaluation.output_errors import INFINITE
 from narrowgauge.evaluation.scoring import Scorer
-from narrowgauge.quantize.budget_limits import DROP, Limit, limits_of
+from narrowgauge.quantize.budget_limits import Limit, interval_from_parts, limits_of
 from narrowgauge.quantize.mixes import Mixes
 from narrowgauge.quantize.number_formats import NumberFormat
 from narrowgauge.quantize.plan import Plan
@@ -23,8 +22,6 @@ from narrowgauge.tuning.search import cheapest, search
 from narrowgauge.tuning.space import Candidate, Trial
 
 log = logging.getLogger(__name__)
-# A figure with no interval of its own gets one from its spread over this many parts of the samples.
-_PARTS = 5
 _ERROR = "error of the task"
 Summary = dict[str, float]
 
@@ -82,20 +79,11 @@ class Budget:
     def _interval(self, limit: Limit, metrics: Summary, session: Session) -> tuple[float, float]:
         """Of a figure on the samples that were held back."""
         rows, figure = self._held_back, metrics[limit.figure]
-        if limit.figure == DROP:
-            return metrics[f"{DROP}_low"], metrics[f"{DROP}_high"]
+        if limit.is_drop:
+            return metrics[f"{limit.figure}_low"], metrics[f"{limit.figure}_high"]
         if limit.metric.pairing == "flips":
             return Share(figure, len(rows)).interval
-        parts = [
-            self._quantizer.compared_on(rows[start::_PARTS])
-            for start in range(min(_PARTS, len(rows)))
-        ]
-        figures = [
-            part.task.distance(part.reference, part.predictions(session.run_all))[limit.figure]
-            for part in parts
-        ]
-        low, high = MeanDrop(figure, len(parts), stdev(figures) if parts[1:] else figure).interval
-        return max(low, 0), min(high, 100) if limit.metric.unit == "%" else high
+        return interval_from_parts(limit, figure, rows, self._quantizer.compared_on, session)
 
     def _judged(self, chosen: Quantized, plain: Quantized) -> Quantized:
         """The graph to use, with a warning unless the held-back samples bear the choice out."""

@@ -1,6 +1,7 @@
 """From a float graph and its statistics to the INT8 or FP8 graph, by any method."""
 
 import logging
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -11,11 +12,10 @@ from narrowgauge.placement.placement import Placement
 from narrowgauge.quantize.budget import Budget
 from narrowgauge.quantize.number_formats import INT8, NumberFormat
 from narrowgauge.quantize.options import Int8Options
-from narrowgauge.quantize.quantizer import Quantized as Quantized
-from narrowgauge.quantize.quantizer import Quantizer
+from narrowgauge.quantize.quantizer import Quantized, Quantizer
 from narrowgauge.quantize.ranges import Calibration
 from narrowgauge.quantize.statistics import Statistics
-from narrowgauge.quantize.tuned import Tuned
+from narrowgauge.quantize.tuned import TunedPlan
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +31,13 @@ def quantize(
     decoding: Decoding,
     truth: Truth,
     number_format: NumberFormat = INT8,
-    tuned: Tuned | None = None,
+    chosen: TunedPlan | None = None,
 ) -> Quantized:
     """The quantised graph, and the scheme that it was made from.
 
     `samples` are the calibration samples, and `truth` has their names and labels. The plain
-    methods read them only for a budget. A plan in `tuned` for this format replaces the budget.
+    methods read them only for a budget.
     """
-    chosen = tuned.plan_for(number_format.name) if tuned else None
     quantizer = Quantizer(
         model=model,
         statistics=statistics,
@@ -48,9 +47,16 @@ def quantize(
         placement=placement,
         decoding=decoding,
         truth=truth,
-        is_searched=bool(chosen) or options.has_budget,
-        wider=tuned.wider if tuned else {},
     )
+    return quantize_with(quantizer, number_format, chosen)
+
+
+def quantize_with(
+    quantizer: Quantizer, number_format: NumberFormat, chosen: TunedPlan | None
+) -> Quantized:
+    """By the plan that `tune` has chosen, or else by the default one and any budget."""
+    options = quantizer.options
+    quantizer = replace(quantizer, is_searched=bool(chosen) or options.has_budget)
     if chosen:
         if options.has_budget:
             log.warning("The budget under `calibration` is not used while there is a tuned.yaml.")

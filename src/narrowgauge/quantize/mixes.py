@@ -18,7 +18,7 @@ from narrowgauge.quantize.plan import Plan
 from narrowgauge.quantize.quantizer import Quantizer
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.sensitivity import group_errors
-from narrowgauge.quantize.tuned import ATTENTION, EXTRA_NODES, FUSED_NODES
+from narrowgauge.quantize.tuned import ATTENTION, EXTRA_NODES, FUSED_NODES, TunedPlan
 from narrowgauge.tuning.search import MOST_BUILDS
 from narrowgauge.tuning.space import FP16, Candidate, Edge, Priced, Space, Technique, group_shares
 
@@ -111,15 +111,22 @@ class Mixes:
         """The default plan. If that is FP16, the precision wherever it may be."""
         return self._with(precision, self._defaults[precision] or self._eligible[precision])
 
-    def layers(self, candidate: Candidate) -> dict[str, str]:
+    def _layers(self, candidate: Candidate) -> dict[str, str]:
         return {
             name: precision if name in self._eligible.get(precision, ()) else FP16
             for group, precision in zip(self._groups, candidate.precisions, strict=True)
             for name in group
         }
 
+    def tuned_plan(self, candidate: Candidate) -> TunedPlan:
+        """With the layers in the graph's order, and in the precisions that they really get."""
+        formats = {layer.name: each.name for layer, each in self.plan(candidate).formats.items()}
+        names = (layer.name for layer in weighted_layers(self._quantizer.model.graph))
+        layers = {name: formats.get(name, FP16) for name in names}
+        return TunedPlan(techniques=tuple(sorted(candidate.techniques)), layers=layers)
+
     def plan(self, candidate: Candidate) -> Plan:
-        return self._quantizer.plan_of(self.layers(candidate), candidate.techniques)
+        return self._quantizer.plan_of(self._layers(candidate), candidate.techniques)
 
     def shares(self, cost: GraphCost) -> dict[frozenset[int], float]:
         """A kernel that has a layer counts with that alone, whatever else it has taken in."""

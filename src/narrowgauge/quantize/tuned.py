@@ -1,6 +1,7 @@
 """What `tuned.yaml` holds: the plan that `tune` chose, and the nodes that `diagnose` widened."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -14,7 +15,12 @@ ATTENTION = "attention"
 EXTRA_NODES = "extra_nodes"
 # A Mul and a Sub wherever they join pointwise work that is there, and not only in grave cases.
 FUSED_NODES = "fused_nodes"
-TechniqueName = Literal["attention", "extra_nodes", "fused_nodes"]
+_PRECISIONS = ("fp16", *QUANTIZED)
+
+
+def _require_among(subject: str, found: str, choices: Sequence[str]) -> None:
+    if found not in choices:
+        raise NarrowgaugeError(f"{subject} {found!r}, which is none of: {', '.join(choices)}.")
 
 
 def model_hash(model: ir.Model) -> str:
@@ -32,8 +38,14 @@ class TunedPlan:
     speed: str = ""  # this and the next are sentences for the reader
     accuracy: str = ""
     graph: str = ""  # the hash of the one that was tried
-    techniques: tuple[TechniqueName, ...] = ()
-    layers: dict[str, Literal["fp16", "int8", "fp8"]]  # those that are not named stay in FP16
+    techniques: tuple[str, ...] = ()
+    layers: dict[str, str]  # each one's precision; those that are not named stay in FP16
+
+    def __post_init__(self) -> None:
+        for name, precision in self.layers.items():
+            _require_among(f"plan.layers.{name} is", precision, _PRECISIONS)
+        for name in self.techniques:
+            _require_among("plan.techniques has", name, (ATTENTION, EXTRA_NODES, FUSED_NODES))
 
     @property
     def precision(self) -> str:
@@ -49,8 +61,8 @@ class Tuned:
     wider: dict[str, dict[str, Literal["fp16", "fp32"]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if strangers := sorted(self.wider.keys() - {"fp16", *QUANTIZED}):
-            raise NarrowgaugeError(f"wider.{strangers[0]} is no graph's. Give fp16, int8 or fp8.")
+        for precision in self.wider:
+            _require_among("wider has", precision, _PRECISIONS)
 
     def deciding(self) -> "Tuned":
         """Without what only tells the reader how the plan was chosen."""

@@ -44,6 +44,7 @@ class Page:
     planned: pd.DataFrame  # each layer's precision in the INT8 graph
     built: pd.DataFrame  # and in each engine
     came_quantised: bool = False
+    frontier: Mapping[str, Any] | None = None  # the plot of what `tune` tried
     provenance: Mapping[str, str]
     settings: Mapping[str, Any]
 
@@ -54,9 +55,10 @@ class Page:
         if column not in before:
             return {"total": 0}
         sign = 1 if self.task.class_metric.higher_is_better else -1
+        truth = self.task.truth_of_classes(self.truth)
         table = pd.DataFrame(
             {
-                "name": [self.truth.class_name(label) for label in before.index],
+                "name": list(map(truth.class_name, before.index)),
                 "samples": before.get("samples"),
                 "was": before[column],
                 "now": after[column],
@@ -68,6 +70,7 @@ class Page:
         return {
             "rows": largest.sort_values("drop", ascending=False).to_dict("records"),
             "all": table.to_dict("records"),
+            "has_names": bool(truth.manifest.classes),
             "has_counts": "samples" in before,
             "metric": self.task.class_metric,
             "changed": len(changed),

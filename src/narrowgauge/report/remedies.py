@@ -17,7 +17,7 @@ from narrowgauge.evaluation.metric import AGREEMENT
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.shipping import what_to_ship
-from narrowgauge.quantize.budget_limits import DROP, Limit
+from narrowgauge.quantize.budget_limits import Limit
 from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.options import Int8Options
 
@@ -49,6 +49,7 @@ class Remedies:
     calibration_samples: int
     has_calibration_labels: bool = False
     came_quantised: bool = False  # so that no calibration setting touches INT8
+    is_tuned: bool = False
 
     def all(self) -> list[Advice]:
         if self.results.faults and self.judgement.verdict == "error":
@@ -92,6 +93,10 @@ class Remedies:
                 "it was made, or give the float model as model.path."
             )
             return
+        if self.is_tuned:
+            reason = "Tune again, on more calibration samples or with a tighter limit."
+            yield Advice(reason, instead="narrowgauge tune")
+            return
         settings = self.settings
         if settings["calibration"] != "auto" and self.calibration_samples:
             own_keys = tuple(
@@ -128,10 +133,10 @@ class Remedies:
     def _budget(self, check: Check) -> Limit | None:
         """The budget that matches a check, and that the calibration samples can measure."""
         metrics = {each.name: each for each in self.results.metrics}
-        if check.change and check.change.metric == self.results.metric:
+        if check.change and check.change.metric in self.results.judged:
             metric = check.change.metric
             if self.has_calibration_labels or not metric.needs_labels:
-                return Limit("calibration.largest_drop", check.limit, DROP, metric)
+                return Limit("calibration.largest_drop", check.limit, metric.drop_name, metric)
         if check.measure.endswith(OUTPUT_ERROR.title):
             setting = "calibration.largest_output_error"
             return Limit(setting, check.limit, OUTPUT_ERROR.name, OUTPUT_ERROR)

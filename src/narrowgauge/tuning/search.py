@@ -62,7 +62,8 @@ def search(
 ) -> list[Trial]:
     """All the trials, of which at most `most` took a build. They begin with `plain`.
 
-    The first of those is FP16, which must pass. If the search `must_quantize`, a candidate need not be cheaper than FP16.
+    The first of those is FP16, which must pass. If the search `must_quantize`, a candidate need
+    not be cheaper than FP16.
     """
     trials = list(plain)
     while len(trials) < _TRIALS_A_BUILD * most and any(space.errors):

@@ -12,6 +12,7 @@ from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
 from narrowgauge.report.charts import worst_layers
+from narrowgauge.report.frontier import frontier_plot, read_frontier
 from narrowgauge.report.page import Page
 from narrowgauge.report.remedies import Remedies
 
@@ -21,6 +22,7 @@ def page_html(
     judgement: Judgement,
     provenance: Mapping[str, str],
     settings: Mapping[str, Any],
+    is_tuned: bool,
 ) -> str:
     ranked = read_layers(paths.LAYERS)
     worst = []
@@ -38,8 +40,13 @@ def page_html(
         calibration_samples=len(calibration.names),
         has_calibration_labels=calibration.labelling().kind != "nothing",
         came_quantised=came_quantised,
+        is_tuned=is_tuned,
     )
+    frontier = None
+    if is_tuned and paths.FRONTIER.exists():
+        frontier = frontier_plot(read_frontier(paths.FRONTIER), provenance.values())
     page = Page(
+        frontier=frontier,
         remedies=[scored.recipe_advice] if scored.recipe_advice else remedies.all(),
         judgement=judgement,
         results=scored.results,

@@ -215,6 +215,7 @@ class Resolver:
         configuration = self._configuration
         backend = self._sections["backend"].target
         attached = [paths.MEASUREMENTS, *walk(paths.MEASUREMENTS)]
+        is_tuned = self._tuned and self._tuned.plan
         flat = flat_settings(configuration)
         libraries = dict(sorted(self.versions.items()))
         return ReportSettings(
@@ -226,6 +227,7 @@ class Resolver:
             runs_graphs=isinstance(backend, OnnxRuntime),
             device_name=self._sections["device"].target.name,
             attached=files_fingerprint(attached, self._memo),
+            frontier=(self._memo.digest(paths.FRONTIER) or "") if is_tuned else None,
             label_offset=self._sections["model"].shared.label_offset,
             model_name=model_name(flat),
             params_hash=params_hash(configuration.params),

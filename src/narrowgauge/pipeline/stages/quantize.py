@@ -25,10 +25,11 @@ from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.settings.settings_file import Target
 from narrowgauge.placement.placement import Placement
 from narrowgauge.quantize.cache import HEADER, CalibrationCache
-from narrowgauge.quantize.int8 import Quantized, quantize
+from narrowgauge.quantize.int8 import quantize_with
 from narrowgauge.quantize.number_formats import INT8, NUMBER_FORMATS
 from narrowgauge.quantize.options import Int8Options
 from narrowgauge.quantize.plain import plain_cache
+from narrowgauge.quantize.quantizer import Quantized, Quantizer
 from narrowgauge.quantize.ranges import Calibration
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
@@ -48,21 +49,27 @@ class QuantizeSettings(DecodingSettings):
     def is_for_dla(self, precision: str) -> bool:
         return precision == INT8.name and self.placement.make().is_implicit
 
-    def quantized(
-        self, model: ir.Model, statistics: Statistics, precision: str, calibration: Manifest
-    ) -> Quantized:
-        return quantize(
-            model,
-            statistics,
-            stored_feeds(calibration, input_specs(model.graph)),
-            self.method.make(),
+    def quantizer(
+        self, model: ir.Model, statistics: Statistics, calibration: Manifest
+    ) -> Quantizer:
+        return Quantizer(
+            model=model,
+            statistics=statistics,
+            samples=stored_feeds(calibration, input_specs(model.graph)),
+            method=self.method.make(),
             options=self.options,
             placement=self.placement.make(),
             decoding=self.decoding(),
             truth=Truth(calibration, self.label_offset),
-            number_format=NUMBER_FORMATS[precision],
-            tuned=self.tuned,
+            wider=self.tuned.wider if self.tuned else {},
         )
+
+    def quantized(
+        self, model: ir.Model, statistics: Statistics, precision: str, calibration: Manifest
+    ) -> Quantized:
+        chosen = self.tuned.plan_for(precision) if self.tuned else None
+        quantizer = self.quantizer(model, statistics, calibration)
+        return quantize_with(quantizer, NUMBER_FORMATS[precision], chosen)
 
     def graph(
         self, model: ir.Model, statistics: Statistics, precision: str, calibration: Manifest

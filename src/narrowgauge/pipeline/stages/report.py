@@ -46,6 +46,7 @@ class ReportSettings(DecodingSettings):
     runs_graphs: bool  # whether the backend is ONNX Runtime
     device_name: str | None
     attached: str  # the fingerprint of measurements/
+    frontier: str | None = None  # that of metrics/frontier.csv, while `tune`'s plan is obeyed
     label_offset: int
     model_name: str
     params_hash: str
@@ -89,7 +90,8 @@ def _write_tables(scored: ScoredRun) -> None:
     write_text(paths.LAYER_PRECISIONS, csv_text(scored.built))
     write_text(paths.DEVICES, csv_text(device_table(scored.results)))
     write_text(paths.LAYER_TIMES, csv_text(layer_time_table(scored.results)))
-    write_text(paths.CLASSES, csv_text(class_table(scored.runs, scored.truth.manifest.classes)))
+    names = scored.task.truth_of_classes(scored.truth).manifest.classes
+    write_text(paths.CLASSES, csv_text(class_table(scored.runs, names)))
 
 
 def _render(
@@ -97,10 +99,10 @@ def _render(
 ) -> None:
     provenance = _provenance(settings, scored)
     # The page is made before anything is written, since it is the most likely to fail.
-    html = page_html(scored, judgement, provenance, settings.presentation.settings)
+    flat = settings.presentation.settings
+    html = page_html(scored, judgement, provenance, flat, settings.frontier is not None)
     text = run_text(scored.results, scored.task.name, judgement)
     text += f"\nThe report is {paths.REPORT / 'index.html'}."
-    flat = settings.presentation.settings
     Record(scored.results, provenance, flat, settings.params_hash, made_from).save()
     _write_tables(scored)
     with replacing_folder(paths.REPORT) as report:

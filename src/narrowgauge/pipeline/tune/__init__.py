@@ -1,0 +1,1 @@
+"""What `narrowgauge tune` does with a project: make, judge, build and time its candidates."""
