@@ -52,7 +52,7 @@ _FORMAT = typer.Option("--format", case_sensitive=False)
 def quantize(
     model: Annotated[str, typer.Argument(metavar="MODEL.onnx")],
     images: Annotated[
-        str, typer.Argument(metavar="IMAGES", help="A folder, a list, an archive or a data.yaml.")
+        str, typer.Argument(metavar="IMAGES", help="A folder, list, archive, video or data.yaml.")
     ],
     output: Annotated[Path, _path_option("FILE", "The graph to write.")],
     settings: Annotated[list[str] | None, _settings("preprocess=imagenet")] = None,
@@ -177,7 +177,7 @@ def inspect(
         bool, typer.Option("--force", help="Replace other pictures of the same names in DIR.")
     ] = False,
 ) -> None:
-    """Describe a .batch, IDX, CIFAR, ONNX, Darknet, .wts or calibration cache file."""
+    """Describe a video, or a .batch, IDX, CIFAR, ONNX, Darknet, .wts or calibration cache file."""
     from narrowgauge.commands.inspection import inspect_file
 
     print(inspect_file(file, save, count, kind, cfg, force))

@@ -240,14 +240,10 @@ def test_classes_whose_numbers_do_not_add_up_are_refused(tmp_path, name, text, c
         read_classes(write(tmp_path / name, text))
 
 
-@pytest.mark.parametrize("name", ["clip.MOV", "clip"])
-def test_a_video_is_called_a_video(tmp_path, name):
-    (video := tmp_path / name).write_bytes(b"\0\0\0\x18ftypisom\xff")
-    for number, path in enumerate((video, tmp_path) if video.suffix else (video,)):
-        with refused(name, "video", "frames"):
-            evaluation(tmp_path / f".{number}", path)
-        with refused(name, "video", "frames"):
-            Detection(evaluation=str(path)).read("evaluation", None)
+def test_a_video_is_called_a_video(tmp_path):
+    (video := tmp_path / "clip").write_bytes(b"\0\0\0\x18ftypisom\xff")
+    with refused("clip is a video", "suffix"):
+        evaluation(tmp_path, video)
     with refused("video"):
         load_image(video)
 

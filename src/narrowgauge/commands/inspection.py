@@ -14,6 +14,9 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.common.model_input import guess_layout, shape_text
 from narrowgauge.data.datasets import cifar, idx
+from narrowgauge.data.files.images import is_video_name
+from narrowgauge.data.files.video import Video
+from narrowgauge.data.frames import spread_frames
 from narrowgauge.data.preview import save_pictures, stored_recipe, stretched
 from narrowgauge.data.stored.batch_file import NO_LABEL
 from narrowgauge.data.stored.batch_stream import open_batch_files
@@ -86,6 +89,20 @@ def _cifar(path: Path) -> _Description:
     return _Description(facts, len(file), file.pixels, labels)
 
 
+def _video(path: Path, count: int) -> _Description:
+    video = Video(path)
+    (frames,) = spread_frames([video], count)
+    height, width, _ = frames[0]().shape
+    facts: dict[str, object] = {
+        "format": "video",
+        "length": f"{video.seconds:,.1f} s",
+        "frames": f"{video.frames:,}",
+        "key frames": f"{len(video.key_frames):,}",
+        "shape": f"{height}x{width}x3 (HWC, upright)",
+    }
+    return _Description(facts, len(frames), lambda row: frames[row]())
+
+
 def _onnx(path: Path) -> _Description:
     from narrowgauge.common.graphs import dimensions, load_graph, stored_tensors
     from narrowgauge.models.layer_listing import listing, onnx_rows
@@ -140,10 +157,12 @@ def _cache(path: Path) -> _Description:
     return _Description(facts)
 
 
-def _reader(path: Path, cfg: Path | None) -> Callable[[Path], _Description]:
+def _reader(path: Path, cfg: Path | None, count: int) -> Callable[[Path], _Description]:
     by_suffix = {".batch": _batch, ".onnx": _onnx, ".cache": _cache, ".bin": _cifar}
     if path.suffix.lower() in (".cfg", ".weights", ".wts"):
         return partial(_darknet, cfg=cfg)
+    if is_video_name(path.name):
+        return partial(_video, count=count)
     manifest = Manifest.beside(path.parent) if path.suffix == ".npy" else None
     if manifest and path.name in manifest.files:
         return _batch
@@ -157,8 +176,8 @@ def _reader(path: Path, cfg: Path | None) -> Callable[[Path], _Description]:
     if head.startswith(idx_heads):
         return _idx
     raise NarrowgaugeError(
-        f"{path} is no kind of file that inspect knows. It reads IDX files, calibration caches, "
-        "and files that end in .batch, .bin (CIFAR), .onnx, .cfg, .weights or .wts."
+        f"{path} is no kind of file that inspect knows. It reads videos, IDX files, calibration "
+        "caches, and files that end in .batch, .bin (CIFAR), .onnx, .cfg, .weights or .wts."
     )
 
 
@@ -166,7 +185,7 @@ def inspect_file(
     path: Path, save: Path | None, count: int, kind: str, cfg: Path | None, force: bool = False
 ) -> str:
     """Describe a file, and write its first `count` samples into the folder `save`."""
-    description = _reader(existing(path, "FILE"), cfg)(path)
+    description = _reader(existing(path, "FILE"), cfg, count)(path)
     facts = dict(description.facts)
     if save is not None:
         picture = description.picture

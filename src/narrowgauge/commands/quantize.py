@@ -28,7 +28,8 @@ from narrowgauge.configuration.overrides import apply_overrides, change_typed_pa
 from narrowgauge.configuration.params import read_params
 from narrowgauge.configuration.template import template_folder
 from narrowgauge.data.dataset import SampleSet
-from narrowgauge.data.selection import Draw, usable
+from narrowgauge.data.frames import stretch_of, with_frames
+from narrowgauge.data.selection import Draw, first_and_rest, together, usable
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.models.dequantize import is_quantized
@@ -100,7 +101,9 @@ def _holding_back(found: SampleSet, draw: Draw, *, with_labels: bool) -> list[Sa
     drawn = Draw(count + held, draw.seed).of(found.samples)
     if not with_labels:
         drawn = [replace(each, label=None) for each in drawn]
-    return [replace(found, samples=part) for part in (drawn[:count], drawn[count:])]
+    from_the_end = together(list(map(stretch_of, drawn)), reversed(range(len(drawn))))
+    held_rows, rows = first_and_rest(from_the_end, held)
+    return [replace(found, samples=[drawn[i] for i in part]) for part in (rows[:count], held_rows)]
 
 
 def _prepare(
@@ -133,7 +136,10 @@ def _prepare(
     if has_evaluation_set(settings):
         sets = [resolver.decode(split).drawn(read(split)) for split in SPLITS]
     else:
-        sets = _holding_back(read("calibration"), draw, with_labels=with_labels)
+        skips = resolver.decode("calibration").skip_unreadable
+        frames = draw.samples + MOST_HELD_BACK
+        found = with_frames(read("calibration"), frames, skip_unreadable=skips)
+        sets = _holding_back(found, draw, with_labels=with_labels)
     if (count := len(sets[0].samples)) < draw.samples:
         if "calibration.samples" in settings:
             message = "calibration.samples is %d, and only %d images are free for it."
@@ -181,4 +187,6 @@ def quantize_file(
         text = held_back_text(configuration, decoding, graphs, calibration, held, advice, origin)
     write_bytes(target(), content)  # checked again, since a file may have been saved there by now
     wrote = f"Wrote {output}, calibrated on {len(calibration.names):,} images."
-    return "\n\n".join([text, wrote, next_step(settings)])
+    # A project spreads its frames over the stretches that were held back too.
+    is_same = has_evaluation_set(settings) or not (calibration.stretches or held.stretches)
+    return "\n\n".join([text, wrote, next_step(settings, gives_same_graph=is_same)])

@@ -82,7 +82,7 @@ def project_settings(model: str, images: str, overrides: Sequence[str]) -> dict[
     return settings
 
 
-def next_step(settings: Mapping[str, str]) -> str:
+def next_step(settings: Mapping[str, str], *, gives_same_graph: bool = True) -> str:
     """The `init` command, with a variable in the place of each setting that holds a secret."""
     advice = f"{EVALUATION} is these same images; give it others, with labels if you can."
     if settings.get(EVALUATION) == "null":
@@ -99,7 +99,8 @@ def next_step(settings: Mapping[str, str]) -> str:
         advice += f" Credentials are not shown, so first export {names} with what you typed."
     shown = {**settings, **{key: f"${{oc.env:{name}}}" for key, name in variables.items()}}
     words = ["narrowgauge", "init", "my-project", *map("=".join, shown.items())]
+    graph = "gives the same graph" if gives_same_graph else "calibrates on all of the video"
     return (
-        "This command makes a project that gives the same graph, with engines and a report. "
+        f"This command makes a project that {graph}, with engines and a report. "
         f"{advice}\n\n{shlex.join(words)}"
     )

@@ -14,6 +14,8 @@ from narrowgauge.common.files import replacing_folder, require_free_space
 from narrowgauge.common.model_input import ModelInputs
 from narrowgauge.common.progress import progress
 from narrowgauge.data.dataset import Sample, SampleSet
+from narrowgauge.data.frames import stretch_of
+from narrowgauge.data.frames_in_order import map_frames
 from narrowgauge.data.labels.target_rules import TargetRules
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.sample_tensors import SampleDecoder, UnreadableError, where
@@ -65,14 +67,18 @@ def _sample_bytes(inputs: ModelInputs) -> int:
 
 
 def _decode_all(
-    samples: Sequence[Sample], decoder: SampleDecoder, workers: int | None
+    samples: Sequence[Sample], decoder: SampleDecoder, workers: int | None, scratch: Path
 ) -> Iterator[Decoded | UnreadableError]:
     def decode_group(group: Sequence[Sample]) -> list[Decoded | UnreadableError]:
         return [_decode(sample, decoder) for sample in group]
 
+    stills = [each for each in samples if not stretch_of(each)]
     step = max(1, TASK_BYTES // _sample_bytes(decoder.inputs))
-    groups = (samples[start : start + step] for start in range(0, len(samples), step))
-    return chain.from_iterable(ordered_map(decode_group, groups, workers))
+    groups = (stills[start : start + step] for start in range(0, len(stills), step))
+    of_stills = chain.from_iterable(ordered_map(decode_group, groups, workers))
+    frames = list(filter(stretch_of, samples))
+    of_frames = map_frames(partial(_decode, decoder=decoder), frames, scratch, workers)
+    return (next(of_frames if stretch_of(each) else of_stills) for each in samples)
 
 
 def _report_unreadable(failures: list[str], total: int, skip: bool) -> None:
@@ -142,7 +148,8 @@ def _write(
     with replacing_folder(folder) as unfinished:
         writer = SplitWriter(unfinished, decoder, per_file, len(samples))
         with writer, progress(f"decoding {folder.name}", len(samples)) as advance:
-            for sample, result in zip(samples, _decode_all(samples, decoder, workers), strict=True):
+            results = _decode_all(samples, decoder, workers, unfinished)
+            for sample, result in zip(samples, results, strict=True):
                 if isinstance(result, UnreadableError):
                     skipped.append(sample.name)
                     failures.append(f"{where(sample)}: {result}")

@@ -1,7 +1,8 @@
-"""Drawing calibration samples."""
+"""Drawing calibration samples, and parting them."""
 
 import hashlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +48,24 @@ def usable(samples: Sequence[Sample]) -> Sequence[Sample]:
     if isinstance(samples, ImageList):
         return samples
     return [each for each in samples if each.target] or samples
+
+
+def together(stretches: Sequence[str | None], rows: Iterable[int]) -> list[list[int]]:
+    """The rows in groups that no split may part: a stretch of video, or one image."""
+    groups: dict[str | int, list[int]] = defaultdict(list)
+    for row in rows:
+        groups[(stretches[row] if stretches else None) or row].append(row)
+    return list(groups.values())
+
+
+def first_and_rest(groups: Iterable[list[int]], count: int) -> tuple[list[int], list[int]]:
+    """The rows of the first groups that fit into `count`, or of the very first, and the rest."""
+    first: list[int] = []
+    rest: list[int] = []
+    for group in groups:
+        fits = len(first) + len(group) <= count or (count and not first)
+        (first if fits else rest).extend(group)
+    return sorted(first), sorted(rest)
 
 
 @dataclass(frozen=True)

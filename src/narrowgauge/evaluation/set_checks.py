@@ -1,16 +1,28 @@
 """Warnings about the calibration and evaluation sets themselves."""
 
+from itertools import zip_longest
+
 from narrowgauge.common.model_input import ModelInput, shape_text
 from narrowgauge.data.stored.manifest import Manifest
 
 _NAMES_SHOWN = 5
 
 
+def _identities(manifest: Manifest) -> list[str]:
+    pairs = zip_longest(manifest.stretches, manifest.hashes)
+    return [stretch or pixels for stretch, pixels in pairs]
+
+
 def shared_samples(calibration: Manifest, evaluation: Manifest) -> list[tuple[str, str]]:
-    """The evaluation samples that calibration also used, each with its name there."""
-    calibrated = dict(zip(calibration.hashes, calibration.names, strict=True))
-    pairs = zip(evaluation.names, evaluation.hashes, strict=True)
-    return [(name, calibrated[content]) for name, content in pairs if content in calibrated]
+    """The evaluation samples that calibration also used, each with its name there.
+
+    Frames count as one if they are from one stretch of a video.
+    """
+    calibrated = dict(zip(_identities(calibration), calibration.names, strict=True))
+    calibrated |= zip(calibration.hashes, calibration.names, strict=True)
+    found = zip(evaluation.names, evaluation.hashes, _identities(evaluation), strict=True)
+    twins = ((name, calibrated.get(pixels) or calibrated.get(own)) for name, pixels, own in found)
+    return [(name, twin) for name, twin in twins if twin]
 
 
 def overlap_warnings(shared: list[tuple[str, str]]) -> list[str]:

@@ -10,7 +10,7 @@ from narrowgauge.configuration import paths
 
 # In a stage that runs once for each split or precision, DVC puts that in place of this.
 ITEM = "${item}"
-_DATA_LIBRARIES = ("numpy", "pillow", "pycocotools")
+_DATA_LIBRARIES = ("av", "numpy", "pillow", "pycocotools")
 _GRAPH_LIBRARIES = (*_DATA_LIBRARIES, "onnx", "onnx-ir", "onnxscript")
 _INFERENCE_LIBRARIES = (*_GRAPH_LIBRARIES, "numba", "onnxruntime", "onnxruntime-gpu")
 

@@ -14,7 +14,8 @@ from narrowgauge.common.setting_types import Location, Split
 from narrowgauge.data.dataset import Dataset, Labelling, Sample, SampleSet
 from narrowgauge.data.files.folders import walk
 from narrowgauge.data.files.image_list import read_image_list
-from narrowgauge.data.files.image_tree import images_in, is_picture
+from narrowgauge.data.files.image_tree import images_in, is_picture, is_video_file
+from narrowgauge.data.frames import is_video_sample
 from narrowgauge.data.labels.classes import read_classes
 from narrowgauge.data.labels.coco import CocoFile
 from narrowgauge.data.labels.yolo_labels import (
@@ -55,6 +56,8 @@ class Detection(Dataset):
         path = self._path(split)
         if _is_json(path):
             return self._coco(split).images()
+        if is_video_file(path):
+            return [Sample(path.name, path)]
         if path.is_file():
             return read_image_list(path, with_labels=False)
         if not (images := images_in(path)):
@@ -83,6 +86,11 @@ class Detection(Dataset):
         self, split: Split, samples: list[Sample], classes: list[str], keypoints: int | None
     ) -> SampleSet:
         path = self._path(split)
+        if samples and all(map(is_video_sample, samples)):
+            raise NarrowgaugeError(
+                f"{path} has only video, whose frames have no boxes. To evaluate without labels, "
+                "use dataset=images."
+            )
         if _is_json(path):
             found = self._coco(split).labelled(classes)
             if split == "calibration":  # where no fault in the labels may stop the run

@@ -1,4 +1,4 @@
-"""`dataset=images`: each split is a list, a folder, or an archive of either."""
+"""`dataset=images`: each split is a list, a folder, an archive of either, or a video."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,13 @@ from narrowgauge.data.files.archives import DEFAULT_LIMIT_GB, is_archive, unpack
 from narrowgauge.data.files.columns import LabelError, target_column
 from narrowgauge.data.files.folders import walk
 from narrowgauge.data.files.image_list import ImageList, names_an_image
-from narrowgauge.data.files.image_tree import class_folders, is_picture, read_image_tree, unwrapped
+from narrowgauge.data.files.image_tree import (
+    class_folders,
+    is_picture,
+    is_video_file,
+    read_image_tree,
+    unwrapped,
+)
 from narrowgauge.data.files.images import is_target_name
 from narrowgauge.data.files.left_out import warn_of_files
 from narrowgauge.data.files.other_files import require_a_list
@@ -83,7 +89,7 @@ class Images(Dataset):
 
     def _local(self, split: Split) -> Path:
         path = existing(getattr(self, split), f"dataset.{split}")
-        if path.is_file() and not is_archive(path):
+        if path.is_file() and not (is_archive(path) or is_video_file(path)):
             require_a_list(path)
         return path
 
@@ -121,6 +127,8 @@ class Images(Dataset):
         if self._is_packed(split):
             return None
         source = self._list_or_tree(split, Path())
+        if is_video_file(source):
+            return Labelling("nothing")
         if not source.is_dir():
             listed = self._listed(split, source, self._given_classes())
             if _is_labelled(listed[0]):
@@ -153,11 +161,11 @@ class Images(Dataset):
             root = unwrapped(path, self._given_classes())
             if not self.classes and are_synsets(class_folders(root)):
                 yield from _synset_files(root)
-        elif not is_archive(path) and (drawn is None or drawn.samples):
+        elif not (is_archive(path) or is_video_file(path)) and (drawn is None or drawn.samples):
             listed = self._listed(split, path, self._given_classes())
-            # With targets, which images have one decides the draw.
-            has_targets = folder or target_column(listed.image_columns)
-            for sample in drawn.of(listed) if drawn and not has_targets else listed:
+            # The draw depends on which images have targets, and on how long the videos are.
+            needs_all = folder or target_column(listed.image_columns) or listed.has_videos
+            for sample in drawn.of(listed) if drawn and not needs_all else listed:
                 yield from sample.image_files()
 
     def fetch(self, folder: Path) -> None:
@@ -185,6 +193,8 @@ class Images(Dataset):
         samples: Sequence[Sample]
         if source.is_dir():
             samples = read_image_tree(source, stored["classes"])
+        elif is_video_file(source):
+            samples = [Sample(source.name, source)]
         else:
             samples = self._listed(split, source, stored["classes"])
         if self._is_packed(split) and not source.is_dir():

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.data.files.images import is_image_name, is_target_name
+from narrowgauge.data.files.images import is_media_name, is_target_name
 
 # What spreadsheets and editors leave around a line's content.
 PADDING = ",;\t \N{NO-BREAK SPACE}"
@@ -82,13 +82,13 @@ class Table:
         """The cells of a line that name images, by their columns' names."""
         images: dict[str, str] = {}
         for index, (name, cell) in enumerate(zip(self.names, self.cells(line), strict=True)):
-            if is_image_name(cell) or (is_target_name(cell) and target_column([name])):
+            if is_media_name(cell) or (is_target_name(cell) and target_column([name])):
                 images[f"{name} {index + 1}" if name in images else name] = cell
         return images
 
     def is_header_of(self, line: str) -> bool:
         """Whether its names are names, and not the first of the samples."""
-        if any(map(is_image_name, self.names)):
+        if any(map(is_media_name, self.names)):
             return False
         if any(_bare(name) in _PATH_NAMES for name in self.names):
             return True
@@ -99,7 +99,7 @@ class Table:
     def path_column(self, line: str) -> int:
         """That of the image which the labels refer to."""
         cells = enumerate(self.cells(line))
-        images = {i: self.names[i] for i, cell in cells if is_image_name(cell)}
+        images = {i: self.names[i] for i, cell in cells if is_media_name(cell)}
         target = target_column(images.values())
         inputs = {i: name for i, name in images.items() if name != target}
         names = inputs or images or dict(enumerate(self.names))
@@ -108,7 +108,7 @@ class Table:
     def label_columns(self, line: str, as_text: bool) -> list[int]:
         """The columns that are equally likely to hold the labels."""
         cells = enumerate(self.cells(line))
-        others = {i: self.names[i] for i, cell in cells if not is_image_name(cell)}
+        others = {i: self.names[i] for i, cell in cells if not is_media_name(cell)}
         others.pop(self.path_column(line), None)  # of names without a suffix
         likely = {i: name for i, name in others.items() if not _NO_LABEL.search(name.lower())}
         texts = _TEXT_WORDS if as_text else ()

@@ -12,7 +12,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.files.columns import PADDING, QUOTED, LabelError, Table, unquoted
-from narrowgauge.data.files.images import SUFFIXES, is_image_name
+from narrowgauge.data.files.images import SUFFIXES, VIDEO_SUFFIXES, is_media_name, is_video_name
 from narrowgauge.data.files.locating import locate
 from narrowgauge.data.files.other_files import require_a_list
 from narrowgauge.data.labels.classes import labels_of_texts
@@ -21,7 +21,8 @@ from narrowgauge.data.stored.batch_file import NO_LABEL
 MAX_LINE = 4096
 _LINES_SAMPLED = 100
 _GAP = f"[{PADDING}]+"
-_SUFFIX = rf"\.(?i:{'|'.join(suffix[1:] for suffix in sorted(SUFFIXES))})"
+_SUFFIX = rf"\.(?i:{'|'.join(suffix[1:] for suffix in sorted(SUFFIXES | VIDEO_SUFFIXES))})"
+_VIDEO_SUFFIX = re.compile(rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_SUFFIXES)})\b")
 # Paths hold spaces and commas unquoted, so a line is split by what ends the path, and not by one
 # separator: a closing quote, else an image suffix, else the number that ends the line.
 _PATH = f'{QUOTED}|.*{_SUFFIX}|.*[^{PADDING}](?={_GAP}"?[-+]?[0-9.]+"?$)|.*'
@@ -42,7 +43,7 @@ def names_an_image(path: Path) -> bool:
     texts = [*short, *re.split("[,;\t]", ",".join(short))]
     names = (unquoted(_path_and_label(text)[0]) for text in texts)
     images = (locate([path.parent], name) for name in names if name.isprintable())
-    return any(is_image_name(image.name) and image.is_file() for image in images)
+    return any(is_media_name(image.name) and image.is_file() for image in images)
 
 
 class ImageList(Sequence[Sample]):
@@ -73,6 +74,7 @@ class ImageList(Sequence[Sample]):
             self._read_header(with_labels)
         if not self._numbers:
             raise NarrowgaugeError(f"{path} lists no images. Write one `path,label` a line.")
+        self.has_videos = self._find_videos(with_labels)
         self.labels = self._read_labels(classes) if with_labels else np.full(len(self), NO_LABEL)
 
     def _content(self) -> Iterator[int]:
@@ -132,6 +134,19 @@ class ImageList(Sequence[Sample]):
         cells = self._table.cells(self._line(row))
         label = "" if self._label_column is None else cells[self._label_column]
         return cells[self._path_column], label
+
+    def _find_videos(self, with_labels: bool) -> bool:
+        rows = (row for row in range(len(self)) if _VIDEO_SUFFIX.search(self._line(row)))
+        found = False
+        for row in rows:
+            name, label = self._name_and_label(row)
+            if is_video_name(name) and label and with_labels:
+                raise LabelError(
+                    f"{self._place(row)} gives the video {name!r} a label, and frames have none. "
+                    "List the videos without labels."
+                )
+            found = found or is_video_name(name)
+        return found
 
     def _read_labels(self, classes: Sequence[str]) -> np.ndarray:
         """Each sample's class, or `NO_LABEL`. A long list has few different ones to look up."""

@@ -1,41 +1,39 @@
 """Folders of images: plain, or one folder per class."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.data.dataset import Sample
 from narrowgauge.data.files.folders import children, walk
-from narrowgauge.data.files.images import FRAMES_REMEDY, VIDEO_SUFFIXES, is_image_name
+from narrowgauge.data.files.images import is_image_name, is_media_name, is_video_name
 from narrowgauge.data.files.left_out import warn_of_files
 from narrowgauge.data.labels.classes import Labels, are_numbers, are_synsets
 
 # Formats of pictures that we do not read.
 _OTHER_SUFFIXES = {".cr2", ".dcm", ".dng", ".exr", ".heic", ".heif", ".jp2", ".jxl", ".mpo"}
 _OTHER_SUFFIXES |= {".nef", ".pfm", ".psd", ".svg"}
-_UNREAD_SUFFIXES = _OTHER_SUFFIXES | VIDEO_SUFFIXES
 
 
 def _is_image(path: Path) -> bool:
     return is_image_name(path.name) and not path.is_dir()
 
 
+def is_video_file(path: Path) -> bool:
+    return is_video_name(path.name) and not path.is_dir()
+
+
 def is_picture(path: Path) -> bool:
     """Whether a file's name is a picture's or a video's, in a format that we read or not."""
-    return is_image_name(path.name) or path.suffix.lower() in _UNREAD_SUFFIXES
+    return is_media_name(path.name) or path.suffix.lower() in _OTHER_SUFFIXES
 
 
 def images_in(root: Path) -> list[Path]:
-    """The images in a folder and below it. Pictures in other formats are named."""
+    """The images and videos in a folder and below it. Pictures in other formats are named."""
     pictures = [path for path in walk(root) if is_picture(path) and not path.is_dir()]
-    images = [path for path in pictures if is_image_name(path.name)]
+    images = [path for path in pictures if is_media_name(path.name)]
     others = [path for path in pictures if path.suffix.lower() in _OTHER_SUFFIXES]
-    videos = [path for path in pictures if path.suffix.lower() in VIDEO_SUFFIXES]
-    if videos and not images:
-        raise NarrowgaugeError(
-            f"{root} holds videos, such as {videos[0].name}, and no images. {FRAMES_REMEDY}"
-        )
-    warn_of_files(videos, root, "are left out, since they are videos", FRAMES_REMEDY)
     remedy = "Convert them to PNG or JPEG."
     warn_of_files(others, root, "are left out, since their format is not read", remedy)
     return images
@@ -50,7 +48,16 @@ def unwrapped(folder: Path, classes: Sequence[str] = ()) -> Path:
         name = inside[0].name
         if Labels(classes).find(name) is not None or are_synsets([name]):
             return folder
+        # Beside class folders, a video would be left out anyway.
+        if any(map(is_video_file, children(folder))) and not class_folders(inside[0]):
+            return folder
         folder = inside[0]
+
+
+def _is_for_videos(root: Path, folders: list[Path]) -> bool:
+    """Whether the folders only sort videos, or keep the one set of images apart from them."""
+    with_images = (folder for folder in folders if any(map(_is_image, walk(folder))))
+    return len(list(islice(with_images, 2))) < 2 and any(map(is_video_file, walk(root)))
 
 
 def class_folders(root: Path) -> list[str]:
@@ -59,7 +66,7 @@ def class_folders(root: Path) -> list[str]:
     folders = [path for path in inside if path.is_dir()]
     loose = next(filter(_is_image, inside), None)
     if loose is None:
-        return [folder.name for folder in folders]
+        return [] if _is_for_videos(root, folders) else [folder.name for folder in folders]
     below = (path for folder in folders for path in walk(folder))
     if nested := next(filter(_is_image, below), None):
         raise NarrowgaugeError(

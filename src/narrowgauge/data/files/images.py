@@ -25,9 +25,6 @@ _VIDEOS = "mp4 m4v mov avi mkv webm mpg mpeg wmv flv ts mts m2ts 3gp ogv h264 h2
 VIDEO_SUFFIXES = frozenset(f".{name}" for name in _VIDEOS.split())
 # How MP4 and QuickTime, AVI, and Matroska begin.
 _VIDEO_HEAD = re.compile(rb"....ftyp(iso|mp4|qt|avc|M4V|3gp)|RIFF....AVI |\x1aE\xdf\xa3", re.DOTALL)
-FRAMES_REMEDY = (
-    "Save frames as images, as with `ffmpeg -i VIDEO -r 1 %05d.png`, and give their folder."
-)
 
 
 def is_image_name(name: str) -> bool:
@@ -38,9 +35,17 @@ def is_target_name(name: str) -> bool:
     return is_image_name(name) or name.lower().endswith(FIELD_SUFFIXES)
 
 
+def is_video_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
+
+
+def is_media_name(name: str) -> bool:
+    return is_image_name(name) or is_video_name(name)
+
+
 def is_video(path: Path) -> bool:
     with path.open("rb") as file:
-        return path.suffix.lower() in VIDEO_SUFFIXES or bool(_VIDEO_HEAD.match(file.read(16)))
+        return is_video_name(path.name) or bool(_VIDEO_HEAD.match(file.read(16)))
 
 
 def check_size(width: int, height: int, what: str = "the image is") -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from narrowgauge.common.errors import NarrowgaugeError
-from narrowgauge.data.files.images import FRAMES_REMEDY, is_image_name, is_video
+from narrowgauge.data.files.images import is_image_name, is_video
 
 _REMEDIES = {
     ".npy": "an array. Use dataset=arrays.",
@@ -23,7 +23,7 @@ def require_a_list(path: Path) -> None:
     # Text in UTF-16 has zeros too, but never three in a row.
     is_binary = b"\0\0\0" in head
     if is_video(path):
-        what = f"a video, and only images are read. {FRAMES_REMEDY}"
+        what = "a video. To use its frames, give it its usual suffix, such as .mp4."
     elif is_image_name(path.name):
         what = "a single image. Give a folder of images, or a list of them."
     elif remedy := _REMEDIES.get(path.suffix.lower()):

@@ -25,7 +25,7 @@ FORMAT = StoredFormat([_add_nothing, _add_nothing])
 MANIFEST_NAME = "manifest.json"
 _LABELS = ("labels", "boxes", "targets", "texts")
 _BY_SAMPLE = ["names", "hashes", "labels", "boxes", "frames", "sources"]
-_BY_SAMPLE += ["sizes", "outlines", "targets", "texts"]
+_BY_SAMPLE += ["sizes", "outlines", "targets", "texts", "stretches"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +62,8 @@ class Manifest:
     other_inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Hashes of the samples as they came, which no recipe changes.
     sources: list[str] = field(default_factory=list)
+    # For a frame, the stretch of video that it is from. No split may part the frames of one.
+    stretches: list[str | None] = field(default_factory=list)
     folder: Path | None = field(default=None, compare=False)  # where it was read; not stored
 
     def _target_path(self, row: int) -> Path:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from narrowgauge.data.dataset import Sample
+from narrowgauge.data.frames import stretch_of
 from narrowgauge.data.labels.outlines import stored_outline
 from narrowgauge.data.labels.target_rules import StoredTarget
 from narrowgauge.data.labels.target_survey import surveyed
@@ -98,6 +99,7 @@ class SplitWriter(ExitStack):
             names=[sample.name for sample in samples],
             hashes=found["hashes"],
             sources=found["sources"],
+            stretches=list(map(stretch_of, samples)) if any(map(stretch_of, samples)) else [],
             labels=_for_all([sample.label for sample in samples]),
             texts=_for_all([sample.text for sample in samples]),
             boxes=boxes or None,

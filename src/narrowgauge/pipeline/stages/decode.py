@@ -10,6 +10,7 @@ from narrowgauge.common.setting_types import Split
 from narrowgauge.configuration import paths
 from narrowgauge.data.dataset import Dataset, SampleSet
 from narrowgauge.data.decode import decode
+from narrowgauge.data.frames import EVALUATED_FRAMES, with_frames
 from narrowgauge.data.labels.target_rules import TargetRules
 from narrowgauge.data.recipe import Recipe
 from narrowgauge.data.selection import Draw
@@ -28,6 +29,8 @@ class DecodeSettings:
     rules: Target[TargetRules] | None = None
 
     def drawn(self, found: SampleSet) -> SampleSet:
+        frames = self.draw.samples if self.draw else EVALUATED_FRAMES
+        found = with_frames(found, frames, skip_unreadable=self.skip_unreadable)
         return replace(found, samples=self.draw.of(found.samples)) if self.draw else found
 
 
