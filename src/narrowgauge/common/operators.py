@@ -17,6 +17,8 @@ POINTWISE |= {"Ceil", "Floor", "Round", "Sign"}
 # These give the same memory another shape.
 VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 _MOVES = {"Concat", "DepthToSpace", "Slice", "SpaceToDepth", "Split", "Transpose"}
+_LEAST_PATCH_SIZE = 4
+_MOST_IMAGE_CHANNELS = 16
 
 
 def only_copies(node: ir.Node) -> bool:
@@ -68,6 +70,16 @@ def weight_shape(layer: ir.Node) -> list[int]:
 def is_depthwise(layer: ir.Node) -> bool:
     is_grouped = layer.op_type == "Conv" and layer.attributes.get_int("group", 1) > 1
     return is_grouped and weight_shape(layer)[1:2] == [1]
+
+
+def embeds_patches(layer: ir.Node) -> bool:
+    """Whether it is a convolution that cuts an image of few channels into tiles, as ViT's first."""
+    if layer.op_type != "Conv" or layer.attributes.get_int("group", 1) > 1:
+        return False
+    shape = weight_shape(layer)
+    strides = list(layer.attributes.get_ints("strides") or [1])
+    is_tiling = strides == shape[2:] and min(strides) >= _LEAST_PATCH_SIZE
+    return is_tiling and 0 < shape[1] <= _MOST_IMAGE_CHANNELS
 
 
 def is_inside_kernel(value: ir.Value) -> bool:

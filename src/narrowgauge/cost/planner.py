@@ -5,13 +5,24 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import activations, dimensions, reads, sole_reader
-from narrowgauge.common.operators import VIEWS
+from narrowgauge.common.operators import VIEWS, embeds_patches, weight_shape
 from narrowgauge.cost.fusion import Group, attention_groups, layer_groups, pointwise_groups, role_of
-from narrowgauge.cost.kernels import DQ, Kernel, Q, Role, Scale, Tensor, elements, stored_bytes
+from narrowgauge.cost.kernels import (
+    DQ,
+    Kernel,
+    Q,
+    Role,
+    Scale,
+    Tensor,
+    elements,
+    stored_bytes,
+)
 from narrowgauge.cost.pairs import is_per_tensor, scale_of, wanted_scales, weights_fault
 
 # The kernel that does a convolution, a ReLU and a MaxPool at once is for an image's few channels.
 _STEM_CHANNELS = 4
+# The input of an INT8 patch embedding is padded to this many.
+_PATCH_CHANNELS = 32
 
 
 class Planner:
@@ -34,6 +45,10 @@ class Planner:
 
     def has_int8_kernel(self, layer: ir.Node) -> bool:
         return True
+
+    def input_widening(self, layer: ir.Node) -> float:
+        """How many times its own channels an INT8 layer's input is padded to."""
+        return _PATCH_CHANNELS / weight_shape(layer)[1] if embeds_patches(layer) else 1
 
     def kernels(self) -> list[Kernel]:
         """The graph's kernels, in an order in which they can run."""
@@ -92,6 +107,8 @@ class Planner:
         for value in (each for each in kernel.nodes[-1].outputs if each in self.data):
             size = elements(value) if scale else stored_bytes(value)
             self._held[value] = kernel.write(Tensor(value, size, scale))
+        if kernel.is_int8 and (factor := self.input_widening(kernel.node)) > 1:
+            self._kernels.append(_widening(kernel, factor))
         self._kernels.append(kernel)
 
     def _reformat(
@@ -175,3 +192,13 @@ def _stem_pool(nodes: list[ir.Node]) -> ir.Node | None:
         return None
     is_stem = (dimensions(layer.inputs[0])[1] or 0) <= _STEM_CHANNELS
     return pool if is_stem and pool and pool.op_type == "MaxPool" else None
+
+
+def _widening(layer: Kernel, factor: float) -> Kernel:
+    """The kernel that spreads an INT8 layer's input over more channels, for it to read."""
+    source = layer.reads.pop(0)
+    source.readers.remove(layer)
+    kernel = Kernel(Role.COPY, [layer.node])
+    kernel.read(source)
+    layer.read(kernel.write(Tensor(source.value, round(factor * source.bytes), source.scale)))
+    return kernel

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from narrowgauge.common.operators import is_depthwise
 from narrowgauge.cost.fusion import Group
-from narrowgauge.cost.kernels import Kernel, Role, Tensor
+from narrowgauge.cost.kernels import Kernel, Role
 from narrowgauge.cost.planner import Planner
 
 # It widens the input of an INT8 depthwise layer to this many times the channels.
@@ -24,6 +24,9 @@ class RtxPlanner(Planner):
     def has_int8_kernel(self, layer: ir.Node) -> bool:
         return layer.op_type != "ConvTranspose"
 
+    def input_widening(self, layer: ir.Node) -> float:
+        return _DEPTHWISE_WIDENING if is_depthwise(layer) else 1
+
     def kernels(self) -> list[Kernel]:
         kernels: list[Kernel] = []
         for kernel in super().kernels():
@@ -32,8 +35,6 @@ class RtxPlanner(Planner):
             if kernel.role is Role.POINTWISE and (earlier := _sole_feeder(kernel, kernels)):
                 kernels.remove(earlier)
                 kernel = _joined(earlier, kernel)
-            elif kernel.is_int8 and is_depthwise(kernel.node):
-                kernels.append(_widening(kernel))
             kernels.append(kernel)
         return kernels
 
@@ -73,14 +74,3 @@ def _joined(first: Kernel, second: Kernel) -> Kernel:
     for tensor in second.writes:
         first.write(tensor)
     return first
-
-
-def _widening(layer: Kernel) -> Kernel:
-    """The kernel that spreads an INT8 depthwise layer's input over more channels."""
-    source = layer.reads.pop()
-    source.readers.remove(layer)
-    kernel = Kernel(Role.COPY, [layer.node])
-    kernel.read(source)
-    widened = Tensor(source.value, _DEPTHWISE_WIDENING * source.bytes, source.scale)
-    layer.read(kernel.write(widened))
-    return kernel

@@ -5,10 +5,11 @@ from collections.abc import Container, Iterator
 import onnx_ir as ir
 
 from narrowgauge.backends.graph_rules import dequantizer_of, parameter_faults
-from narrowgauge.common.graphs import activations, name_of, producer
+from narrowgauge.common.graphs import Use, activations, name_of, producer
 from narrowgauge.common.operators import weight_shape
 from narrowgauge.cost.attention import attentions
 from narrowgauge.cost.fusion import is_fused
+from narrowgauge.cost.gelu import gelus
 from narrowgauge.cost.kernels import (
     DQ,
     Kernel,
@@ -49,6 +50,8 @@ def layer_faults(
     # After attention in FP16, a layer in 8 bits would need a kernel that transposes its input.
     in_float = {kernel.node for kernel in kernels if not kernel.is_int8}
     projections = {each.projection for each in attentions(graph) if each.nodes[0] in in_float}
+    before_float_gelu = {each.product for each in gelus(graph) if each.is_read_as_float(_is_q)}
+    rightly_float = projections | before_float_gelu
     for kernel in (each for each in kernels if each.role is Role.LAYER):
         layer = kernel.node
         precision = precision_of(dequantizer_of(layer, 1)) or usual_precision
@@ -68,7 +71,7 @@ def layer_faults(
             )
         elif _dequantizes_for_nothing(kernel.reads[0]):
             fault = "its input has a pair and its weights have none, so it would run in float"
-        elif kernel in enclosed and layer not in projections and _would_gain(layer, placement):
+        elif kernel in enclosed and layer not in rightly_float and _would_gain(layer, placement):
             fault = f"it lies between {name} layers, and is large enough to gain from {name}"
         else:
             continue
@@ -81,6 +84,29 @@ def unfused_attention(graph: ir.Graph) -> Iterator[Finding]:
         scores = attention.nodes[0]
         message = "TensorRT has no one kernel for this attention, so its scores go through memory."
         yield finding(scores, "unfused_attention", stored_bytes(scores.outputs[0]), message)
+
+
+def _is_q(use: Use) -> bool:
+    return use.node.op_type == Q
+
+
+def gelu_faults(graph: ir.Graph, kernels: list[Kernel]) -> Iterator[Finding]:
+    quantized = {kernel.node for kernel in kernels if kernel.is_int8}
+    for gelu in gelus(graph):
+        size = stored_bytes(gelu.output)
+        if gelu.adjustments and any(map(_is_q, gelu.readers)):
+            node = gelu.adjustments[0]
+            message = f"This {node.op_type} after GELU stops TensorRT from fusing the products."
+            yield finding(node, "node_after_gelu", size, message)
+        product = gelu.product
+        if product is None or product not in quantized or not gelu.is_read_as_float(_is_q):
+            continue
+        if precision_of(dequantizer_of(product, 0)) == "int8":
+            message = (
+                f"This INT8 {product.op_type}'s GELU is read as floats. In FP16, that has given "
+                "NaN on TensorRT 10.16 and 11.3."
+            )
+            yield finding(product, "float_after_gelu", size, message)
 
 
 def _would_gain(layer: ir.Node, placement: Placement) -> bool:

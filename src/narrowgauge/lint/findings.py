@@ -20,6 +20,8 @@ Kind = Literal[
     "needless_pair",
     "fp32_remainder",
     "unfused_attention",
+    "node_after_gelu",
+    "float_after_gelu",
     "gpu_fallback",
     "no_scale",
 ]
@@ -45,6 +47,9 @@ REMEDIES: dict[Kind, str] = {
     "typed build does the same with --fp16.",
     "unfused_attention": "Put a pair on all four operands of the two products, or on none. INT8 "
     "needs heads of 16, 32 or 64 values, and at most 512 tokens.",
+    "node_after_gelu": "Let the Q read the GELU directly, with no factor or shift between them.",
+    "float_after_gelu": "Quantise the layer that reads the GELU too, or leave the product before "
+    "it in FP16.",
     "gpu_fallback": "Build with --allowGPUFallback. Each move between DLA and the GPU costs a "
     "copy, so replace such nodes in the middle of the model, or cut them off its end.",
     "no_scale": "Put a pair on the tensor, as tuned_for=dla does.",

@@ -98,6 +98,7 @@ def lint(model: ir.Model, tuned_for: TunedFor, batch: int = 8, size: int = 224) 
     findings += checks.broken_rules(graph)
     findings += checks.layer_faults(graph, kernels, PLACEMENTS[tuned_for], precisions[0])
     findings += checks.unfused_attention(graph)
+    findings += checks.gelu_faults(graph, kernels)
     findings += checks.fp32_remainder(graph, kernels)
     return LintVerdict(
         tuned_for=tuned_for,

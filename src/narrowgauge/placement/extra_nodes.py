@@ -15,6 +15,7 @@ class WithExtraNodes(Placement):
 
     minds_cost = False
     allows_pads = True
+    allows_nodes_after_gelu = True
     spares_transposes = False
 
     def eligible(self, layers: Sequence[Layer]) -> list[Layer]:

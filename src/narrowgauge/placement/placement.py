@@ -25,6 +25,7 @@ class Placement(ABC):
     linted_as: ClassVar[TunedFor] = "tensorrt"  # the runtime whose rules estimate the graph's cost
     minds_cost = True  # whether parts that cost more than in FP16 go back to that
     allows_pads = False  # whether a shift may move a convolution's padding into a Pad
+    allows_nodes_after_gelu = False  # a Mul or a Sub there stops the products from fusing
     # Whether the runtime takes a float graph and scales, and rounds the weights itself.
     is_implicit = False
     # Attention in FP16 writes its heads side by side only for a layer in FP16. One in 8 bits needs

@@ -14,6 +14,7 @@ from narrowgauge.common.operators import (
     ARITHMETIC,
     CLAMPS,
     POINTWISE,
+    embeds_patches,
     is_average_pool,
     only_copies,
 )
@@ -26,6 +27,11 @@ from narrowgauge.placement.regions import Region, can_copy_int8, is_read_in_int8
 class ForTensorRT(Placement):
     # A Mul should cost nothing, but has not been timed. So it is only for tensors in real trouble.
     least_saving = 0.03
+
+    def why_float(self, layer: ir.Node) -> str | None:
+        if embeds_patches(layer):
+            return "TensorRT pads an INT8 patch embedding to 32 channels, which can double the time"
+        return None
 
     def readers(self, graph: ir.Graph, layers: Collection[ir.Node]) -> set[Use]:
         return _Walk(graph, layers).readers()

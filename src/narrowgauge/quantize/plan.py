@@ -13,6 +13,7 @@ from narrowgauge.common.graph_facts import size_profile
 from narrowgauge.common.graphs import Use, data_uses, name_of
 from narrowgauge.cost.attention import Attention, attentions, irregular_attentions
 from narrowgauge.cost.estimated import EstimatedCosts
+from narrowgauge.cost.gelu import Gelu, gelus
 from narrowgauge.cost.model import CostModel, GraphCost, SharedScale
 from narrowgauge.models.shapes import input_shapes, with_shapes
 from narrowgauge.placement.extra_nodes import WithExtraNodes
@@ -41,6 +42,7 @@ class Plan:
     formats: Mapping[Layer, NumberFormat]  # of the quantised layers; the others stay float
     pairable: Collection[Use]  # the inputs that may read a pair, beside the layers'
     fusable_attentions: Callable[[NumberFormat], Sequence[Attention]]
+    gelus: Sequence[Gelu]
 
     @property
     def layers(self) -> list[Layer]:
@@ -119,7 +121,12 @@ class Plan:
         """Whether a region may have a Mul and a Sub of its own. Attention would no longer fuse."""
         operands = {use for each in self.attentions for use in each.operands}
         placement = self.placement(self.regions[region])
+        if not placement.allows_nodes_after_gelu and any(map(self._ends_gelu, region.sources)):
+            return False
         return operands.isdisjoint(region.reading_inputs) and placement.allows_nodes(region)
+
+    def _ends_gelu(self, value: ir.Value) -> bool:
+        return any(value is each.output for each in self.gelus)
 
     @cached_property
     def channels(self) -> ChannelMap:
@@ -130,15 +137,28 @@ class Plan:
             if not self.allows_nodes(region)
             for source in region.sources
             if region.is_only_int8(source) and self.placement(each).allows_mul_after(source)
+            if not self._ends_gelu(source)
         }
         return trace_channels(self.model, self.regions, starts)
+
+    def with_formats(self, formats: Mapping[Layer, NumberFormat]) -> "Plan":
+        """The plan with these layers, but for each INT8 product whose GELU is read as floats.
+
+        TensorRT's kernel for that has given NaN, so every plan is made here.
+        """
+        kept = {layer.node: each for layer, each in formats.items()}
+        for gelu in reversed(self.gelus):  # since a product that goes may read an earlier GELU
+            is_int8 = gelu.product in kept and kept[gelu.product] == INT8
+            if gelu.product and is_int8 and gelu.is_read_as_float(lambda use: use.node in kept):
+                del kept[gelu.product]
+        return replace(self, formats={each: formats[each] for each in formats if each.node in kept})
 
     def without(self, names: Collection[str | None]) -> "Plan":
         """The plan with these layers in float, and no pair that it had not."""
         formats = {layer: each for layer, each in self.formats.items() if layer.name not in names}
         if len(formats) == len(self.formats):
             return self
-        return replace(self, formats=formats, pairable=self.readers.keys())
+        return replace(self.with_formats(formats), pairable=self.readers.keys())
 
     def with_precisions(self, precisions: Mapping[str, str]) -> "Plan":
         """The plan with these layers in `fp16`, `int8` or `fp8`, whatever that costs."""
@@ -151,13 +171,20 @@ class Plan:
                 )
         chosen = {layer.name: each.name for layer, each in self.formats.items()} | dict(precisions)
         quantized = (name for name in layers if chosen.get(name) in NUMBER_FORMATS)
-        return replace(self, formats={layers[n]: NUMBER_FORMATS[chosen[n]] for n in quantized})
+        return self.with_formats({layers[n]: NUMBER_FORMATS[chosen[n]] for n in quantized})
 
     def storable(self, scale: float, number_format: NumberFormat, at_most: float = np.inf) -> float:
         """The nearest activation scale that the graph can hold exactly."""
         kind = np.float16 if self.is_half and is_half_scale(scale, number_format) else np.float32
         stored = kind(max(scale, LEAST_SCALE))
         return float(stored if float(stored) <= at_most else np.nextafter(stored, kind(0)))
+
+
+def _eligible(plan: Plan, number_format: NumberFormat) -> Plan:
+    """The plan with every layer that may have this format, whether that pays or not."""
+    allowed = _allowed_layers(plan.model.graph, plan.options)
+    layers = plan.placement(number_format).eligible(allowed)
+    return plan.with_formats(dict.fromkeys(layers, number_format))
 
 
 def make_plan(
@@ -176,13 +203,13 @@ def make_plan(
     pairable = {use for name in values.keys() & known_tensors for use in data_uses(values[name])}
     costs = costs or EstimatedCosts(model, runtime.linted_as)
     fusable = cache(partial(_fusable_attentions, model))
-    fp16 = Plan(model, runtime, options, costs, {}, pairable, fusable)
+    fp16 = Plan(model, runtime, options, costs, {}, pairable, fusable, list(gelus(model.graph)))
     placement = fp16.placement(number_format)
 
     def plan_of(layers: Sequence[Layer]) -> Plan:
-        return replace(fp16, formats=dict.fromkeys(layers, number_format))
+        return fp16.with_formats(dict.fromkeys(layers, number_format))
 
-    plan = plan_of(placement.eligible(_allowed_layers(model.graph, options)))
+    plan = _eligible(fp16, number_format)
     if placement.spares_transposes:
         in_float = (each for each in attentions(model.graph) if each not in plan.attentions)
         after_float = {each.projection for each in in_float if each.joins_heads}
@@ -198,6 +225,11 @@ def plan_warnings(plan: Plan, number_format: NumberFormat) -> list[str]:
     """What was asked for in this format, and stays in float."""
     graph = plan.model.graph
     precision = number_format.name.upper()
+    if not plan.formats and not _eligible(plan, number_format).formats:
+        return [
+            f"The {precision} graph has no quantised layer, since a product before GELU needs the "
+            "layer after it quantised too. That layer is excluded, too thin or missing."
+        ]
     if not plan.formats:
         return [
             f"{precision} costs more than FP16 in every part of this model, by estimate, so its "
