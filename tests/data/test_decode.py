@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import noise, pixels, read_as_tensorrt_does, refused, save_image
-from narrowgauge.common.parallel import QUEUED_PER_WORKER, ordered_map
 from PIL import Image
 
 from narrowgauge.common.model_input import ModelInput, ModelInputs

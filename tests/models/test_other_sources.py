@@ -10,6 +10,7 @@ import pytest
 from helpers import RESIDUAL, noise, onnx_proto, outputs_for, refused, residual_weights, run, sha256
 from hypothesis import given
 from hypothesis import strategies as st
+from projects import narrowgauge
 
 from narrowgauge import NarrowgaugeError, read_wts, write_wts
 from narrowgauge.commands.sweep.executors import Executor
@@ -134,7 +135,7 @@ def test_a_hub_file_at_a_pinned_revision(tmp_path, server, monkeypatch):
     assert (tmp_path / "model.onnx").read_bytes() == content
 
 
-def test_a_model_at_a_url_chooses_its_recipe_unless_the_project_does(server):
+def test_a_model_at_a_url_chooses_its_recipe_unless_the_project_does(server, tmp_path):
     server.files["/m"] = content = exported_by_ultralytics()
     conf = packaged_conf()
     settings = ["model=onnx", f"model.path={server.url}/m", f"model.checksum={sha256(content)}"]
@@ -144,6 +145,8 @@ def test_a_model_at_a_url_chooses_its_recipe_unless_the_project_does(server):
         params = apply_overrides(conf, base, [*settings, f"preprocess={name}"])
         return compose(conf, params, Path()).choices["preprocess"]
 
+    narrowgauge("init", tmp_path / "project", *settings)
+    assert server.requests == []
     assert (recipe("plain"), server.requests) == ("plain", [])
     assert (recipe("auto"), server.requests) == ("ultralytics_classify", ["/m"])
 

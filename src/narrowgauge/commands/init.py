@@ -46,7 +46,7 @@ def _checked_params(folder: Path, overrides: Sequence[str]) -> tuple[Settings, l
     """The settings, with paths typed here made to start from there, and the keys of those paths."""
     defaults = read_params(template_folder() / paths.PARAMS)
     params = apply_overrides(packaged_conf(), defaults, overrides)
-    configuration = compose(packaged_conf(), params, Path())
+    configuration = compose(packaged_conf(), params, Path(), may_download=False)
     sections = configuration.sections
     list(sections["model"].target.local_files())
     list(sections["calibration"].target.local_files())

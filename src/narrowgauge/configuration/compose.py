@@ -142,9 +142,13 @@ def picks_and_overrides(params: Mapping[str, Any]) -> tuple[Settings, Settings]:
     return picks, overrides
 
 
-def _default_recipe(conf: Path, model: Section, dataset: Section) -> tuple[str, Settings]:
+def _default_recipe(
+    conf: Path, model: Section, dataset: Section, *, may_download: bool
+) -> tuple[str, Settings]:
     if name := model.shared.default_preprocess:
         return name, {}
+    if not may_download and model.target.is_remote():
+        return "plain", {}
     if own := model.target.recipe():
         return own[0], own[1]
     if name := dataset.shared.default_preprocess:
@@ -220,8 +224,13 @@ def _check_dla_settings(sections: Mapping[str, Section]) -> None:
             )
 
 
-def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
-    """The checked configuration. Relative paths in the settings start from `root`."""
+def compose(
+    conf: Path, params: Mapping[str, Any], root: Path, *, may_download: bool = True
+) -> Configuration:
+    """The checked configuration. Relative paths in the settings start from `root`.
+
+    Unless it `may_download`, a plain recipe stands for that of a remote model, to check the rest.
+    """
     choices, overrides = picks_and_overrides(params)
     overrides = with_credentials(overrides, root)
     overrides["tuned_for"] = tuned_for = params.get("tuned_for", DEFAULT_TUNED_FOR)
@@ -244,12 +253,15 @@ def compose(conf: Path, params: Mapping[str, Any], root: Path) -> Configuration:
     sections = checked([name for name in SHARED_KEYS if name != "preprocess"])
     sections["tuned_for"] = _section("tuned_for", placement, root)
     # A project that names its recipe must work from DVC's cache, with no access to the model's URL.
-    defaults = sections["model"].target.defaults(may_download="preprocess" not in composed)
+    needs_model = may_download and "preprocess" not in composed
+    defaults = sections["model"].target.defaults(may_download=needs_model)
     for name, own in defaults.items():
         composed[name] = own | as_mapping(composed.get(name), name)
     sections |= checked(list(defaults))
     if "preprocess" not in composed:
-        choices["preprocess"], own = _default_recipe(conf, sections["model"], sections["dataset"])
+        choices["preprocess"], own = _default_recipe(
+            conf, sections["model"], sections["dataset"], may_download=may_download
+        )
         composed["preprocess"] = composed_by_hydra(conf, choices)["preprocess"] | own
     sections |= checked(["preprocess"])
     method = sections["calibration"]

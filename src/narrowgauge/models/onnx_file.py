@@ -97,11 +97,14 @@ class OnnxFile(ModelSource):
         path = self._local_copy()
         return dict(load_graph(path).metadata_props) if path.is_file() else {}
 
+    def is_remote(self) -> bool:
+        return is_url(self.path)
+
     def recipe(self) -> tuple[str, dict[str, Any]] | None:
         return exported_recipe(self._metadata)
 
     def defaults(self, *, may_download: bool = True) -> dict[str, dict[str, Any]]:
-        return exported_defaults(self._metadata) if may_download or not is_url(self.path) else {}
+        return exported_defaults(self._metadata) if may_download or not self.is_remote() else {}
 
     def fetch(self, folder: Path) -> None:
         path = self._local_copy()

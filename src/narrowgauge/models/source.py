@@ -22,6 +22,10 @@ class ModelSource(ABC):
         """The ONNX functions and operator libraries that compute its plugins here."""
         return []
 
+    def is_remote(self) -> bool:
+        """Whether it must be downloaded to tell its recipe."""
+        return False
+
     def recipe(self) -> tuple[str, dict[str, Any]] | None:
         """Its own recipe, if it knows one: a file in conf/preprocess, and keys to change."""
         return None
