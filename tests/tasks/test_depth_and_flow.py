@@ -159,7 +159,8 @@ def test_auto_never_scores_depth_or_flow_as_a_picture():
     assert on_import(AutoTask(), flow, channels=2) == "optical_flow"
     assert on_import(AutoTask(), greys, name="predicted_depth") == "depth"
     assert on_import(AutoTask(), Labelling("masks"), name="disparity", colours=1) == "depth"
-    assert on_import(AutoTask(), greys, colours=1) == "restoration"
+    for name in ("y", "DepthToSpace", "depth_to_space", "depthwise"):
+        assert on_import(AutoTask(), greys, name=name, colours=1) == "restoration"
     for labelling, channels in ((greys, 3), (colours, 3), (greys, 6), (depth, 1)):
         with refused("task=depth", "task=restoration"):
             on_import(AutoTask(), labelling, colours=channels)

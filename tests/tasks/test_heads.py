@@ -76,7 +76,7 @@ def test_each_head_is_scored_shown_and_held(three_heads):
     assert {"lanes_miou", "depth_delta1", "weather_top1"} <= set(pd.read_csv("metrics/table.csv"))
     assert pd.read_csv("metrics/classes.csv")["name"].tolist()[:3] == ["left", "own", "right"]
     page = Path("report/index.html").read_text()
-    assert all(each in page for each in ("Its lanes mIoU", "Its depth delta 1", "<dd>depth</dd>"))
+    assert all(each in page for each in ("Its lanes mIoU", "Its depth delta1", "<dd>depth</dd>"))
 
     out = exported(project)
     assert run_script(out, "check.py", "--runtime", "onnxruntime") == 0

@@ -16,7 +16,7 @@ from narrowgauge.evaluation.scoring import Scorer
 from narrowgauge.evaluation.task import Truth
 from narrowgauge.tasks.auto import AutoTask
 from narrowgauge.tasks.settings import TextSettings
-from narrowgauge.tasks.text_recognition import TextRecognition, edit_distance
+from narrowgauge.tasks.text_recognition import TextRecognition, edits
 
 SYMBOLS = "abB1.\u2028中"
 IN_METADATA = {"metadata": {"character": "\n".join(SYMBOLS)}}
@@ -84,8 +84,8 @@ def test_the_error_the_flips_and_the_page():
     scorer = Scorer(AutoTask(), runs[0], Truth(manifest))
     was, now = map(scorer.score, runs)
     assert (now.summary["lost"], now.summary["gained"], now.summary["drop"]) == (1, 1, 0)
-    # Six steps have a symbol in either model, and three of those differ.
-    assert (now.summary["output_error"], round(now.summary["agreement"])) == (0.5, 33)
+    # Of five characters, one is added and one replaced. Steps do not count.
+    assert (now.summary["output_error"], round(now.summary["agreement"])) == (0.4, 33)
     samples = scorer.task.changes(was, now, scorer.truth, "INT8").samples
     assert [(each.captions[0][0], *each.answers.values()) for each in samples] == [
         ("lost", "1", "1", "1b"),
@@ -104,7 +104,7 @@ def test_the_edit_distance_is_that_of_its_definition():
     random = np.random.default_rng(0)
     for _ in range(200):
         a, b = ("".join(random.choice(list("abc"), random.integers(8))) for _ in range(2))
-        assert edit_distance(a, b) == by_definition(a, b)
+        assert edits(a, b) == by_definition(a, b)
 
 
 def test_a_project_with_an_alphabet_file_or_the_task_of_the_0_2_0_manual(tmp_path, monkeypatch):

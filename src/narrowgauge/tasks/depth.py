@@ -1,4 +1,4 @@
-"""`task=depth`: a depth or an inverse depth for each pixel, scored by delta 1."""
+"""`task=depth`: a depth or an inverse depth for each pixel, scored by delta1."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from narrowgauge.tasks.field_pictures import depth_colours
 from narrowgauge.tasks.fields import FieldTask, mean_of_known
 from narrowgauge.tasks.settings import DepthSettings
 
-DELTA1 = Metric("delta1", "delta 1", pairing="mean", is_gradual=True)
+DELTA1 = Metric("delta1", "delta1", pairing="mean", is_gradual=True)
 ABS_REL = Metric(
     "abs_rel",
     "AbsRel",
@@ -47,7 +47,7 @@ class Depth(FieldTask):
 
     metrics = (DELTA1, ABS_REL, OUTPUT_ERROR)
     channels = 1
-    output_words = re.compile("(depth|disp)(?!.*conf)", re.IGNORECASE)
+    output_words = re.compile("(?i)(?<![a-z])(depth|disp(arity)?)s?(?![a-z]|_to_space|.*conf)")
     needs = "an output with one number for each pixel"
     key = "Near is bright, and grey is unknown."
 
@@ -69,7 +69,7 @@ class Depth(FieldTask):
         return depths if settings.kind == "depth" else 1 / depths
 
     def _scores(self, found: np.ndarray, true: np.ndarray) -> tuple[float, float]:
-        """Delta 1 and AbsRel, of values in the model's kind."""
+        """Delta1 and AbsRel, of values in the model's kind."""
         if self.depth.kind == "inverse":
             true = 1 / true
             farthest = self.depth.farthest or _BEYOND_THE_TARGETS * true.max()
@@ -112,7 +112,7 @@ class Depth(FieldTask):
             if delta1 >= _LEAST_LIKELY_DELTA1:
                 return None
             return (
-                f"FP32 delta 1 is under {_LEAST_LIKELY_DELTA1}%. Likely causes: "
+                f"FP32 delta1 is under {_LEAST_LIKELY_DELTA1}%. Likely causes: "
                 "depth.target_scale, depth.kind, the recipe, or a model of relative depth, which "
                 "needs depth.align=true."
             )
@@ -124,7 +124,7 @@ class Depth(FieldTask):
             )
         if delta1 <= (flat := mean_of_known(decoded["flat delta1"])) + _ABOVE_FLAT:
             return (
-                f"FP32 delta 1 is {delta1:.1f}%, and one depth for a whole image gives "
+                f"FP32 delta1 is {delta1:.1f}%, and one depth for a whole image gives "
                 f"{flat:.1f}%. Likely causes: the recipe, or targets of other images."
             )
         return None

@@ -31,7 +31,7 @@ class OpticalFlow(FieldTask):
     metrics = (EPE, OUTLIERS, OUTPUT_ERROR)
     name = "optical_flow"
     channels = 2
-    output_words = re.compile("flow", re.IGNORECASE)
+    output_words = re.compile("(?i)(?<![a-z])flows?(?![a-z])")
     needs = "an output with two numbers for each pixel"
     key = "The hue is the direction, with red to the right. White is at rest, and grey is unknown."
 

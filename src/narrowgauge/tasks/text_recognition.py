@@ -3,7 +3,6 @@
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import existing
 from narrowgauge.evaluation.intervals import percent
 from narrowgauge.evaluation.metric import Metric
-from narrowgauge.evaluation.output_errors import OUTPUT_ERROR, require_same_widths
+from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.predictions import Predictions, packed
 from narrowgauge.evaluation.task import (
     Arrays,
@@ -26,13 +25,13 @@ from narrowgauge.evaluation.task import (
     Task,
     Truth,
 )
-from narrowgauge.runner.readings.text import TextReading, joined, text_error
+from narrowgauge.runner.readings.text import TextReading, edit_distance, text_error
 from narrowgauge.tasks.alphabets import Alphabet
 from narrowgauge.tasks.classification import SAME_ANSWER
 from narrowgauge.tasks.settings import TextSettings
 
-WORDS = Metric("words", "right words", pairing="flips")
-CHARACTERS = Metric("characters", "right characters")
+WORDS = Metric("words", "word accuracy", pairing="flips")
+CHARACTERS = Metric("characters", "character accuracy")
 _LEAST_LIKELY_WORDS = 1  # in percent
 
 
@@ -40,24 +39,22 @@ def has_steps(output: np.ndarray) -> bool:
     return output.dtype.kind == "f" and sum(size > 1 for size in output.shape[1:]) == 2
 
 
-def edit_distance(first: str, second: str) -> int:
-    """Levenshtein's."""
-    row = list(range(len(second) + 1))
-    for done, ours in enumerate(first, 1):
-        above, row = row, [done]
-        for place, theirs in enumerate(second):
-            row.append(min(above[place] + (ours != theirs), above[place + 1] + 1, row[-1] + 1))
-    return row[-1]
+def edits(first: str, second: str) -> int:
+    if first == second:
+        return 0
+    return round(edit_distance(*([(ord(each), 1) for each in text] for text in (first, second))))
 
 
 def _likeness(first: str, second: str) -> float:
-    if first == second:
-        return 1
-    return 1 - edit_distance(first, second) / max(len(first), len(second))
+    return 1 - edits(first, second) / max(len(first), len(second), 1)
 
 
 def _texts(found: Predictions) -> list[str]:
     return [each.decode() for each in found.unpacked("texts")]
+
+
+def _lines(found: Predictions) -> list[np.ndarray]:
+    return [np.frombuffer(each).reshape(-1, 2) for each in found.unpacked("lines")]
 
 
 def _same_texts(reference: Predictions, found: Predictions) -> np.ndarray:
@@ -127,16 +124,11 @@ class TextRecognition(Task):
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
         reading, symbols = self._reading_and_symbols(outputs)
-        samples = list(map(reading.steps, outputs.by_name[reading.output]))
-        texts = (
-            "".join(symbols[symbol] for symbol, _ in groupby(each["symbols"][:, 0].tolist()))
-            for each in samples
-        )
+        lines = list(map(reading.line, outputs.by_name[reading.output]))
+        texts = ("".join(symbols[int(symbol)] for symbol in line[:, 0]) for line in lines)
         return {
-            **joined(samples),
+            **packed("lines", [line.astype(float).tobytes() for line in lines]),
             **packed("texts", [text.encode() for text in texts]),
-            "steps": np.array([len(each["symbols"]) for each in samples]),
-            "blank": np.full(len(samples), reading.blank),
         }
 
     def _compared(self, text: str) -> str:
@@ -161,12 +153,7 @@ class TextRecognition(Task):
         return Marks(figures, {WORDS.name: right, **paired})
 
     def distance(self, reference: Predictions, found: Predictions) -> dict[str, Any]:
-        expected = dict(reference.decoded)
-        steps = int(expected["steps"].sum())
-        own_steps = int(found.decoded["steps"][: len(expected["steps"])].sum())
-        require_same_widths([steps], [own_steps], found.runtime)
-        given = {key: found.decoded[key][:steps] for key in ("symbols", "probabilities")}
-        error = text_error(expected, given, int(expected["blank"][0]))
+        error = text_error(zip(_lines(reference), _lines(found), strict=False))
         return {
             SAME_ANSWER.name: percent(_same_texts(reference, found).mean()),
             OUTPUT_ERROR.name: float(f"{error:.4g}"),
@@ -184,15 +171,15 @@ class TextRecognition(Task):
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         was, now = _texts(before.predictions), _texts(after.predictions)
-        edits = {row: edit_distance(was[row], now[row]) for row in range(len(was))}
+        counts = dict(enumerate(map(edits, was, now)))
         columns = {"truth": truth.texts, "FP32": was, subject: now}
         samples = []
-        for row in sorted(filter(edits.get, edits), key=lambda row: -edits[row]):
+        for row in sorted(filter(counts.get, counts), key=lambda row: -counts[row]):
             kind: ChangeKind = "changed"
             if truth.texts:
                 was_right, is_right = (run.marks.paired[WORDS.name][row] for run in (before, after))
                 kind = "changed" if was_right == is_right else "lost" if was_right else "gained"
-            caption = f"{edits[row]} character{'s' * (edits[row] > 1)}"
+            caption = f"{counts[row]} character{'s' * (counts[row] > 1)}"
             answers = {who: each[row] or "nothing" for who, each in columns.items() if each}
             samples.append(ChangedSample(row, [(kind, f"by {caption}")], answers))
         note = f"{subject} reads {len(samples):,} of the texts otherwise than FP32."

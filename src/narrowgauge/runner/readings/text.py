@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Iterable, Sequence, Tuple
 
 import numpy as np
 
@@ -11,45 +11,45 @@ from .folding import finite
 from .raw import RawReading
 from .reading import Arrays
 
-_KEPT = 3  # of each step's symbols
+# Each character's symbol, and its weight.
+Line = Sequence[Tuple[float, float]]
 _ROUNDING = 0.02  # of a sum of probabilities in FP16
 
 
-def best_symbols(scores: np.ndarray) -> Arrays:
-    """The likeliest symbols of each step and their probabilities, the best first."""
+def greedy_line(scores: np.ndarray, blank: int) -> np.ndarray:
+    """A row for each character: its symbol, and its highest probability over its steps."""
     scores = finite(scores.astype(np.float32))
+    symbols, sure = scores.argmax(axis=1), scores.max(axis=1)
     if scores.min() < 0 or not np.allclose(scores.sum(axis=1), 1, atol=_ROUNDING):
-        scores = np.exp(scores - scores.max(axis=1, keepdims=True))
-        scores /= scores.sum(axis=1, keepdims=True)
-    left = scores.copy()
-    steps = np.arange(len(scores))
-    symbols = np.empty((len(scores), min(_KEPT, scores.shape[1])), np.int32)
-    for place in range(symbols.shape[1]):
-        symbols[:, place] = left.argmax(axis=1)
-        left[steps, symbols[:, place]] = -1
-    return {"symbols": symbols, "probabilities": scores[steps[:, None], symbols]}
+        sure = 1 / np.exp(scores - sure[:, None]).sum(axis=1)
+    starts = np.flatnonzero(np.diff(symbols, prepend=-1))
+    runs = np.column_stack([symbols[starts], np.maximum.reduceat(sure, starts)])
+    return np.asarray(runs[runs[:, 0] != blank])
 
 
-def moved_probability(expected: Arrays, found: Arrays) -> np.ndarray:
-    """How much of each step's probability has gone to other symbols."""
-    ours, theirs = expected["probabilities"], found["probabilities"]
-    is_same = expected["symbols"][:, :, None] == found["symbols"][:, None]
-    shared = (is_same * np.minimum(ours[:, :, None], theirs[:, None])).sum(axis=(1, 2))
-    # The symbols that were not kept count as one.
-    moved = np.maximum(ours.sum(axis=1), theirs.sum(axis=1)) - shared
-    return np.asarray(moved.clip(0), float)
+def edit_distance(first: Line, second: Line) -> float:
+    """Levenshtein's, with weights. A character that stays costs its change of weight."""
+    row = [0.0]
+    for _, weight in second:
+        row.append(row[-1] + weight)
+    for ours, our_weight in first:
+        above, row = row, [row[0] + our_weight]
+        for place, (theirs, weight) in enumerate(second):
+            swapped = abs(our_weight - weight) if ours == theirs else max(our_weight, weight)
+            row.append(min(above[place] + swapped, above[place + 1] + our_weight, row[-1] + weight))
+    return row[-1]
 
 
-def text_error(expected: Arrays, found: Arrays, blank: int) -> float:
-    """The probability that moved, for each step with a symbol, so that blanks do not swamp it."""
-    has_symbol = (expected["symbols"][:, 0] != blank) | (found["symbols"][:, 0] != blank)
-    return min(1.0, float(moved_probability(expected, found).sum() / max(has_symbol.sum(), 1)))
-
-
-def joined(samples: Sequence[Arrays]) -> Arrays:
-    """The steps of all the samples, one after the other."""
-    keys = ("symbols", "probabilities")
-    return {key: np.concatenate([each[key] for each in samples]) for key in keys}
+def text_error(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
+    """The share of the characters' weight that is lost. A character may move to another step."""
+    lost = whole = 0.0
+    for ours, theirs in pairs:
+        if np.array_equal(ours[:, 0], theirs[:, 0]):
+            lost += np.abs(ours[:, 1] - theirs[:, 1]).sum()
+        else:
+            lost += edit_distance(ours.tolist(), theirs.tolist())
+        whole += max(ours[:, 1].sum(), theirs[:, 1].sum())
+    return min(1.0, float(lost / (whole or 1)))
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,12 @@ class TextReading(RawReading):
     symbols_come_first: bool = False
     blank: int = 0
 
-    def steps(self, sample: np.ndarray) -> Arrays:
+    def line(self, sample: np.ndarray) -> np.ndarray:
         scores = sample.squeeze()
-        return best_symbols(scores.T if self.symbols_come_first else scores)
+        return greedy_line(scores.T if self.symbols_come_first else scores, self.blank)
 
     def answer(self, outputs: Arrays, inputs: Arrays) -> Arrays:
-        return {**super().answer(outputs, inputs), **self.steps(outputs[self.output][0])}
+        return {**super().answer(outputs, inputs), "line": self.line(outputs[self.output][0])}
 
     def own_errors(self, expected: Sequence[Arrays], found: Sequence[Arrays]) -> dict[str, float]:
-        return {"text": text_error(joined(expected), joined(found), self.blank)}
+        return {"text": text_error((a["line"], b["line"]) for a, b in zip(expected, found))}
