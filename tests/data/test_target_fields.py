@@ -154,6 +154,7 @@ PALETTES = {
     "CSV": ("name,r,g,b", "{name},{r},{g},{b}"),
     "CSV without a header": ("", '"{name}", {r}, {g}, {b},'),
     "semicolons": ("sep=;\nBlue;Green;Red;Class Name;notes", "{b};{g};{r};{name};7"),
+    "all quoted": ("", '"{name}";"{r}";"{g}";"{b}"'),
     "ids": ("", "{id},{name},{r},{g},{b}"),
 }
 

@@ -104,11 +104,12 @@ def test_each_head_is_scored_shown_and_held(three_heads):
     assert "val/3.png" in said
 
 
-def test_a_budget_holds_each_head(three_heads):
+def test_a_budget_holds_each_head(three_heads, capsys):
     own = {"depth": {"calibration": "../depths/val"}, "lanes": {"calibration": "../lanes/val"}}
     budget = {"largest_drop": 50, "largest_output_error": 0.5}
     change(three_heads, dataset={"calibration": "../val"}, task={"heads": own}, calibration=budget)
-    said = run("dvc", "repro", "quantize")
+    repro(three_heads, "quantize")
+    said = "".join(capsys.readouterr())
     assert all(each in said for each in ("drop of lanes", "drop of depth", "output error is"))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import Split
 from narrowgauge.data.labels.target_rules import TargetReading, TargetRules
+from narrowgauge.evaluation.checks import unit_of_change
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.task import (
@@ -211,17 +212,17 @@ class FieldTask(Task):
         runs = {"FP32": before.predictions, subject: after.predictions}
         for sample in samples:
             sample.details = partial(self._side_by_side, runs, truth, sample.row)
-            if (
-                not before.marks.paired
-                or before.marks.paired[metric.name][sample.row] is np.ma.masked
-            ):
+            if not before.marks.paired:
                 continue
             was, now = (each.marks.paired[metric.name][sample.row] for each in (before, after))
-            texts = [f"{metric.title} {x:{metric.style}} {metric.unit}" for x in (was, now)]
+            if was is np.ma.masked:
+                continue
+            texts = [f"{metric.heading}: {each:{metric.style}}" for each in (was, now)]
             sample.answers = dict(zip(runs, texts, strict=True))
             if texts[0] != texts[1]:
                 kind: ChangeKind = "gained" if (now > was) == metric.higher_is_better else "lost"
-                sample.captions = [(kind, f"with {sample.captions[0][1]}")]
+                gap = f"{abs(now - was):{metric.style}}{unit_of_change(metric)}"
+                sample.captions = [(kind, f"{gap}, with {sample.captions[0][1]}")]
         among = "" if is_pictured.all() else f", of {is_pictured.sum()} from all over the set,"
         note = f"The samples that {subject} changed most{among} come first. {self.key}"
         return Changes(note, samples)

@@ -11,11 +11,11 @@ from PIL import Image
 
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.files import read_text
-from narrowgauge.data.files.columns import PADDING, Table, unquoted
+from narrowgauge.data.files.columns import PADDING, Table
 from narrowgauge.data.files.images import to_eight_bits
 
 _GAP = f"[{PADDING}]+"
-_COLOUR = rf'"?(?P<r>[0-9]{{1,3}}){_GAP}(?P<g>[0-9]{{1,3}}){_GAP}(?P<b>[0-9]{{1,3}})"?'
+_COLOUR = rf"(?P<r>[0-9]{{1,3}}){_GAP}(?P<g>[0-9]{{1,3}}){_GAP}(?P<b>[0-9]{{1,3}})"
 _LINES = [
     re.compile(rf"(?P<name>[^:]*): *{_COLOUR} *(:.*)?"),  # CVAT's
     re.compile(rf"{_COLOUR}({_GAP}(?P<name>[^0-9{PADDING}].*|.*[^\W0-9].*))?"),  # CamVid's
@@ -57,8 +57,8 @@ def _by_pattern(line: str) -> dict[str, str]:
 def _entries(path: Path) -> Iterator[_Entry]:
     table = None
     for number, whole in enumerate(read_text(path).split("\n"), 1):
-        line = whole[:_LONGEST_LINE].strip(PADDING)
-        if not line.strip(f'"{PADDING}') or line.startswith(("#", "sep=")):
+        line = whole[:_LONGEST_LINE].replace('"', "").strip(PADDING)
+        if not line or line.startswith(("#", "sep=")):
             continue
         if table is None and _by_heading(Table(whole), whole).keys() >= set("rgb"):
             table = Table(whole)
@@ -77,7 +77,7 @@ def _entries(path: Path) -> Iterator[_Entry]:
                 "`r g b name` or `name:r,g,b::`, with numbers from 0 to 255."
             )
         colour = int.from_bytes(bytes(map(int, numbers)), "big")
-        name = unquoted(cells.get("name", ""))
+        name = cells.get("name", "")
         yield _Entry(f"{path}, line {number}", colour, name, int(label) if "id" in cells else None)
 
 
