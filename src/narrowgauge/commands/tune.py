@@ -163,7 +163,7 @@ def _written(attempts: Attempts, chosen: Attempted, kept: Tuned) -> Sequence[str
     write_tuned(paths.TUNED, replace(kept, plan=plan))
     place = f"on {device.name}" if device else "by estimate"
     return [
-        f"The fastest that passes {place} is {chosen.name}, with {chosen.contents()}.",
+        f"The fastest that passes {place} is {chosen.name} ({chosen.contents()}).",
         f"Speed: {plan.speed}",
         f"Accuracy: {plan.accuracy}",
         f"Wrote {paths.TUNED} and {paths.FRONTIER}. Next: dvc repro",
@@ -197,7 +197,7 @@ def tune(builds: int | None) -> str:
     site = resolver.measure().site()
     device = _device(current, site, scoring, judge) if site else None
     precisions = _precisions(current, device, quantizer.placement.is_implicit)
-    mixes = Mixes.in_precisions(quantizer, precisions)
+    mixes = Mixes.in_precisions(quantizer, precisions, is_timed=device is not None)
     most = builds or (MOST_BUILDS if device else mixes.most_estimated + len(precisions[1:]))
     batch = (
         fixed_batch(model.graph) or BuildSettings.of(current.sections["backend"].target).opt_batch

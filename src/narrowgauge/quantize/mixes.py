@@ -28,8 +28,12 @@ RANKING_SAMPLES = 8
 # Small samples are quick, and a KL divergence needs more of them.
 _RANKING_VALUES = 2**20
 _SKETCHES = 8
-# First guesses at what each technique multiplies the error by.
-_ERROR_RATIOS = {ATTENTION: 1.3, EXTRA_NODES: 0.6, FUSED_NODES: 0.8}
+# The costs are beyond a plan's estimate, which has the pairs and none of the added nodes.
+_GUESSES = {
+    ATTENTION: Technique(error_ratio=1.3, cost_ratio=1),
+    EXTRA_NODES: Technique(error_ratio=0.6, cost_ratio=1.3),
+    FUSED_NODES: Technique(error_ratio=0.8, cost_ratio=1),
+}
 
 
 class Mixes:
@@ -70,7 +74,9 @@ class Mixes:
         return cls(quantizer, layers, layers)
 
     @classmethod
-    def in_precisions(cls, quantizer: Quantizer, precisions: Sequence[str]) -> "Mixes":
+    def in_precisions(
+        cls, quantizer: Quantizer, precisions: Sequence[str], *, is_timed: bool
+    ) -> "Mixes":
         """All mixes of these with FP16, and with each technique that the settings leave open."""
         options = quantizer.options
         attention = options.attention is None or options.attention
@@ -87,6 +93,8 @@ class Mixes:
                 # The rules may leave the stem in float for its few channels. A device can tell.
                 stem = weighted_layers(plan.model.graph)[0].name
                 eligible[name] |= {stem} & quantizer.allowed_layers
+        if not is_timed:  # by estimate, each of those nodes is a kernel, and they never pay
+            techniques.discard(EXTRA_NODES)
         return cls(quantizer, defaults, eligible, sorted(techniques))
 
     @property
@@ -207,7 +215,8 @@ class Mixes:
             plain = self.plain(INT8.name)
             with_it = self.estimated(replace(plain, techniques=frozenset([name])))
             ratio = with_it.cost / self.estimated(plain).cost
-            techniques[name] = Technique(_ERROR_RATIOS[name], ratio)
+            guess = _GUESSES[name]
+            techniques[name] = guess._replace(cost_ratio=ratio * guess.cost_ratio)
         return Space(errors, self._edges(), techniques, max(powers, default=1))
 
 

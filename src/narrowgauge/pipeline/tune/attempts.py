@@ -63,8 +63,8 @@ class Attempted:
 
     def contents(self) -> str:
         counts = sorted(Counter(self.plan.layers.values()).items(), reverse=True)
-        layers = ", ".join(f"{count} in {name.upper()}" for name, count in counts)
-        return " and ".join([f"of its layers {layers}", *self.plan.techniques])
+        layers = (f"{count} {name.upper()}" for name, count in counts)
+        return ", ".join([f"{' and '.join(layers)} layers", *self.plan.techniques])
 
     def trial(self, candidate: Candidate) -> Trial:
         cost = 1 / self.pace.speedups[0] if self.pace else self.estimated_bytes or math.inf
@@ -119,7 +119,7 @@ class Attempts:
             return replace(tried, ruling=replace(tried.ruling, passes=False, fault=str(error)))
         ruling = tried.ruling
         if device.machine.builds_engines and ruling.passes:  # an engine may part from its graph
-            ruling = self.judge.ruling(partial(device.predict, runnable), tried.name)
+            ruling = self.judge.ruling(partial(device.predict, runnable), runnable.precision)
         baseline = {FP16: fp16.runnable} if fp16 and fp16.runnable else {}
         timings = device.time({**baseline, tried.name: runnable})
         return replace(
@@ -138,7 +138,7 @@ class Attempts:
         graph = self.journal.folder / key / f"{name.replace(' ', '')}.onnx"
         save_graph(made.model, graph, seal=not candidate.is_fp16)
         plan = replace(self.mixes.tuned_plan(candidate), graph=f"sha256:{digest(graph)}")
-        tried = Attempted(name, plan, graph, self.judge.ruling_on_graph(made.model, name))
+        tried = Attempted(name, plan, graph, self.judge.ruling_on_graph(made.model, plan.precision))
         if self.device is None:
             return self._estimated(candidate, made.model, tried)
         if plain_name or tried.ruling.passes:
@@ -153,7 +153,7 @@ class Attempts:
         tried = self.made[candidate] = self.journal.once(key, Attempted, work)
         outcome = "passes" if tried.ruling.passes else "fails"
         figures = (tried.contents(), outcome, tried.speed(), tried.ruling.sentence())
-        log.info("%s, with %s, %s: %s. %s", tried.name, *figures)
+        log.info("%s (%s) %s: %s. %s", tried.name, *figures)
         return tried.trial(candidate)
 
     def time_together(self, candidates: Sequence[Candidate]) -> dict[Candidate, Timing]:
