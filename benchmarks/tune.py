@@ -69,7 +69,7 @@ CASES = {
     "PP-OCRv4": Case(
         "model=onnx model.path={data}/onnx/ppocrv4_rec.onnx preprocess=paddleocr dataset=images "
         "dataset.labels=text dataset.calibration={data}/iiit5k/train.txt "
-        "dataset.evaluation={data}/iiit5k/test.txt compare.largest_output_error=0.01",
+        "dataset.evaluation={data}/iiit5k/test.txt compare.largest_output_error=0.05",
         "drop",
         lambda default: 1.5,
         0.8,
@@ -216,7 +216,10 @@ def main() -> None:
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     data, work = arguments.data.absolute(), arguments.work.absolute()
     work.mkdir(parents=True, exist_ok=True)
-    results = {name: result_of(name, data, work) for name in arguments.cases}
+    results = {}
+    for name in arguments.cases:
+        results[name] = result_of(name, data, work)
+        (work / "tune.json").write_text(json.dumps(results, indent=1) + "\n")
     print(json.dumps(results, indent=1))
 
 

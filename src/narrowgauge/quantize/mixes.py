@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
+from narrowgauge.common.feeds import Feeds
 from narrowgauge.common.graphs import name_of
 from narrowgauge.cost.model import GraphCost
 from narrowgauge.placement.layers import weighted_layers
@@ -24,8 +25,7 @@ from narrowgauge.tuning.space import FP16, Candidate, Edge, Priced, Space, Techn
 
 # With no device, the fits of `auto` take nearly all the time. FP16 is one of these candidates.
 MOST_FITTED_CANDIDATES = 6
-RANKING_SAMPLES = 8
-# Small samples are quick, and a KL divergence needs more of them.
+_LEAST_RANKING_SAMPLES, _MOST_RANKING_SAMPLES = 8, 32
 _RANKING_VALUES = 2**20
 _SKETCHES = 8
 # The costs are beyond a plan's estimate, which has the pairs and none of the added nodes.
@@ -82,7 +82,7 @@ class Mixes:
         attention = options.attention is None or options.attention
         widest = replace(options, ignore_cost=True, attention=attention)
         defaults, eligible = {}, {}
-        techniques = set()
+        techniques: set[str] = set()
         for name in precisions:
             number_format = NUMBER_FORMATS[name]
             plan = quantizer.planning(number_format).plan(widest, number_format)
@@ -196,8 +196,7 @@ class Mixes:
                 tensor = fitted.layers[names[0]].tensor
                 scheme.grids[tensor] = fitted.grids[tensor]
                 scheme.layers.update({name: fitted.layers[name] for name in names})
-        count = max(RANKING_SAMPLES, _RANKING_VALUES // quantizer.samples.values_per_sample())
-        comparison = quantizer.compared_on(rows[-min(count, 4 * RANKING_SAMPLES) :])
+        comparison = quantizer.compared_on(rows[-_ranking_samples(quantizer.samples) :])
         errors, power = group_errors(plan.model, scheme, list(groups.values()), comparison)
         return dict(zip(groups, errors, strict=True)), power
 
@@ -218,6 +217,12 @@ class Mixes:
             guess = _GUESSES[name]
             techniques[name] = guess._replace(cost_ratio=ratio * guess.cost_ratio)
         return Space(errors, self._edges(), techniques, max(powers, default=1))
+
+
+def _ranking_samples(samples: Feeds) -> int:
+    """Each is run some 30 times, and that is to take about as long as one or two fits."""
+    affordable = min(_RANKING_VALUES // samples.values_per_sample(), len(samples) // 8)
+    return min(max(affordable, _LEAST_RANKING_SAMPLES), _MOST_RANKING_SAMPLES)
 
 
 def _open_techniques(quantizer: Quantizer, plan: Plan) -> Iterator[str]:

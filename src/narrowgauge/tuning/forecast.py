@@ -89,7 +89,7 @@ class _ErrorTerms:
         self._space = space
         self._floor = fp16_error**space.power
         alone = [error**space.power for group in space.errors for error in group.values()]
-        self.least = _LEAST_PART * float(np.median(alone)) + np.finfo(np.float32).tiny
+        self.least = _LEAST_PART * float(np.median(alone)) + float(np.finfo(np.float32).tiny)
 
     def of_group(self, group: int, precision: str, techniques: Collection[str]) -> Iterator[Term]:
         if precision == FP16:
