@@ -79,6 +79,20 @@ def test_tuned_for_reshapes_the_graph_and_reruns_nothing_before(project):
     assert float_layers() == {"depthwise": "fp32", "thin": "fp32"}
 
 
+def test_where_nothing_pays_the_verdict_and_the_export_are_fp16(project):
+    text = """g (float[N,3,8,8] x) => (float[N,6] y) {
+        a = LogSoftmax<axis=1>(x)  [lone] b = Conv(a, w)  c = LogSoftmax<axis=1>(b)
+        d = GlobalAveragePool(c)  y = Flatten(d) }"""
+    onnx.save(onnx_proto(text, w=noise(6, 3, 1, 1)), project.parent / "model.onnx")
+    change(project, compare={"least_share": None, "least_agreement": 50})
+    repro(project)
+    assert float_layers() == {"lone": "fp16"}
+    for said in (*terminal_and_page(), narrowgauge("compare", "--no-baseline")):
+        assert "Ship FP16." in said
+    assert "INT8 costs more than FP16 in every part" in terminal_and_page()[0]
+    assert "to deploy fp16" in narrowgauge("export", "../out")
+
+
 def test_the_estimate_is_lints_and_is_marked(project):
     verdict = lint(load_graph(Path("artifacts/onnx/int8.onnx")), "tensorrt")
     fp32, fp16, int8 = summary(project).values()

@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from narrowgauge.backends.build_settings import BuildSettings
+from narrowgauge.backends.graph_rules import quantized_layers
 from narrowgauge.backends.session import Session
 from narrowgauge.commands.current import bring_up_to_date, configuration
 from narrowgauge.commands.standing import standing_of
@@ -16,7 +17,7 @@ from narrowgauge.common.feeds import Feed, input_specs
 from narrowgauge.common.files import filling_folder
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.model_input import ModelInputs
-from narrowgauge.common.precisions import PRECISIONS, REFERENCE
+from narrowgauge.common.precisions import FALLBACK, PRECISIONS, REFERENCE
 from narrowgauge.common.setting_types import SPLITS
 from narrowgauge.configuration import paths
 from narrowgauge.configuration.compose import Configuration
@@ -81,6 +82,9 @@ def export(
     current.require_plugins()
     precisions, deployed = _precisions(current, version, precision)
     bring_up_to_date("quantize", *(f"decode@{split}" for split in SPLITS))
+    graphs = {name: load_graph(paths.graph(name)) for name in precisions}
+    if precision is None and not quantized_layers(graphs[deployed].graph):
+        deployed = FALLBACK  # quantising paid nowhere, so that graph is FP16 too
     limits = current.sections["compare"].shared
     standing = standing_of(limits, precisions, deployed, is_asked=precision is not None)
     if standing.has_failed and not force:
@@ -90,7 +94,6 @@ def export(
         )
     for warning in standing.warnings:
         log.warning("%s", warning)
-    graphs = {name: load_graph(paths.graph(name)) for name in precisions}
     manifests = [Manifest.load(paths.BATCHES / split) for split in SPLITS]
     if with_evaluation and not manifests[-1].names:
         raise NarrowgaugeError("--with-evaluation needs an evaluation set. Set dataset.evaluation.")
