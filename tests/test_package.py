@@ -56,6 +56,7 @@ PACKAGES += [
     "tuning",
     "quantize",
     "devices",
+    "diagnosis",
     "deployment",
     "report",
     "configuration",

@@ -257,6 +257,24 @@ def score(
 
 
 @app.command()
+def diagnose(
+    precision: Annotated[
+        Literal["fp32", "fp16", "int8", "fp8"] | None,
+        typer.Argument(
+            metavar="[PRECISION]", case_sensitive=False, help="By default, all of the project's."
+        ),
+    ] = None,
+) -> None:
+    """Find where an engine parts from its graph, and write a remedy into tuned.yaml.
+
+    The exit status is 1 if a fault is left.
+    """
+    from narrowgauge.commands.diagnose import diagnose_project
+
+    raise typer.Exit(0 if diagnose_project(precision) else 1)
+
+
+@app.command()
 def doctor(
     settings: Annotated[list[str] | None, _settings("device=ssh device.host=orin")] = None,
 ) -> None:

@@ -135,6 +135,7 @@ def test_an_engine_that_parts_from_its_graph_fails_there_and_in_the_gate(
     repro(project)
     said = narrowgauge("compare", "--no-baseline", status=status)
     assert ("int8 failed check.py on Double" in said, words.lower() in said.lower()) == (True, True)
+    assert ("`narrowgauge diagnose int8`" in said) == bool(fault)
 
 
 def test_a_run_that_is_cut_short_goes_on_from_what_was_finished(folder, pretend, capsys):

@@ -5,10 +5,11 @@ check each against the real bindings.
 """
 
 from doubles.cuda import cuda_bindings, pycuda_driver
+from doubles.faults import Fault
 from doubles.gpu import Gpu, Misuse, Recording
 from doubles.tensorrt import VERSIONS, tensorrt
 
-__all__ = ["VERSIONS", "Gpu", "Misuse", "Recording", "modules"]
+__all__ = ["VERSIONS", "Fault", "Gpu", "Misuse", "Recording", "modules"]
 
 
 def modules(gpu, version, package):

@@ -47,6 +47,7 @@ class Gpu:
         self.while_building = lambda: None
         self.int8_speed = 1  # how many times as fast an engine with Q/DQ is
         self.spoil = lambda outputs: None  # it changes what an engine with Q/DQ gives, in place
+        self.faults = []  # of TensorRT's kernels; see faults.py
         self.recordings = {}  # by a graph's name, the real engine that it is to pass for
         self.last_error = None
         self._capture = None

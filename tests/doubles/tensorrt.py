@@ -12,6 +12,7 @@ import onnx
 import onnxruntime
 
 from doubles.cuda import module_of
+from doubles.faults import with_wrong_results, wrong_results
 from doubles.gpu import Recording, require
 
 VERSIONS = {
@@ -175,7 +176,11 @@ def _building(gpu, version, enums):
     class ILayer(_Strict):
         name = num_outputs = None
         if has_dla:
-            precision = property(fset=lambda self, kind: gpu.pinned.update({self.name: kind}))
+
+            def _pin(self, kind):
+                gpu.pinned[self.name] = self._pinned[self.name] = kind
+
+            precision = property(fset=_pin)
 
         def get_output(self, index):
             return tensor_named(self._node.output[index])
@@ -189,7 +194,7 @@ def _building(gpu, version, enums):
 
         def get_layer(self, index):
             layer = ILayer()
-            layer._node = self._model.graph.node[index]
+            layer._node, layer._pinned = self._model.graph.node[index], self._pinned
             layer.name, layer.num_outputs = layer._node.name, len(layer._node.output)
             return layer
 
@@ -283,6 +288,7 @@ def _building(gpu, version, enums):
             (kind,) = enums["NetworkDefinitionCreationFlag"]
             require(flags or kind.name != "EXPLICIT_BATCH", "an implicit batch")
             network = INetworkDefinition()
+            network._pinned = {}
             network._is_typed = flags == 1 << kind and kind.name == "STRONGLY_TYPED"
             return network
 
@@ -316,6 +322,9 @@ def _building(gpu, version, enums):
                 require(value.name in config._profile or -1 not in _shape(value), "no profile")
             host_code = "VERSION_COMPATIBLE" in config._flags
             header = {"stamp": stamp, "profile": config._profile, "host_code": host_code}
+            if gpu.faults:
+                halves = "FP16" in config._flags
+                header["wrong"] = wrong_results(gpu.faults, network._model, halves, network._pinned)
             return memoryview(
                 json.dumps(header).encode() + b"\n" + network._model.SerializeToString()
             )
@@ -463,6 +472,8 @@ def _running(gpu, version, enums, severity):
             require(model, "an engine whose plugin is not loaded")
             self._graph, self._profile = model.graph, header["profile"]
             self._content = content = model.SerializeToString()
+            if wrong := header.get("wrong"):
+                content = with_wrong_results(content, wrong)
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1
             options.add_session_config_entry("session.disable_quant_qdq", "1")

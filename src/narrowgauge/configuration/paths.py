@@ -14,6 +14,7 @@ REQUIREMENTS = Path("ci-requirements.txt")
 SCRATCH = Path(".narrowgauge")
 MEMO = SCRATCH / "configure.json"
 TUNING = SCRATCH / "tune"  # the candidates of a search that has not ended
+DIAGNOSIS = SCRATCH / "diagnose"
 ARTIFACT_HASHES = SCRATCH / "artifacts.json"
 LOCK = Path("dvc.lock")
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +88,8 @@ class DeviceRecord:
                 "device_memory_bytes": timing.memory_bytes,
                 **timing.state,
             }
+        if measurement.parting:
+            figures["parting"] = asdict(measurement.parting)
         fp16 = self.of("fp16")
         if timing and fp16 and fp16.timing:
             speedups = (round(each, 4) for each in timing.speedup_over(fp16.timing))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from narrowgauge.common.precisions import FALLBACK, QUANTIZED, REFERENCE
 from narrowgauge.evaluation import speed
 from narrowgauge.evaluation.checks import SPEEDUP, Change, unit_of_change
+from narrowgauge.evaluation.engines import judge_partings
 from narrowgauge.evaluation.intervals import Estimate, Share
 from narrowgauge.evaluation.metric import AGREEMENT, Metric
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR, is_estimated
@@ -104,6 +105,7 @@ class Judgement(Tally):
         lower = [precision for precision in run.outcomes if precision != REFERENCE]
         has_drop = run.metric is not None and run.metric.has_drop
         has_limit = limits.least_agreement is not None or limits.largest_output_error is not None
+        judge_partings(self, run)
         self._note_what_is_doubtful(run, has_drop)
         if not self.is_whole(run):
             return

@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
+from narrowgauge.runner.parting import Parting
+
 GPU_RUNTIMES = {"tensorrt": "TensorRT", "tensorrt_rtx": "TensorRT-RTX"}
 _RUNTIMES = {**GPU_RUNTIMES, "onnxruntime": "ONNX Runtime"}
 _Kind = TypeVar("_Kind", bound="_Row")
@@ -92,6 +94,7 @@ class Result(_Row):
     builder: str = ""
     tuned_for: str = ""
     nodes_off_dla: int | None = None
+    parting: Parting | None = None  # of its engine from its graph
     time: EngineTime | None
     estimate: EstimatedSpeed | None
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from narrowgauge.common.precisions import FALLBACK, QUANTIZED, REFERENCE
 from narrowgauge.evaluation import speed
+from narrowgauge.evaluation.engines import diagnose_command
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.result import EngineTime
 from narrowgauge.evaluation.results import Results
@@ -16,12 +17,18 @@ class Choice:
     is_measured: bool  # whether times of the project's own runtime decided it
     failing: tuple[str, ...]
     on_speed: str  # sentences
+    parted: tuple[str, ...] = ()  # the precisions whose engines part from their graphs
 
     def sentences(self) -> str:
         opening = [f"Ship {self.precision.upper()}."] if self.precision else []
         if self.failing:
             verb = "fails" if len(self.failing) == 1 else "fail"
             opening.append(f"{' and '.join(map(str.upper, self.failing))} {verb} the gate.")
+        opening += [
+            f"To find where the {name.upper()} engine parts from its graph, run "
+            f"`{diagnose_command(name)}`."
+            for name in self.parted
+        ]
         return " ".join(filter(None, [*opening, self.on_speed]))
 
 
@@ -71,13 +78,15 @@ def what_to_ship(judgement: Judgement) -> Choice:
         return Choice(None, False, (), "")
     failing = tuple(name for name in run.outcomes if judgement.failure(name))
     passing = [name for name in run.outcomes if name not in failing]
+    parted = tuple(name for name, each in run.precisions.items() if each.parting)
     timed = {name: each for name, each in run.times.items() if not each.is_other_runtime}
     # A time decides nothing unless each precision that might be shipped has one.
     is_measured = bool(timed) and all(name in timed for name in passing if name != REFERENCE)
     on_speed = " ".join(_measured(timed) if is_measured else _estimated(run))
     if judgement.verdict == "error":
         is_said = any(speed.HOW_TO_MEASURE in each for each in judgement.problems)
-        return Choice(None, is_measured, (), "" if is_said or len(run.outcomes) == 1 else on_speed)
+        is_idle = is_said or parted or len(run.outcomes) == 1
+        return Choice(None, is_measured, (), "" if is_idle else on_speed, parted)
     chosen = None
     if is_measured and timed.keys() & set(passing):
         chosen = _by_the_clock(passing, timed)
@@ -85,4 +94,4 @@ def what_to_ship(judgement: Judgement) -> Choice:
         chosen = _by_estimate(passing, run)
     # Nobody needs to time what cannot be shipped.
     needs_speed = is_measured or any(name in QUANTIZED for name in passing)
-    return Choice(chosen, is_measured, failing, on_speed if needs_speed else "")
+    return Choice(chosen, is_measured, failing, on_speed if needs_speed else "", parted)

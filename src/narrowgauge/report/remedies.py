@@ -12,6 +12,7 @@ import pandas as pd
 from narrowgauge.common.precisions import FALLBACK, QUANTIZED, REFERENCE
 from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.checks import Check
+from narrowgauge.evaluation.engines import diagnose_command
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.metric import AGREEMENT
 from narrowgauge.evaluation.output_errors import OUTPUT_ERROR
@@ -52,6 +53,11 @@ class Remedies:
     is_tuned: bool = False
 
     def all(self) -> list[Advice]:
+        # No setting of the calibration would mend these.
+        if parted := what_to_ship(self.judgement).parted:
+            reason = "Find where the {} engine parts from its graph, and mend it."
+            steps = [Advice(reason.format(p.upper()), instead=diagnose_command(p)) for p in parted]
+            return [*steps, *self._to_ship()]
         if self.results.faults and self.judgement.verdict == "error":
             return [Advice("Mend FP32 first, as the verdict says. No loss can show until then.")]
         return [*self._for_the_verdict(), *self._for_speed(), *self._to_ship()]

@@ -7,6 +7,7 @@ from typing import Any, Sequence
 
 from .files import digest, with_checksum
 from .machine import Machine, ModelFile
+from .parting import Parting
 from .timing import Timing
 
 FORMAT_VERSION = 1
@@ -62,6 +63,7 @@ class Measurement:
     timing: Timing | None = None
     failed_check: str | None = None  # why check.py failed it
     from_graph: dict[str, Any] = field(default_factory=dict)  # the engine's distance from it
+    parting: Parting | None = None  # if that is more than rounding explains
 
 
 def sealed(measurements: Sequence[Measurement], **more: Any) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
 from narrowgauge.devices.identity import ProjectIdentity
 from narrowgauge.devices.records import DeviceRecord, attached_records
+from narrowgauge.evaluation.engines import diagnose_command
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.evaluation.results import LayerTime, Results
 from narrowgauge.evaluation.scoring import Scorer
@@ -99,11 +100,19 @@ class DeviceResults:
         """What leaves no figure to trust. With its accuracy, a broken engine fails the gate."""
         if self.main is None:
             return self.refusals
-        failed = self._failed_checks(self.main)
+        # The gate itself judges an engine that parts from its graph.
+        failed = (pair for pair in self._failed_checks(self.main) if not pair[0].parting)
         return [text for each, text in failed if not each.accuracy or each.precision == REFERENCE]
 
     def warnings(self) -> list[str]:
         failed = [text for record in self.records for _, text in self._failed_checks(record)]
+        failed += [
+            f"On {record.device}, the {each.precision.upper()} engine parts from its graph: "
+            f"{each.parting}. There, `{diagnose_command(each.precision)}` finds where."
+            for record in self.records
+            for each in self._counted(record)
+            if each.parting and record is not self.main
+        ]
         return [text for text in (*self.refusals, *failed) if text not in self.faults()]
 
     def rows(self, scorer: Scorer, main_runs: Mapping[str, Scored]) -> Iterator[dict[str, Any]]:

@@ -10,6 +10,7 @@ from narrowgauge.common.files import digest
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.configuration import paths
+from narrowgauge.devices.graph_check import GraphCheck
 from narrowgauge.devices.predicting import Predictor
 from narrowgauge.devices.records import DeviceRecord
 from narrowgauge.devices.site import Site
@@ -21,6 +22,7 @@ from narrowgauge.pipeline.measured_project import decoding_hash, samples_hash
 from narrowgauge.pipeline.settings.decoding_settings import DecodingSettings
 from narrowgauge.pipeline.settings.site_settings import SiteSettings, require_same_runtime
 from narrowgauge.runner.measurement import Accuracy, EngineRecord, Measurement
+from narrowgauge.runner.parting import Parting
 
 # How many samples the CPU also runs, to compare an engine with its graph.
 COMPARED_SAMPLES = 256
@@ -41,33 +43,54 @@ def _distance_from_graph(
     return {**distance, "samples": len(rows), "runtime": expected.runtime}
 
 
-def _measured(settings: EvaluateSettings, site: Site, precision: str) -> Measurement:
+def _save_graphs_predictions(settings: EvaluateSettings, precision: str) -> None:
     model = load_graph(paths.graph(precision))
-    make = Predictor.of_kept_outputs if site.remote else Predictor.of_whole_outputs
-    predictor = make(model, evaluation_manifest(_BATCHES), settings.decoding())
-    built = runnable_engine(precision)
-    with device_file(site, precision, model, as_graph=not built) as file, site.link() as link:
-        if built:
-            require_same_runtime(built["builder"], link.machine)
-        found = predictor.predict(link, file, f"evaluating {precision}")
+    found = run_graph(model, _BATCHES, settings.decoding(), f"evaluating {precision}")
+    found.save(paths.predictions(precision))
+
+
+def _saved(found: Predictions, settings: EvaluateSettings, precision: str) -> Accuracy:
     path = paths.predictions(precision)
     found.save(path)
     place = path.relative_to(paths.MEASUREMENT.parent).as_posix()
-    measurement = Measurement(
-        precision=precision,
-        graph=digest(paths.graph(precision)),
-        machine=link.machine,
-        build_settings=site.settings(precision).deciding(),
-        accuracy=Accuracy(samples_hash(), decoding_hash(settings), place, digest(path)),
-    )
-    if not built:
-        return measurement
-    size = file.path.stat().st_size
+    return Accuracy(samples_hash(), decoding_hash(settings), place, digest(path))
+
+
+def _measured(settings: EvaluateSettings, site: Site, precision: str) -> Measurement:
+    model = load_graph(paths.graph(precision))
+    manifest = evaluation_manifest(_BATCHES)
+    make = Predictor.of_kept_outputs if site.remote else Predictor.of_whole_outputs
+    predictor = make(model, manifest, settings.decoding())
+    built = runnable_engine(precision)
+    title = f"evaluating {precision}"
+    with device_file(site, precision, model, as_graph=not built) as file, site.link() as link:
+        measurement = Measurement(
+            precision=precision,
+            graph=digest(paths.graph(precision)),
+            machine=link.machine,
+            build_settings=site.settings(precision).deciding(),
+        )
+        if not built:
+            found = predictor.predict(link, file, title)
+            return replace(measurement, accuracy=_saved(found, settings, precision))
+        require_same_runtime(built["builder"], link.machine)
+        size = file.path.stat().st_size
+        engine = EngineRecord(built["sha256"], size, built["precisions"], file.dla_core)
+        measurement = replace(measurement, variant=built["variant"], engine=engine)
+        try:
+            found = predictor.predict(link, file, title)
+        except OutputError:
+            # This fails too if the graph, and not its engine, is at fault.
+            _save_graphs_predictions(settings, precision)
+            return replace(measurement, parting=Parting())
+        reference = model if precision == REFERENCE else load_graph(paths.graph(REFERENCE))
+        check = GraphCheck.on(manifest, reference, settings.decoding())
+        parting = check.answers(link, file, model).parting()
     return replace(
         measurement,
-        variant=built["variant"],
-        engine=EngineRecord(built["sha256"], size, built["precisions"], file.dla_core),
+        accuracy=_saved(found, settings, precision),
         from_graph=_distance_from_graph(found, model, predictor),
+        parting=parting,
     )
 
 
@@ -75,9 +98,7 @@ def _evaluate(settings: EvaluateSettings, precision: str) -> list[Measurement]:
     site = settings.site()
     if site and (site.runs_graphs or runnable_engine(precision)):
         return [_measured(settings, site, precision)]
-    model = load_graph(paths.graph(precision))
-    found = run_graph(model, _BATCHES, settings.decoding(), f"evaluating {precision}")
-    found.save(paths.predictions(precision))
+    _save_graphs_predictions(settings, precision)
     return []
 
 

@@ -24,6 +24,7 @@ from ..machine import (
     timings,
 )
 from ..measurement import VARIANTS, EngineRecord, Measurement
+from ..parting import Parting, parting_of
 from ..readings.reading import reading_from_json
 from ..timing import Timing
 from . import saving
@@ -40,6 +41,7 @@ class FolderCheck:
         self.found: dict[str, Found] = {}  # those that ran
         self.distances: dict[str, Distance] = {}  # the worst of each of those
         self.failures: dict[str, str] = {}
+        self.partings: dict[str, Parting | None] = {}
 
     def _distance(self, model: PlannedModel, found: Found) -> Distance:
         plan = self.plan
@@ -49,6 +51,7 @@ class FolderCheck:
             batches = batch_outputs(models[model.name], found.file, plan.feeds(model.chunks))
             try:
                 answers = list(answers_of(reading, batches))
+                self.partings[model.name] = parting_of(reading, fp32, graph, answers)
                 return worst_distance(reading, answers, graph, fp32, model.limits)
             except (ValueError, KeyError, IndexError):  # the task cannot read such outputs
                 return Distance("form", "its graph", math.nan, 0)
@@ -89,6 +92,7 @@ class FolderCheck:
             build_settings=self.plan.project["build_settings"],
             timing=timing,
             failed_check=self.failures.get(model.name),
+            parting=self.partings.get(model.name) if self.machine.builds_engines else None,
         )
         found = self.found.get(model.name)
         if found is None:

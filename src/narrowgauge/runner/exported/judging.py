@@ -7,11 +7,8 @@ from dataclasses import dataclass
 from typing import Iterable, Iterator, Sequence
 
 from ..feeds import part_of, sample_count
+from ..parting import ALLOWANCE
 from ..readings.reading import Arrays, Reading
-
-# Two runtimes round differently, so an engine may differ from its graph as much as that differs
-# from FP32, or by chance up to about 1.4 times as much.
-_ALLOWANCE = 2.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ def limits_for(
     """How far an engine may be from its graph, by each measure."""
     limits = {}
     for measure, own in reading.errors(fp32, graph).items():
-        allowed = _ALLOWANCE * own if math.isfinite(own) else 0
+        allowed = ALLOWANCE * own if math.isfinite(own) else 0
         least, greatest = reading.limits(measure)
         limits[measure] = min(max(allowed, least), greatest)
     return limits
