@@ -15,14 +15,7 @@ models:
   mnist-8:
     {samples: 10000, fp32_top1: 98.9, error: 7.1e-6, largest_drop: 0.2, compared_with_mse_on: 2000}
   resnet20_cifar10:
-    samples: 1000
-    fp32_top1: 90.9
-    error: 0.00251
-    largest_drop: 1
-    compared_with_mse_on: 1000
-    known_to_lose_to_mse: >-
-      The stem's output is ten times as sensitive as later tensors, which auto's estimate from the
-      weights does not see, so it gives that tensor too wide a range.
+    {samples: 1000, fp32_top1: 90.9, error: 0.00200, largest_drop: 1, compared_with_mse_on: 1000}
   resnet8_cifar10:
     {samples: 1000, fp32_top1: 88.1, error: 0.00261, largest_drop: 1, compared_with_mse_on: 1000}
   mobilenet_v1_0.25_128:

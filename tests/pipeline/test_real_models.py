@@ -18,6 +18,7 @@ from narrowgauge.common.feeds import input_specs
 from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.setting_types import EXAMPLE_FOLDER
 from narrowgauge.configuration import paths
+from narrowgauge.cost.gelu import gelus
 from narrowgauge.data.stored.manifest import Manifest
 from narrowgauge.data.stored.stored_samples import stored_feeds
 from narrowgauge.evaluation.collect import Decoding
@@ -62,7 +63,8 @@ def auto_and_mse(count):
 def check_run(name, project):
     figures, found = FIGURES[name], summary(project)
     auto, mse = auto_and_mse(figures["compared_with_mse_on"])
-    print(f"{name}: KL {found['int8']['kl']:.3g}; auto {auto:.3g}, mse {mse:.3g}")
+    kl, drop = found["int8"]["kl"], found["int8"]["drop"]
+    print(f"{name}: KL {kl:.3g}, drop {drop:.2f}; auto {auto:.3g}, mse {mse:.3g}")
     assert "warning" not in Path("report/summary.txt").read_text()
     assert [each["samples"] for each in found.values()] == [figures["samples"]] * 3
     assert found["fp32"]["top1"] == pytest.approx(figures["fp32_top1"], abs=0.1)
@@ -80,11 +82,9 @@ def check_run(name, project):
         shares = [each["int8_share"] for each in found.values()]
         assert shares == pytest.approx([0, 0, share], abs=0.01)
         assert share > 75
-    hold_error(name, found["int8"]["kl"])
+    hold_error(name, kl)
     shutil.rmtree("artifacts")  # up to a gigabyte of tensors, with DVC's copy
     shutil.rmtree(".dvc")
-    if auto > mse and (cause := figures.get("known_to_lose_to_mse")):
-        pytest.xfail(f"auto's KL is {auto:.3g} and mse's {mse:.3g}. {cause}")
     assert auto <= mse
 
 
@@ -134,12 +134,19 @@ def test_lint_finds_nothing_to_mend_in_yolov8(tmp_path, real_data):
     samples = coco_tensors(real_data / "coco/images/train2017", 12, 640)
     quantize_model(real_data / "onnx/yolov8n.onnx", tmp_path / "int8.onnx", samples)
     verdict = lint(load_graph(tmp_path / "int8.onnx"), "tensorrt")
+    print(f"yolov8n: {verdict.relative_bytes:.3f} of FP16's bytes")
     assert verdict.findings == ()
     assert verdict.is_likely_faster
 
 
 def test_a_tracker_with_spelt_out_norms_is_estimated_cheaper_than_fp16(tmp_path, real_data):
     folder = real_data / "coco/images/train2017"
-    samples = {"template": coco_tensors(folder, 2, 128), "search": coco_tensors(folder, 2, 256)}
-    quantize_model(real_data / "onnx/vittrack.onnx", tmp_path / "int8.onnx", samples, method="max")
-    assert lint(load_graph(tmp_path / "int8.onnx"), "tensorrt").relative_bytes < 1
+    samples = {"template": coco_tensors(folder, 12, 128), "search": coco_tensors(folder, 12, 256)}
+    quantize_model(real_data / "onnx/vittrack.onnx", tmp_path / "int8.onnx", samples)
+    model = load_graph(tmp_path / "int8.onnx")
+    verdict = lint(model, "tensorrt")
+    print(f"vittrack: {verdict.relative_bytes:.3f} of FP16's bytes")
+    assert verdict.relative_bytes < 1
+    layers = {each.node for each in verdict.layers if each.runs_in_int8}
+    assert [each.product.name in layers for each in gelus(model.graph)] == [True] * 3
+    assert not [each for each in verdict.findings if "gelu" in each.kind]

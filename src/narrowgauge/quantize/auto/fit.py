@@ -11,11 +11,13 @@ from narrowgauge.common.feeds import Feeds, input_specs, lead_input
 from narrowgauge.common.graph_facts import SELECTING, downstream_of
 from narrowgauge.common.progress import progress
 from narrowgauge.quantize.auto.blocks import blocks_of, fitting_order
+from narrowgauge.quantize.auto.channel_sensitivity import estimate_sensitivities
 from narrowgauge.quantize.auto.channel_statistics import channel_histograms
 from narrowgauge.quantize.auto.float_outputs import FloatOutputs
 from narrowgauge.quantize.auto.heads import peaked_head_layers
 from narrowgauge.quantize.auto.layerwise import Layerwise, values_held
 from narrowgauge.quantize.auto.linear import Linear
+from narrowgauge.quantize.auto.measured_sensitivity import corrected
 from narrowgauge.quantize.auto.method import Auto
 from narrowgauge.quantize.auto.search import best_grids
 from narrowgauge.quantize.auto.weights import fit_weights
@@ -77,9 +79,14 @@ def fit(
         plan, regions, statistics, samples, rows if regions else fitted, float_outputs
     )
     blas = ThreadpoolController().select(user_api="blas")
-    with blas.limit(limits=1):
-        grids = best_grids(plan, histograms, samples, method, peaked) if regions else {}
-    scheme = Scheme(plain.grids | grids)
+    scheme = Scheme(dict(plain.grids))
+    if regions:
+        with blas.limit(limits=1):
+            sensitivities = estimate_sensitivities(plan, histograms)
+            if method.rescaling:
+                sensitivities = corrected(sensitivities, plan, histograms, samples, fitted)
+            grids = best_grids(plan, histograms, sensitivities, samples, method, peaked)
+        scheme.grids.update(grids)
     fit_layer = partial(fit_weights, method=method, keeps_peaks=plan.runtime.is_implicit)
 
     run = Layerwise(plan.model, order, samples.batches(fitted, 1))

@@ -11,7 +11,7 @@ from narrowgauge.common.graphs import name_of
 from narrowgauge.placement.layers import Layer
 from narrowgauge.placement.regions import Region
 from narrowgauge.quantize import folding
-from narrowgauge.quantize.auto.channel_sensitivity import estimate_sensitivities
+from narrowgauge.quantize.auto.channel_sensitivity import Sensitivities
 from narrowgauge.quantize.auto.channel_statistics import ChannelHistograms
 from narrowgauge.quantize.auto.equalization import Problem, WeightError, choose_steps
 from narrowgauge.quantize.auto.image_grid import image_grid
@@ -36,12 +36,13 @@ _IMAGES_COMPARED = 16
 def best_grids(
     plan: Plan,
     histograms: Mapping[str, ChannelHistograms],
+    sensitivities: Sensitivities,
     samples: Feeds,
     method: Auto,
     peaked: Collection[Layer],
 ) -> dict[str, Grid]:
     """The grid of each paired tensor, but for those whose channels cannot be told apart."""
-    search = _Search(plan, histograms, method, peaked)
+    search = _Search(plan, histograms, sensitivities, method, peaked)
     search.settle_starts()
     return search.grids(search.worth_nodes()) | search.exact_image_grids(samples)
 
@@ -51,6 +52,7 @@ class _Search:
         self,
         plan: Plan,
         histograms: Mapping[str, ChannelHistograms],
+        sensitivities: Sensitivities,
         method: Auto,
         peaked: Collection[Layer],
     ) -> None:
@@ -63,7 +65,7 @@ class _Search:
         self._placement = plan.placement(self._format)
         self._layers = {layer.node: layer for layer in plan.layers}
         self._rounded = {value.name for region in plan.regions for value in region.values}
-        self._sensitivities = estimate_sensitivities(plan, histograms)
+        self._sensitivities = sensitivities
         self._regions = list(filter(self._is_searchable, plan.regions))
         # The numbers whose factors would need a Mul that lowers the error too little.
         self._held = np.zeros_like(self._channels.pinned)
