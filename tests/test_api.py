@@ -1,4 +1,6 @@
+import tracemalloc
 from functools import partial
+from html import unescape
 
 import numpy as np
 import onnx
@@ -8,9 +10,11 @@ from helpers import RESIDUAL, noise, onnx_proto, refused, residual_weights
 from manual import documented
 from projects import save_model
 
-from narrowgauge import evaluate_model, quantize_model, read_wts, write_wts
+from narrowgauge import evaluate_model, quantize_model, read_wts, report_model, write_wts
+from narrowgauge.common.feeds import Feeds
 from narrowgauge.common.files import replacing, write_text
 from narrowgauge.data.given_samples import mixed_rows
+from narrowgauge.targets import Task
 
 
 @pytest.fixture
@@ -145,9 +149,78 @@ def test_every_form_and_order_of_the_samples_gives_one_graph(model, tmp_path):
     )
 
 
+def test_labels_come_with_the_batches_in_any_usual_form(model, caplog):
+    images = noise(12, 3, 8, 8)
+    labels = onnxruntime.InferenceSession(model).run(None, {"x": images})[0].argmax(axis=1)
+    labels[:3] = (labels[:3] + 1) % 6
+    batches = list(zip(np.split(images, [5, 11]), np.split(labels, [5, 11]), strict=True))
+    for given in (
+        iter(batches),
+        map(list, batches),
+        zip(images, labels.tolist(), strict=True),
+        (({"x": x}, y) for x, y in batches),
+        ({"image": x, "label": y[:, None], "path": "a.png"} for x, y in batches),
+    ):
+        assert evaluate_model(model, model, given)["top1"] == 75
+    assert "not scored" not in caplog.text
+    assert evaluate_model(model, model, zip(images, images + 1, strict=True))["samples"] == 12
+    assert "not scored" in caplog.text
+    assert evaluate_model(model, model, [list(images[:2]), list(images[2:])])["samples"] == 12
+
+
+def test_memory_does_not_grow_with_an_iterable(tmp_path):
+    text = "g (float[N,3,64,64] x) => (float[N,16] y) { a = Conv<strides=[32,32]>(x, w)"
+    proto = onnx_proto(text + " y = Flatten(a) }", w=noise(4, 3, 1, 1))
+
+    def peak(count):
+        def batches():
+            return (noise(8, 3, 64, 64, seed=seed) for seed in range(count // 8))
+
+        tracemalloc.start()
+        quantize_model(proto, tmp_path / "q.onnx", batches(), method="max", ignore_cost=True)
+        assert evaluate_model(proto, tmp_path / "q.onnx", batches())["samples"] == count
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    peak(8)  # which loads what is loaded once
+    assert peak(640) - peak(64) < 576 * 3 * 64 * 64 * 4 / 10
+
+
+def test_a_task_object_is_used(model):
+    class Halved(Task):
+        def distance(self, reference, found):
+            return {"output_error": super().distance(reference, found)["output_error"] / 2}
+
+    samples = noise(8, 3, 8, 8)
+    quantize_model(model, "q.onnx", samples, method="max", task=Halved())
+    plain, own = (evaluate_model(model, "q.onnx", samples, task=t) for t in ("outputs", Halved()))
+    assert own["output_error"] == plain["output_error"] / 2 > 0
+    with refused("an instance of a Task"):
+        evaluate_model(model, model, samples, task=Halved)
+
+
+@pytest.mark.parametrize("task", ["auto", "outputs"])
+def test_the_page_is_saved_and_shown(model, tmp_path, task):
+    samples = noise(400, 3, 8, 8)
+    quantize_model(model, "<q>.onnx", samples[:4] / 4, method="max")
+    report = report_model(model, "<q>.onnx", samples, task=task)
+    assert report.metrics == evaluate_model(model, "<q>.onnx", iter(samples), task=task)
+    report.save("pages/a.html")
+    page = (tmp_path / "pages/a.html").read_text()
+    assert all(part in page for part in ("&lt;q&gt;.onnx", "data:image/png", "samples["))
+    assert "narrowgauge compare" not in page
+    framed = unescape(report._repr_html_().split('srcdoc="')[1].split('"')[0])
+    assert framed.endswith(page.split("<head>")[1])
+    with refused("ends in .html"):
+        report.save(model)
+    with refused("is in FP32"):
+        report_model(model, model, samples)
+
+
 def test_any_stretch_of_the_mixed_rows_is_a_fair_draw():
     by_class = np.arange(400).repeat(2).astype("f4")  # each sample twice
-    rows = mixed_rows({"x": by_class})
+    rows = mixed_rows(Feeds({"x": by_class}))
     assert sorted(rows) == list(range(800))
     assert len(set(by_class[rows[:400]])) == 400
     assert np.bincount(by_class[rows[:64]].astype(int) // 100, minlength=4).min() >= 8
@@ -159,7 +232,8 @@ def test_what_is_no_sample_or_no_model_is_named(model):
         (iter(()), "a generator is empty"),
         ("images/", "a str"),
         (None, "a NoneType"),
-        ([(good, np.arange(4))], "without their labels"),
+        ([good, noise(4, 3, 8, 8).astype("f8")], "differ in type"),
+        ([{"pixels": good}], "arrays for pixels"),
     ):
         with refused(part):
             evaluate_model(model, model, samples)

@@ -24,6 +24,7 @@ def test_the_public_names():
         "pack_pixels",
         "quantize_model",
         "read_wts",
+        "report_model",
         "run_stage",
         "write_wts",
     ]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from narrowgauge.common.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from narrowgauge.api import evaluate_model, quantize_model
+    from narrowgauge.api import evaluate_model, quantize_model, report_model
     from narrowgauge.common.errors import NarrowgaugeError
     from narrowgauge.data.recipe import pack_pixels
     from narrowgauge.data.stored.batch_stream import BatchStream
@@ -22,6 +22,7 @@ __all__ = [
     "pack_pixels",
     "quantize_model",
     "read_wts",
+    "report_model",
     "run_stage",
     "write_wts",
 ]
@@ -31,6 +32,7 @@ __getattr__ = lazy_names(
         "NarrowgaugeError": "common.errors",
         "evaluate_model": "api",
         "quantize_model": "api",
+        "report_model": "api",
         "pack_pixels": "data.recipe",
         "read_wts": "models.wts",
         "write_wts": "models.wts",

@@ -118,8 +118,9 @@ def _sizes(results: Results, precision: str) -> Iterator[str]:
 def costs_and_gains(results: Results, precision: str) -> dict[str, str]:
     if precision == REFERENCE:
         return {}
-    return {
+    answers = {
         "Accuracy": _accuracy(results, precision),
         "Speed": _speed(results, precision),
         "Size": " ".join(_sizes(results, precision)),
     }
+    return {name: answer for name, answer in answers.items() if answer}

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jinja2
 import pandas as pd
 
+from narrowgauge.common.feeds import Rows
 from narrowgauge.common.precisions import FALLBACK, REFERENCE, lowest_precision
 from narrowgauge.evaluation.advice import Advice
 from narrowgauge.evaluation.gate import Judgement
@@ -38,7 +38,7 @@ class Page:
     task: Task
     truth: Truth
     runs: Mapping[str, Scored]  # by precision
-    batches: Path  # the folder of the evaluation samples
+    images: Rows | None  # the evaluation samples' tensors
     most_thumbnails: int
     worst_layers: Sequence[Mapping[Any, Any]]
     planned: pd.DataFrame  # each layer's precision in the INT8 graph
@@ -46,7 +46,7 @@ class Page:
     came_quantised: bool = False
     frontier: Mapping[str, Any] | None = None  # the plot of what `tune` tried
     provenance: Mapping[str, str]
-    settings: Mapping[str, Any]
+    settings: Mapping[str, Any]  # those of its project, if it has one
 
     def _class_changes(self, precision: str) -> dict[str, Any]:
         before = by_class(self.runs[REFERENCE].marks)
@@ -103,7 +103,7 @@ class Page:
         return Advice("", excluding([layer], self.settings)).command()
 
     def _why_no_ranking(self) -> Advice | None:
-        if self.worst_layers or INT8.name not in self.runs:
+        if self.worst_layers or INT8.name not in self.runs or not self.settings:
             return None
         if self.came_quantised:
             return Advice("The model came quantised, so there are no float layers to compare with.")
@@ -122,7 +122,10 @@ class Page:
             before = self.runs[REFERENCE]
             changes = self.task.changes(before, self.runs[precision], self.truth, subject)
         pictures = thumbnails(
-            changes.samples if changes else (), self.batches, self.most_thumbnails
+            changes.samples if changes else (),
+            self.truth.manifest,
+            self.images,
+            self.most_thumbnails,
         )
         accuracy = shown_table(self.results)
         environment = jinja2.Environment(

@@ -5,15 +5,14 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
 from PIL import Image
 
+from narrowgauge.common.feeds import Rows
 from narrowgauge.data.preview import stored_recipe, stretched
 from narrowgauge.data.stored.manifest import Manifest
-from narrowgauge.data.stored.stored_samples import first_images
 from narrowgauge.evaluation.task import BoxRole, ChangedSample, ChangeKind
 
 SIDE = 224
@@ -94,10 +93,10 @@ def _view(pixels: np.ndarray, window: Sequence[int], side: int) -> View:
     return View(_data_url(pixels[top : top + height, left : left + width], side), window)
 
 
-def thumbnails(samples: Sequence[ChangedSample], folder: Path, most: int) -> list[Thumbnail]:
-    """Pictures of up to `most` of the samples, made from their tensors in `folder`."""
-    manifest = Manifest.load(folder)
-    stored = first_images(manifest)
+def thumbnails(
+    samples: Sequence[ChangedSample], manifest: Manifest, images: Rows | None, most: int
+) -> list[Thumbnail]:
+    """Pictures of up to `most` of the samples, made from their tensors, if they are images."""
     recipe = stored_recipe(manifest)
     to_pixels = recipe.undo if recipe else stretched
     found = []
@@ -105,10 +104,10 @@ def thumbnails(samples: Sequence[ChangedSample], folder: Path, most: int) -> lis
         name = manifest.names[sample.row]
         pictures = sample.details() if sample.details else ()
         details = [(title, _data_url(each, LARGE_SIDE)) for title, each in pictures]
-        if not manifest.files:
+        if images is None:
             found.append(Thumbnail(sample, name, details=details))
             continue
-        pixels = to_pixels(stored[sample.row], manifest.layout)[..., :3]  # the first of a pair
+        pixels = to_pixels(images[sample.row], manifest.layout)[..., :3]  # the first of a pair
         size = (pixels.shape[1], pixels.shape[0])
         frame = manifest.frames[sample.row] if manifest.frames else (0, 0, *size)
         boxes = _in_pixels(sample.boxes, frame)

@@ -152,7 +152,7 @@ class Video:
             raise VideoError(self.path, f"it is cut short, at {end:.1f} of {stated:.1f} seconds")
         if last and last.is_corrupt and (is_indexed or stated):
             raise VideoError(self.path, "it is cut short")
-        self.seconds = end if stated and end else self.frames / rate
+        self.seconds = self.frames / rate
 
     def read(self, numbers: Iterable[int]) -> Iterator[np.ndarray]:
         """These frames, whose numbers must rise, as upright RGB pixels."""

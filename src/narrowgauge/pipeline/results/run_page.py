@@ -5,6 +5,7 @@ from typing import Any
 
 from narrowgauge.configuration import paths
 from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import first_images
 from narrowgauge.evaluation.gate import Judgement
 from narrowgauge.evaluation.layer_table import read_layers
 from narrowgauge.pipeline.results.scored_run import ScoredRun
@@ -31,6 +32,7 @@ def page_html(
         worst = worst_layers(ranked, scheme, Statistics.load(paths.STATISTICS))
     in_graph_order = ranked.set_index("layer").reindex(list(scored.layer_costs)).dropna(how="all")
     calibration = Manifest.load(paths.BATCHES / "calibration")
+    evaluation = scored.truth.manifest
     came_quantised = paths.GIVEN_INT8.exists()
     remedies = Remedies(
         judgement=judgement,
@@ -54,7 +56,7 @@ def page_html(
         task=scored.task,
         truth=scored.truth,
         runs=scored.runs,
-        batches=paths.BATCHES / "evaluation",
+        images=first_images(evaluation) if evaluation.files else None,
         most_thumbnails=settings["report.thumbnails"],
         worst_layers=worst,
         planned=in_graph_order.reset_index(),
