@@ -126,6 +126,7 @@ class Video:
         is_indexed = file.format.name.startswith(_INDEXED)
         end = 0.0  # in seconds, of any stream, since the sound may be the longest
         last = key_time = None
+        times = array("q")  # of the frames, where the file has them
         packets = 0
         for packet in (each for each in file.demux() if each.size):
             if packet.pts is not None and (unit := packet.time_base):
@@ -144,7 +145,11 @@ class Video:
             if len(self.key_frames) > is_leading and not packet.is_discard:
                 self.frames += 1
                 self.key_frames[-1] += is_leading
+                if is_indexed and packet.pts is not None:
+                    times.append(packet.pts)
         rate = float(stream.average_rate or stream.guessed_rate or 25)
+        if len(times) > 1 and (span := max(times) - min(times)) and stream.time_base:
+            rate = float((len(times) - 1) / (span * stream.time_base))  # since a rate may vary
         stated = (file.duration or 0) / 1e6 if is_indexed else 0
         if file.format.name == "avi":
             stated = stream.frames * float(stream.time_base or 0)
