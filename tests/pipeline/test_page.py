@@ -19,6 +19,8 @@ from helpers import onnx_proto, run, save_image
 from playwright.sync_api import sync_playwright
 from projects import change, commit, dvc_in_this_process, narrowgauge, repro, summary
 
+from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.data.stored.stored_samples import first_images
 from narrowgauge.evaluation.results import LayerTime
 from narrowgauge.evaluation.task import ChangedSample, Changes, Task
 from narrowgauge.report.page import Page
@@ -82,7 +84,8 @@ def failed(tmp_path_factory):
         patch.setattr(Page, "html", lambda page: pages.append(page) or render(page))
         repro(project)
     commit(project)
-    return project, replace(pages[0], batches=project / pages[0].batches)
+    images = first_images(Manifest.load(project / "artifacts/batches/evaluation"))
+    return project, replace(pages[0], images=images)
 
 
 @pytest.fixture(scope="module")
