@@ -30,7 +30,7 @@ class Recipe:
     A byte `x` becomes `(x / scale - mean) / std`, with `mean` and `std` in RGB order.
     """
 
-    resize: Literal["none", "stretch", "centre_crop", "letterbox", "fit_height"] = "none"
+    resize: Literal["none", "stretch", "centre_crop", "letterbox", "top_left", "fit_height"] = "none"
     size: Count | tuple[Count, Count] | None = None
     interpolation: Interpolation = "pillow_bilinear"
     crop_fraction: Annotated[float, Interval(gt=0, le=1)] = 1.0
@@ -95,7 +95,7 @@ class Recipe:
         bottom = min(height, target.height - top)
         visible = (max(-left, 0), max(-top, 0), right, bottom)
         pixels = np.atleast_3d(resize(image, (width, height), self.interpolation, visible))
-        if self.resize not in ("letterbox", "fit_height"):
+        if self.resize not in ("letterbox", "top_left", "fit_height"):
             return pixels
         canvas = np.full((target.height, target.width, pixels.shape[2]), self.pad, pixels.dtype)
         canvas[top : top + height, left : left + width] = pixels
@@ -108,6 +108,9 @@ class Recipe:
             ratio = min(width / size[0], height / size[1])
             width, height = (max(1, round(side * ratio)) for side in size)
             return (target.width - width) // 2, (target.height - height) // 2, width, height
+        if self.resize == "top_left":
+            ratio = min(width / size[0], height / size[1])
+            return 0, 0, max(1, int(size[0] * ratio)), max(1, int(size[1] * ratio))
         if self.resize == "fit_height":
             return 0, 0, min(width, math.ceil(height * size[0] / size[1])), height
         if self.resize != "centre_crop":

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from narrowgauge.common.graphs import Editor, name_of
-from narrowgauge.runner.readings.formulas import CORNERS, COUNT, LABELS, SCORES, Term
+from narrowgauge.runner.readings.formulas import CORNERS, COUNT, LABELS, SCORES, Term, grid_cells
 from narrowgauge.tasks.layouts.layout import Layout
 
 LAST = 2  # the axis along a row
@@ -47,7 +47,7 @@ class BoxRows:
         return self._node("Cast", value, to=int(ir.DataType.FLOAT))
 
     def _columns(self, rows: ir.Value, start: int, stop: int) -> ir.Value:
-        return self._node("Slice", rows, *np.array([[start], [stop], [LAST]]))
+        return self._node("Slice", rows, *np.array([[start], [stop], [-1]]))
 
     def _shaped(self, value: ir.Value, *shape: int) -> ir.Value:
         return self._node("Reshape", value, np.array([0, *shape]))
@@ -64,6 +64,13 @@ class BoxRows:
         node.outputs[1].name = self._editor.fresh("rows_places")
         return best, node.outputs[1]
 
+    def _output(self, name: str) -> ir.Value:
+        """With a batch axis, which the outputs of a model that takes one image may lack."""
+        value, sample = self._outputs[name], self._layout.head.first[name]
+        if value.shape is not None and len(value.shape) > sample.ndim:
+            return self._floats(value)
+        return self._node("Reshape", self._floats(value), np.array([1, *sample.shape]))
+
     def _value(self, term: Term) -> ir.Value:
         """What a formula gives for each image of the batch. A term that recurs is added once."""
         key = repr(term)
@@ -75,7 +82,9 @@ class BoxRows:
     def _operation(self, name: str, settings: dict[str, Any], *inputs: ir.Value) -> ir.Value:
         match name:
             case "Output":
-                return self._floats(self._outputs[settings["name"]])
+                return self._output(settings["name"])
+            case "Cells":
+                return self._editor.constant("rows_cells", grid_cells(self._size, **settings)[None])
             case "Constant" | "InputSize":
                 values = settings.get("values", self._size * 2)
                 return self._editor.constant("rows_operand", np.array(values, np.float32))

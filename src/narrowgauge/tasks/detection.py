@@ -14,7 +14,6 @@ from narrowgauge.evaluation.task import (
     Arrays,
     BatchOutputs,
     BoxRole,
-    ChangedSample,
     Changes,
     Marks,
     Scored,
@@ -47,7 +46,7 @@ from narrowgauge.tasks.detected import (
     on_image,
     weights_lost_by_image,
 )
-from narrowgauge.tasks.layouts.choice import LAYOUTS, layout_of
+from narrowgauge.tasks.layouts.choice import layout_class, layout_of
 from narrowgauge.tasks.layouts.head import Head
 from narrowgauge.tasks.layouts.layout import Layout
 from narrowgauge.tasks.settings import DetectionSettings
@@ -81,7 +80,7 @@ class BoxDetection(Task):
     @property
     def keeps_outputs(self) -> bool:
         # Only there does a place in the output mean the same in two models.
-        return self.detection.layout != "auto" and LAYOUTS[self.detection.layout].is_dense
+        return self.detection.layout != "auto" and layout_class(self.detection.layout).is_dense
 
     def extra_columns(self, outputs: BatchOutputs) -> int:
         """How many columns follow each candidate's scores."""
@@ -94,45 +93,59 @@ class BoxDetection(Task):
         return {}
 
     def outlined(self, found: Predictions, truth: Truth) -> Outlined | None:
-        """The masks or keypoints to match by, if the labels have them."""
+        """The masks, keypoints or corners to match by, if the labels have them."""
         return None
 
     def likeness(self, reference: Predictions, found: Predictions) -> Likeness | None:
         """How alike the masks or keypoints of two models' detections are."""
         return None
 
+    def overlaps_with(
+        self, changed: ChangedObject, predictions: Predictions, objects: Objects
+    ) -> np.ndarray:
+        """The IoU of each of these detections with an object that is shown."""
+        return np.asarray(box_overlaps(np.array([changed.box], float), objects.boxes)[0])
+
     def illustrate(
-        self, sample: ChangedSample, shown: dict[BoxRole, tuple[Predictions, np.ndarray]]
+        self, changed: ChangedObject, shown: dict[BoxRole, tuple[Predictions, np.ndarray]]
     ) -> None:
         """Add these rows of each model's detections to a sample's picture."""
         for role, (predictions, rows) in shown.items():
             boxes = predictions.decoded["detections"][rows, BOX]
-            sample.boxes += [(role, box) for box in boxes.tolist()]
+            changed.sample.boxes += [(role, box) for box in boxes.tolist()]
+
+    def head(self, outputs: BatchOutputs) -> Head:
+        return Head(outputs, self.extra_columns(outputs))
 
     def layout(self, outputs: BatchOutputs) -> Layout:
-        return layout_of(Head(outputs, self.extra_columns(outputs)), self.detection.layout)
+        return layout_of(self.head(outputs), self.detection.layout)
+
+    def _layout_name(self, outputs: BatchOutputs) -> str:
+        layout = self.layout(outputs)  # which may refuse them
+        return layout.name if self.detection.layout == "auto" else self.detection.layout
 
     def suited_to(self, outputs: BatchOutputs) -> Task:
-        return replace(self, detection=replace(self.detection, layout=self.layout(outputs).name))
+        return replace(self, detection=replace(self.detection, layout=self._layout_name(outputs)))
 
     def explain(self, outputs: BatchOutputs) -> str:
-        return f"{self.name}, in the layout {self.layout(outputs).name}"
+        return f"{self.name}, in the layout {self._layout_name(outputs)}"
 
     def unread_outputs(self, outputs: BatchOutputs) -> list[str]:
         return outputs.names_besides(*self.layout(outputs).outputs)
 
     def reading(self, outputs: BatchOutputs) -> DetectionReading:
         settings = self.detection
+        layout = self.layout(outputs)
         facts = outputs.facts
         unread = [name for name in self.unread_outputs(outputs) if name not in facts.data_sized]
         return DetectionReading(
             unordered=sorted(facts.selected),
             outputs=unread,
-            least_score=settings.least_score,
-            nms_iou=settings.nms_iou,
+            least_score=layout.least_score if settings.least_score is None else settings.least_score,
+            nms_iou=layout.nms_iou if settings.nms_iou is None else settings.nms_iou,
             most_per_class=settings.most_per_class,
             most_per_image=settings.most_per_image,
-            **self.layout(outputs).for_reading(),
+            **layout.for_reading(),
         )
 
     def decode(self, outputs: BatchOutputs) -> Arrays:
@@ -164,10 +177,12 @@ class BoxDetection(Task):
         detections = found.decoded["detections"].copy()
         detections[:, CLASS] -= label_offset(found, truth)
         boxes = truth.manifest.boxes or ()
-        matchings = [((MAP, MAP50), Matching(boxes, detections))]
+        matchings = []
         if outlined := self.outlined(found, truth):
-            whole, at_half = self.outline_metrics
-            matchings.insert(0, ((whole, at_half), Matching(boxes, detections, outlined)))
+            own = self.outline_metrics or (MAP, MAP50)  # rotated boxes have only their own
+            matchings.append((own, Matching(boxes, detections, outlined)))
+        if self.outline_metrics or not outlined:
+            matchings.append(((MAP, MAP50), Matching(boxes, detections)))
         figures: dict[str, float] = {}
         classes: dict[str, np.ndarray] = {}
         paired: dict[str, np.ndarray] = {}
@@ -228,7 +243,8 @@ class BoxDetection(Task):
         for role, (who, predictions) in zip(roles, runs.items(), strict=True):
             offset = label_offset(predictions, truth)
             objects = objects_in(predictions, sample.row)
-            answer = answer_for(objects, changed.box, changed.label + offset)
+            overlaps = self.overlaps_with(changed, predictions, objects)
+            answer = answer_for(objects, overlaps, changed.label + offset)
             shown[role] = (predictions, answer.rows)
             sample.answers[who] = "nothing"
             if answer.rows.size:
@@ -236,11 +252,11 @@ class BoxDetection(Task):
                 labels.append(f"{truth.class_name(answer.labels.item() - offset)} {score}")
                 sample.answers[who] = labels[-1]
                 if "truth" in sample.answers:
-                    overlap = box_overlaps(np.array([changed.box], float), answer.boxes).item()
+                    overlap = self.overlaps_with(changed, predictions, answer).item()
                     title = "box IoU" if self.scores_outlines else "IoU"
                     sample.answers[who] += f", {title} {beside_threshold(overlap, FOUND_OVERLAP)}"
         sample.box_labels = dict(enumerate(labels, len(sample.boxes)))
-        self.illustrate(sample, shown)
+        self.illustrate(changed, shown)
 
     def changes(self, before: Scored, after: Scored, truth: Truth, subject: str) -> Changes:
         runs = {"FP32": before.predictions, subject: after.predictions}

@@ -1,4 +1,4 @@
-"""`task=instance_segmentation`: YOLO's or a DETR's masks, scored by mask mAP."""
+"""`task=instance_segmentation`: YOLO's masks or one for each object, scored by mask mAP."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +12,13 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.data.labels.outlines import decoded_mask, encoded_mask
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.predictions import Predictions, packed
-from narrowgauge.evaluation.task import Arrays, BatchOutputs, BoxRole, ChangedSample, Truth
-from narrowgauge.runner.readings.boxes import Objects, pixels_within
+from narrowgauge.evaluation.task import Arrays, BatchOutputs, BoxRole, Truth
+from narrowgauge.runner.readings.boxes import Objects, from_corners, pixels_within
+from narrowgauge.runner.readings.formulas import CORNERS, grid_shape
 from narrowgauge.runner.readings.object_distance import Likeness
 from narrowgauge.runner.readings.outlines import MaskReading, QueryMaskReading
 from narrowgauge.tasks import sampling
+from narrowgauge.tasks.changed_objects import ChangedObject
 from narrowgauge.tasks.detected import Outlined, image_sizes, labelled_objects
 from narrowgauge.tasks.detection import BESIDE_OUTLINES, BoxDetection, Sample
 from narrowgauge.tasks.layouts.head import Head, named
@@ -26,8 +28,8 @@ MASK_MAP50 = Metric("mask_map50", "mask mAP50", pairing="resampled", drop_name="
 _NEITHER, _ONLY_BEFORE, _ONLY_AFTER, _BOTH = (20, 20, 20), (47, 155, 255), (255, 149, 0), (170,) * 3
 _COLOURS = np.array([_NEITHER, _ONLY_BEFORE, _ONLY_AFTER, _BOTH], np.uint8)
 _AROUND_MASKS = 1.5  # the side of their picture, as a multiple of their own
-# Planes that are coarser than the input by more lie within their boxes, as Mask R-CNN's do.
-_LARGEST_MASK_STRIDE = 8
+# Planes that are coarser than the input by another factor lie in their boxes, as Mask R-CNN's do.
+_MASK_STRIDES = (1, 2, 4)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class MaskPlanes:
     name: str
     is_channels_last: bool
     prototypes: int  # how many, or 0 if each object has a plane of its own
+    lie_in_boxes: bool = False  # whether such a plane covers only its object's box
 
 
 def mask_planes(outputs: BatchOutputs) -> MaskPlanes | None:
@@ -46,9 +49,10 @@ def mask_planes(outputs: BatchOutputs) -> MaskPlanes | None:
     shape = stacks[name].shape[1:]
     head = Head(outputs)
     if (parts := head.parts).boxes:
-        is_whole = parts.by_class or max(shape[1:]) * _LARGEST_MASK_STRIDE > max(outputs.input_size)
+        whole = (grid_shape(outputs.input_size, stride) for stride in _MASK_STRIDES)
+        lie_in_boxes = not parts.by_class and shape[1:] not in whole
         has_one_each = shape[0] == len(head.first[parts.boxes])
-        return MaskPlanes(name, False, 0) if has_one_each and is_whole else None
+        return MaskPlanes(name, False, 0, lie_in_boxes) if has_one_each else None
     # Rows that are too short to hold a coefficient for each plane.
     if head.table_name and len(head.table) == shape[0] and head.table.shape[1] < shape[0] + 5:
         return MaskPlanes(name, False, 0)
@@ -60,8 +64,8 @@ def _planes(outputs: BatchOutputs) -> MaskPlanes:
     if (planes := mask_planes(outputs)) is None:
         raise NarrowgaugeError(
             f"The model gives {outputs.shapes_text()}. task=instance_segmentation needs YOLO's "
-            "prototypes beside rows that end in mask coefficients, or a mask of the whole input "
-            "for each box. Set task=detection to score the boxes."
+            "prototypes beside rows that end in mask coefficients, or a mask for each box. "
+            "Set task=detection to score the boxes."
         )
     return planes
 
@@ -76,6 +80,22 @@ def _mask(outputs: BatchOutputs, row: int, logits: np.ndarray, box: np.ndarray) 
         places = sampling.grid(outputs, row, centres, logits.shape)
         inside = (slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1))
         mask[inside] = sampling.bilinear(logits, *places) > 0
+    return encoded_mask(mask)
+
+
+def _mask_in_box(outputs: BatchOutputs, row: int, plane: np.ndarray, corners: np.ndarray) -> bytes:
+    """The plane, stretched over a box in the input, where it is above zero."""
+    width, height = outputs.image_size(row)
+    frame = outputs.frame(row)
+    (box,) = from_corners((corners[None] - np.tile(frame[:2], 2)) / np.tile(frame[2:], 2))
+    rows, columns = pixels_within(box[1], box[3], height), pixels_within(box[0], box[2], width)
+    mask = np.zeros((height, width), np.uint8, order="F")
+    if rows.size and columns.size:
+        # Beyond its edge the probability is 0, which is one more cell all round.
+        padded = np.pad(plane, 1, constant_values=-0.5)
+        down = ((rows + 0.5) / height - box[1]) / box[3] * plane.shape[0] + 0.5
+        across = ((columns + 0.5) / width - box[0]) / box[2] * plane.shape[1] + 0.5
+        mask[np.ix_(rows, columns)] = sampling.bilinear(padded, down, across) > 0
     return encoded_mask(mask)
 
 
@@ -141,11 +161,15 @@ class InstanceSegmentation(BoxDetection):
         self, outputs: BatchOutputs, samples: Sequence[Sample], found: Sequence[Objects]
     ) -> Arrays:
         reading = self.reading(outputs)
+        lie_in_boxes = _planes(outputs).lie_in_boxes
         masks = []
         for image, sample, objects in zip(outputs.rows, samples, found, strict=True):
             for row, box in zip(objects.rows, objects.boxes, strict=True):
                 logits = reading.logits(sample, row)
-                masks.append(_mask(outputs, image, logits, reading.bounds(box)))
+                if lie_in_boxes:
+                    masks.append(_mask_in_box(outputs, image, logits, sample[CORNERS][row]))
+                else:
+                    masks.append(_mask(outputs, image, logits, reading.bounds(box)))
         return packed("masks", masks)
 
     def outlined(self, found: Predictions, truth: Truth) -> Outlined | None:
@@ -171,9 +195,10 @@ class InstanceSegmentation(BoxDetection):
         return overlaps
 
     def illustrate(
-        self, sample: ChangedSample, shown: dict[BoxRole, tuple[Predictions, np.ndarray]]
+        self, changed: ChangedObject, shown: dict[BoxRole, tuple[Predictions, np.ndarray]]
     ) -> None:
-        super().illustrate(sample, shown)
+        super().illustrate(changed, shown)
+        sample = changed.sample
         sample.details = partial(_covered, sample.row, shown)
         *_, before, after = sample.answers
         sample.key = [

@@ -11,15 +11,17 @@ from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.graph_facts import literal
 from narrowgauge.evaluation.metric import Metric
 from narrowgauge.evaluation.predictions import Predictions
-from narrowgauge.evaluation.task import Arrays, BatchOutputs, BoxRole, ChangedSample, Truth
+from narrowgauge.evaluation.task import Arrays, BatchOutputs, BoxRole, Truth
 from narrowgauge.runner.readings.boxes import Objects
 from narrowgauge.runner.readings.object_distance import AREA_SHARE, Likeness, keypoint_similarities
 from narrowgauge.runner.readings.outlines import PoseReading
+from narrowgauge.tasks.changed_objects import ChangedObject
 from narrowgauge.tasks.detected import BOX, Outlined, image_sizes, labelled_objects
 from narrowgauge.tasks.detection import BESIDE_OUTLINES, BoxDetection, Sample
 from narrowgauge.tasks.layouts.choice import likely_layout
 from narrowgauge.tasks.layouts.head import Head
 from narrowgauge.tasks.layouts.in_one_table import TableLayout
+from narrowgauge.tasks.layouts.on_grids import Scrfd
 
 KEYPOINT_MAP = Metric("keypoint_map", "keypoint mAP", pairing="resampled")
 KEYPOINT_MAP50 = Metric("keypoint_map50", "keypoint mAP50", pairing="resampled", drop_name="drop50")
@@ -37,6 +39,8 @@ def _sigmas(count: int) -> np.ndarray:
 def one_class_keypoint_shape(outputs: BatchOutputs) -> tuple[int, int] | None:
     """The shape that the output's width leaves for keypoints, if the model has one class."""
     layout = likely_layout(Head(outputs))
+    if isinstance(layout, Scrfd) and layout.has_keypoints:
+        return 5, 2
     if not isinstance(layout, TableLayout):
         return None
     count, rest = divmod(layout.width - layout.least_width, 3)
@@ -139,9 +143,10 @@ class Pose(BoxDetection):
         )
 
     def illustrate(
-        self, sample: ChangedSample, shown: dict[BoxRole, tuple[Predictions, np.ndarray]]
+        self, changed: ChangedObject, shown: dict[BoxRole, tuple[Predictions, np.ndarray]]
     ) -> None:
-        super().illustrate(sample, shown)
+        super().illustrate(changed, shown)
+        sample = changed.sample
         for role, (predictions, rows) in shown.items():
             points = predictions.decoded["keypoints"][rows].reshape(-1, 3)
             sample.points += [

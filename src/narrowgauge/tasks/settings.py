@@ -8,7 +8,7 @@ from annotated_types import Gt, Interval
 from narrowgauge.common.bounded import Count, Index
 from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import Location
-from narrowgauge.tasks.layouts.choice import LAYOUTS
+from narrowgauge.tasks.layouts.choice import layout_class
 
 Fraction = Annotated[float, Interval(ge=0, le=1)]
 
@@ -16,8 +16,8 @@ Fraction = Annotated[float, Interval(ge=0, le=1)]
 @dataclass(frozen=True)
 class DetectionSettings:
     layout: str = "auto"
-    least_score: Fraction = 0.005
-    nms_iou: Fraction = 0.45
+    least_score: Fraction | None = None  # by default the layout's, as is the next
+    nms_iou: Fraction | None = None
     most_per_class: Count | None = None
     most_per_image: Count | None = None
     clip: bool = True
@@ -25,11 +25,8 @@ class DetectionSettings:
     keypoint_shape: tuple[Count, Literal[2, 3]] | None = None
 
     def __post_init__(self) -> None:
-        if self.layout not in ("auto", *LAYOUTS):
-            raise NarrowgaugeError(
-                f"detection.layout is {self.layout!r}. Set it to auto, or to one of: "
-                f"{', '.join(LAYOUTS)}."
-            )
+        if self.layout != "auto":
+            layout_class(self.layout)
 
     def for_measuring(self) -> "DetectionSettings":
         """What the quantiser measures errors with, so that a threshold refits nothing.

@@ -18,10 +18,11 @@ from narrowgauge.data.files.image_tree import images_in, is_picture, is_video_fi
 from narrowgauge.data.frames import is_video_sample
 from narrowgauge.data.labels.classes import read_classes
 from narrowgauge.data.labels.coco import CocoFile
+from narrowgauge.data.labels.dota_labels import has_dota_labels, with_dota_labels
 from narrowgauge.data.labels.yolo_labels import (
     label_file,
     label_tree,
-    labels_folder,
+    labels_folders,
     warn_of_orphans,
     with_yolo_labels,
 )
@@ -80,7 +81,7 @@ class Detection(Dataset):
         if not _is_json(path):
             # Where labels are looked for depends on whether such a folder exists.
             folders = dict.fromkeys(image.parent for image in images)
-            yield from filter(None, map(labels_folder, folders))
+            yield from (labels for each in folders for labels in labels_folders(each))
 
     def _labelled(
         self, split: Split, samples: list[Sample], classes: list[str], keypoints: int | None
@@ -98,6 +99,10 @@ class Detection(Dataset):
                     found, samples=[replace(s, labelled_size=None) for s in found.samples]
                 )
             return found
+        if has_dota_labels(samples):
+            # Without a list of the classes, each split would number them in its own way.
+            is_needless = split == "calibration" and not classes
+            return SampleSet(samples, classes) if is_needless else with_dota_labels(samples, classes)
         stated = self.keypoint_shape[0] if self.keypoint_shape else None
         labelled = with_yolo_labels(samples, stated, keypoints)
         if path.is_dir() and split == "evaluation":

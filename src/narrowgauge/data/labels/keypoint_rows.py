@@ -36,6 +36,14 @@ def _look_like_boxes_with_points(rows: np.ndarray) -> bool:
     return bool(hold_their_points and is_inside[:, 0].mean() <= 0.5)
 
 
+def _are_rotated_boxes(rows: np.ndarray) -> bool:
+    """Whether they have four corners, whose diagonals share their middle."""
+    if rows.shape[1] != 8:
+        return False
+    gaps = np.abs(rows[:, :2] + rows[:, 4:6] - rows[:, 2:4] - rows[:, 6:]).max(axis=1)
+    return bool(np.median(gaps) < 0.01)
+
+
 def keypoint_count(
     rows: Sequence[Sequence[float]], of_model: int | None, place: Path
 ) -> int | None:
@@ -54,7 +62,7 @@ def keypoint_count(
     count, rest = divmod(len(long[0]) - BOX, 3)
     if not rest and np.isin(table[:, BOX + 2 :: 3], (0, 1)).all():
         return count
-    if _look_like_boxes_with_points(table):
+    if _look_like_boxes_with_points(table) and not _are_rotated_boxes(table):
         count = (table.shape[1] - BOX) // 2
         raise NarrowgaugeError(
             f"The labels in {place} may be boxes with {count} keypoints, or polygons, and the "

@@ -43,4 +43,6 @@ def stored_outline(outline: Outline, width: int, height: int) -> dict[str, Any]:
     """What is labelled of one object, on an image of this size."""
     mask = _mask(outline, width, height)
     stored = {"mask": mask and mask.decode(), "keypoints": outline.keypoints, "area": outline.area}
+    if [len(each) for each in outline.polygons] == [8]:  # which may be a rotated box
+        stored["corners"] = outline.polygons[0]
     return {key: value for key, value in stored.items() if value}

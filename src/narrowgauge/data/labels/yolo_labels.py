@@ -20,19 +20,20 @@ from narrowgauge.data.stored.batch_file import MAX_LABEL
 
 # Labelling tools let a box overhang the image a little; pixels would go far beyond this.
 _MOST_RELATIVE = 1.5
+_FOLDERS = ("labels", "labelTxt", "annfiles")  # YOLO's, DOTA's and MMRotate's
 
 
-def labels_folder(folder: Path) -> Path | None:
-    """Where a folder of images would have its labels: under `labels` in place of `images`."""
+def labels_folders(folder: Path) -> list[Path]:
+    """Where a folder of images may have its labels: under one of these in place of `images`."""
     parts = folder.absolute().parts
     places = [index for index, part in enumerate(parts) if part.lower() in ("images", "jpegimages")]
-    return Path(*parts[: places[-1]], "labels") if places else None
+    return [Path(*parts[: places[-1]], name) for name in _FOLDERS] if places else []
 
 
 def _labels_of_folder(folder: Path) -> Path:
     """The folder that has the label files of the images in this one."""
-    labels = labels_folder(folder)
-    if labels is None or not (labels := in_any_case(labels)).is_dir():
+    labels = next(filter(Path.is_dir, map(in_any_case, labels_folders(folder))), None)
+    if labels is None:
         return folder
     return labels.joinpath(*folder.absolute().parts[len(labels.parts) :])
 
@@ -54,17 +55,17 @@ def warn_of_orphans(folder: Path, images: Iterable[Path]) -> None:
     warn_of_files(orphans, labels, "label no image", "Add their images, or remove them.")
 
 
-def _words(line: str) -> list[str]:
+def words_in(line: str) -> list[str]:
     return re.findall(r'[^\s,;"]+', line.partition("#")[0])
 
 
 def _starts_with_an_object(path: Path) -> bool:
     """Which tells a label file from a classes.txt or a README among them."""
     lines = path.read_text("utf-8-sig", errors="replace").splitlines() if path.is_file() else []
-    return bool((row := _row(next(filter(None, map(_words, lines)), []))) and len(row) > BOX)
+    return bool((row := numbers_in(next(filter(None, map(words_in, lines)), []))) and len(row) > BOX)
 
 
-def _row(words: list[str]) -> list[float]:
+def numbers_in(words: list[str]) -> list[float]:
     """A line's class and numbers, or nothing if it has other words."""
     try:
         return list(map(float, words))
@@ -116,7 +117,7 @@ def _lines(path: Path) -> list[_Line]:
     """An absent or empty file means a background image."""
     texts = enumerate(read_text(path).split("\n") if path.is_file() else (), 1)
     return [
-        _Line(n, text.strip()[:60], _row(words)) for n, text in texts if (words := _words(text))
+        _Line(n, text.strip()[:60], numbers_in(words)) for n, text in texts if (words := words_in(text))
     ]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Callable
 
 import numpy as np
 
@@ -65,7 +66,7 @@ def suppress(boxes: np.ndarray, limit: float) -> list[int]:
 
 def chosen(
     objects: Objects,
-    nms_iou: float | None,
+    nms: Callable[[Objects], list[int]] | None,
     most_per_class: int | None = None,
     most_per_image: int | None = None,
 ) -> Objects:
@@ -74,7 +75,7 @@ def chosen(
     for label in np.unique(objects.labels):
         own = np.flatnonzero(objects.labels == label)
         own = own[np.argsort(-objects.scores[own], kind="stable")]
-        if nms_iou is not None:
-            own = own[suppress(objects.boxes[own], nms_iou)]
+        if nms is not None:
+            own = own[nms(objects.only(own))]
         kept.append(own[:most_per_class])
     return objects.only(np.concatenate(kept)).best(most_per_image)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import ClassVar, Mapping, Sequence
 
 import numpy as np
 
-from .boxes import Objects, box_overlaps, chosen
+from .boxes import Objects, box_overlaps, chosen, suppress
 from .candidates import Counted, boxes_in, candidates
 from .formulas import CORNERS, LABELS, SCORES, Term, decoded
 from .object_distance import Likeness, weights_lost
@@ -42,16 +43,6 @@ def _objects_in(answer: Arrays) -> Objects:
     return Objects(answer["boxes"].astype(float), answer["labels"], scores, np.arange(len(scores)))
 
 
-def _probe_error(expected: Sequence[Arrays], found: Sequence[Arrays]) -> float:
-    """From the usual IoU of a probe with the other side's nearest. 30% larger boxes have 0.65."""
-    overlaps = [
-        box_overlaps(ours["probes"], theirs["probes"]).max(axis=1, initial=0)
-        for ours, theirs in zip(expected, found)
-    ]
-    nearest = np.concatenate(overlaps)
-    return float(1 - np.median(nearest) ** 2) if nearest.size else 0.0
-
-
 @dataclass(frozen=True)
 class DetectionReading(RawReading):
     """A `sample` has one image's outputs, and the parts that the formulas make of them."""
@@ -67,6 +58,7 @@ class DetectionReading(RawReading):
     height_axis: int = 2
     told_size: str | None = None  # the input that tells the model what size to give boxes in
     is_told_height_first: bool = False
+    told_scale: str | None = None  # the input that it divides their y and x by
 
     # NMS turns a last bit into another box, so that even FP16 has an error of 0.01 or 0.02.
     least_limit: ClassVar[float] = 0.05
@@ -89,13 +81,33 @@ class DetectionReading(RawReading):
         if self.told_size:
             told = inputs[self.told_size][index].ravel()[:: -1 if self.is_told_height_first else 1]
             sample[CORNERS] = sample[CORNERS] * np.tile(size / np.maximum(told, 1), 2)
+        if self.told_scale:
+            scale = inputs[self.told_scale][index].ravel()[::-1]
+            sample[CORNERS] = sample[CORNERS] * np.tile(scale, 2)
         return sample
+
+    def shapes(self, sample: Arrays, rows: np.ndarray) -> np.ndarray:
+        """The boxes in these rows, in the form that `overlaps` takes."""
+        return boxes_in(sample, rows)
+
+    def overlaps(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return box_overlaps(first, second)
+
+    def survivors(self, sample: Arrays, objects: Objects, limit: float) -> list[int]:
+        """Which of a class's objects NMS keeps. The best come first."""
+        return suppress(objects.boxes, limit)
+
+    def candidates(self, sample: Arrays, least_score: float) -> Objects:
+        return candidates(sample, least_score, self.counted)
+
+    def _found(self, sample: Arrays, least_score: float, iou: float, *most: int | None) -> Objects:
+        nms = partial(self.survivors, sample, limit=iou) if self.is_dense else None
+        return chosen(self.candidates(sample, least_score), nms, *most)
 
     def objects_in(self, sample: Arrays) -> Objects:
         """In pixels of the input, and with the model's own class numbers."""
-        found = candidates(sample, self.least_score, self.counted)
-        nms_iou = self.nms_iou if self.is_dense else None
-        return chosen(found, nms_iou, self.most_per_class, self.most_per_image)
+        most = self.most_per_class, self.most_per_image
+        return self._found(sample, self.least_score, self.nms_iou, *most)
 
     def objects(self, outputs: Arrays, inputs: Arrays) -> Objects:
         """Those of a batch's first image."""
@@ -153,13 +165,13 @@ class DetectionReading(RawReading):
             rows = np.unique(np.linspace(0, len(scores) - 1, _PROBES).astype(int))
         else:
             rows = rows[scores[rows] > 0]
-        boxes = boxes_in(sample, rows)
-        return {_SIZE + "the scores": roots, "probes": boxes[np.isfinite(boxes).all(axis=1)]}
+        shapes = self.shapes(sample, rows)
+        is_finite = np.isfinite(shapes).all(axis=tuple(range(1, shapes.ndim)))
+        return {_SIZE + "the scores": roots, "probes": shapes[is_finite]}
 
     def answer(self, outputs: Arrays, inputs: Arrays) -> Arrays:
         sample = self.sample(outputs, inputs, 0)
-        found = candidates(sample, _LEAST_ANSWER_SCORE, self.counted)
-        found = chosen(found, _ANSWER_NMS_IOU if self.is_dense else None)
+        found = self._found(sample, _LEAST_ANSWER_SCORE, _ANSWER_NMS_IOU)
         answer = {
             "boxes": found.boxes.astype(np.float32),
             "labels": found.labels.astype(np.int32),
@@ -182,10 +194,19 @@ class DetectionReading(RawReading):
         # Where there is only faint clutter, which comes and goes, the probes decide.
         return float(lost / max(whole, len(expected) * CONFIDENT_SCORE**2))
 
+    def _probe_error(self, expected: Sequence[Arrays], found: Sequence[Arrays]) -> float:
+        """From a probe's usual IoU with the other side's nearest. 30% larger boxes have 0.65."""
+        overlaps = [
+            self.overlaps(ours["probes"], theirs["probes"]).max(axis=1, initial=0)
+            for ours, theirs in zip(expected, found)
+        ]
+        nearest = np.concatenate(overlaps)
+        return float(1 - np.median(nearest) ** 2) if nearest.size else 0.0
+
     def own_errors(self, expected: Sequence[Arrays], found: Sequence[Arrays]) -> dict[str, float]:
         errors = {
             "objects": self._object_error(expected, found),
-            "boxes": _probe_error(expected, found),
+            "boxes": self._probe_error(expected, found),
         }
         for key in (key for key in expected[0] if key.startswith(_SIZE)):
             errors[key] = _share_not_shared(stacked(expected, key), stacked(found, key))

@@ -5,7 +5,8 @@ A formula is plain JSON, so a device needs no layout's code, and export can turn
 
 from __future__ import annotations
 
-from typing import Any, Callable, List, Mapping
+import math
+from typing import Any, Callable, List, Mapping, Sequence
 
 import numpy as np
 
@@ -34,9 +35,23 @@ def _softmax(logits: np.ndarray, axis: int) -> np.ndarray:
     return np.asarray(powers / powers.sum(axis, keepdims=True))
 
 
+def grid_shape(input_size: Sequence[float], stride: int) -> tuple[int, int]:
+    """How many cells a level has down and across, in an input of this width and height."""
+    return math.ceil(input_size[1] / stride), math.ceil(input_size[0] / stride)
+
+
+def grid_cells(input_size: Sequence[float], strides: Sequence[int], anchors: int = 1) -> np.ndarray:
+    """The column, row and stride of each cell: level by level, row by row, once for each anchor."""
+    levels = []
+    for stride in strides:
+        rows, columns = np.indices(grid_shape(input_size, stride)).reshape(2, -1)
+        levels.append(np.column_stack([columns, rows, np.full(len(rows), stride)]))
+    return np.concatenate(levels).repeat(anchors, axis=0).astype(np.float32)
+
+
 _OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     "Constant": lambda values: np.asarray(values, np.float32),
-    "Columns": lambda table, start, stop: table[:, start:stop],
+    "Columns": lambda table, start, stop: table[..., start:stop],
     "Reshape": lambda table, rows, columns: table.reshape(rows, columns),
     "Transpose": np.transpose,
     # The others are ONNX's operators of the same names.
@@ -44,7 +59,10 @@ _OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     "Add": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,
+    "Div": np.divide,
+    "Pow": np.power,
     "Exp": np.exp,
+    "Tanh": np.tanh,
     "Sigmoid": sigmoid,
     "Softmax": _softmax,
 }
@@ -59,6 +77,8 @@ def decoded(formulas: Mapping[str, Term], sample: Arrays, input_size: np.ndarray
             return sample[settings["name"]]
         if name == "InputSize":
             return np.tile(input_size, 2)
+        if name == "Cells":
+            return grid_cells(input_size.tolist(), **settings)
         return _OPERATIONS[name](*map(value, operands), **settings)
 
     # An untrained cell's Exp may overflow, which is harmless unless the cell has a score.

@@ -1,6 +1,6 @@
 """Arithmetic on one image's outputs that is written down, to be done by NumPy or in a graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,12 @@ class Formula:
 
     def __mul__(self, other: "Operand") -> "Formula":
         return Formula("Mul", self, other)
+
+    def __truediv__(self, other: "Operand") -> "Formula":
+        return Formula("Div", self, other)
+
+    def __pow__(self, other: "Operand") -> "Formula":
+        return Formula("Pow", self, other)
 
     def columns(self, start: int, stop: int) -> "Formula":
         return Formula("Columns", self, start=start, stop=stop)
@@ -51,10 +57,21 @@ def outputs_in(term: Term) -> Iterator[str]:
         yield from outputs_in(each)
 
 
+def joined(*tables: Formula) -> Formula:
+    """Side by side."""
+    return Formula("Concat", *tables, axis=-1)
+
+
+def cells(strides: Sequence[int], anchors: int = 1) -> tuple[Formula, Formula]:
+    """The column and row of each cell of these levels, and its stride."""
+    grid = Formula("Cells", strides=list(strides), anchors=anchors)
+    return grid.columns(0, 2), grid.columns(2, 3)
+
+
 def corners_of(boxes: Formula) -> Formula:
     """From rows that start with a centre and a size."""
     centres, halves = boxes.columns(0, 2), boxes.columns(2, 4) * 0.5
-    return Formula("Concat", centres - halves, centres + halves, axis=-1)
+    return joined(centres - halves, centres + halves)
 
 
 def in_pixels(corners: Formula) -> Formula:

@@ -31,6 +31,23 @@ class BoxParts:
     count: str = ""  # of the rows that are no padding
 
 
+def is_count(array: np.ndarray) -> bool:
+    return array.size == 1 and array.dtype.kind in "iu"
+
+
+def _plugin_parts(arrays: Mapping[str, np.ndarray]) -> BoxParts | None:
+    """TensorRT's NMS plugins give these in one order, whatever the outputs are called."""
+    if len(arrays) != 4:
+        return None
+    count, boxes, scores, labels = arrays
+    rows = arrays[scores].shape
+    has_shapes = arrays[boxes].shape == (*rows, 4) and arrays[labels].shape == rows
+    has_scores = arrays[scores].dtype.kind == "f" and not re.search("label|class|cls", scores, re.I)
+    if is_count(arrays[count]) and has_shapes and has_scores:
+        return BoxParts(boxes, labels=labels, scores=scores, count=count)
+    return None
+
+
 def _parts(arrays: Mapping[str, np.ndarray]) -> BoxParts:
     tables = {name: each for name, each in arrays.items() if each.ndim == 2}
     boxes = named({n: each for n, each in tables.items() if each.shape[1] in (4, 5)}, "box|dets")
@@ -57,12 +74,13 @@ def _parts(arrays: Mapping[str, np.ndarray]) -> BoxParts:
 class Head:
     """A batch of a detector's outputs. `extras` columns, such as keypoints, follow its scores."""
 
-    def __init__(self, outputs: "BatchOutputs", extras: int = 0) -> None:
+    def __init__(self, outputs: "BatchOutputs", extras: int = 0, *, is_oriented: bool = False) -> None:
         self.outputs = outputs
         self.extras = extras
+        self.is_oriented = is_oriented  # whether its one extra is an angle
         self.class_count = len(outputs.class_names)  # 0 if the metadata names none
         self.first = {name: array[0] for name, array in outputs.by_name.items()}
-        self.parts = _parts(self.first)
+        self.parts = _plugin_parts(self.first) or _parts(self.first)
         tables = [name for name, array in self.first.items() if array.ndim == 2]
         if outputs.main_name:
             tables = [name for name in tables if name == outputs.name_of_main()]

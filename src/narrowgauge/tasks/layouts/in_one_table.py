@@ -4,7 +4,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from narrowgauge.runner.readings.formulas import are_scores
 from narrowgauge.tasks.layouts.formula import Formula, corners_of, in_pixels, output
+from narrowgauge.tasks.layouts.head import is_count
 from narrowgauge.tasks.layouts.layout import MOST_FRACTION, Candidates, Layout, are_whole
 
 
@@ -57,6 +59,36 @@ class IndexedRows(TableLayout):
         return Candidates(columns(1, 5), columns(6, 7), columns(5, 6), self.extras(7))
 
 
+class Paddle(TableLayout):
+    name = "paddle"
+    least_width = 6
+    takes_a_size = True
+
+    @property
+    def count_name(self) -> str | None:
+        """PaddleDetection's bbox_num, which its exports seldom call so."""
+        return next((name for name, each in self.head.first.items() if is_count(each)), None)
+
+    def fits(self) -> bool:
+        return super().fits() and self.head.table.shape[1] == 6
+
+    def is_likely(self) -> bool:
+        table = self.head.table
+        has_its_columns = are_whole(table[:, 0]) and are_scores(table[:, 1])
+        if "scale_factor" in self.head.outputs.inputs:
+            return has_its_columns
+        # Rows of zeros, or none at all, would fit `end_to_end` as well.
+        return has_its_columns and bool(self.count_name) and not are_scores(table[:, 4])
+
+    def is_unmistakable(self) -> bool:
+        return True
+
+    def decode(self) -> Candidates:
+        columns = self.rows.columns
+        count = output(self.count_name).as_column() if self.count_name else None
+        return Candidates(columns(2, 6), columns(1, 2), columns(0, 1), count=count)
+
+
 class RtDetr(TableLayout):
     name = "rtdetr"
 
@@ -77,7 +109,8 @@ class EndToEnd(TableLayout):
     least_width = 6
 
     def is_likely(self) -> bool:
-        is_final = self.is_selected() or (self.starts_with_corners() and self.width == 6)
+        has_boxes = self.head.is_oriented or self.starts_with_corners()
+        is_final = self.is_selected() or (has_boxes and self.width == 6)
         return is_final and are_whole(self.head.table[:, 5])
 
     def is_unmistakable(self) -> bool:
@@ -85,7 +118,9 @@ class EndToEnd(TableLayout):
 
     def decode(self) -> Candidates:
         columns = self.rows.columns
-        return Candidates(columns(0, 4), columns(4, 5), columns(5, 6), self.extras(6))
+        # A rotated box has a centre and a size in place of its corners.
+        corners = corners_of(self.rows) if self.head.is_oriented else columns(0, 4)
+        return Candidates(corners, columns(4, 5), columns(5, 6), self.extras(6))
 
 
 class YoloV8(TableLayout):

@@ -15,6 +15,8 @@ from narrowgauge.tasks.layouts.head import Head
 
 # Boxes that stay under this are in fractions of the input, and not in its pixels.
 MOST_FRACTION = 1.5
+# A dense head has boxes all over its input. Offsets from cells stay within this share of its side.
+_LEAST_REACH = 1 / 16
 
 
 def are_whole(values: np.ndarray) -> bool:
@@ -36,15 +38,18 @@ class Candidates:
 class Layout:
     head: Head
 
-    name: ClassVar[str]  # as detection.layout gives it
+    name: ClassVar[str]  # as detection.layout gives it, if it is built in
     is_dense: ClassVar[bool] = False  # whether it has every candidate, and so needs NMS
     counted: ClassVar[Counted] = "all"
+    # The thresholds that its makers score it with, unless the settings have others.
+    least_score: ClassVar[float] = 0.005
+    nms_iou: ClassVar[float] = 0.45
     takes_a_size: ClassVar[bool] = False  # whether an input may tell it what size to give boxes in
     may_have_category_ids: ClassVar[bool] = False  # in place of labels that count from 0
 
     def fits(self) -> bool:
         """Whether the outputs' shapes allow this layout."""
-        raise NotImplementedError
+        return True
 
     def is_likely(self) -> bool:
         """Whether `auto` takes this layout, if it fits and no earlier one was taken."""
@@ -80,6 +85,19 @@ class Layout:
         has_labels = LABELS not in self.first or are_whole(self.first[LABELS])
         return has_labels and are_scores(self.first[SCORES])
 
+    def looks_raw(self) -> bool:
+        """Whether the first sample, read so, has boxes or scores that are still to be decoded."""
+        if not self.is_dense:
+            return False
+        corners = self.first[CORNERS]
+        corners = corners[np.isfinite(corners).all(axis=1)]
+        reach = np.abs(corners[:, :2] + corners[:, 2:]).max(initial=0) / 2
+        is_in_a_corner = 0 < reach < _LEAST_REACH * min(self.head.outputs.input_size)
+        inside_out = np.count_nonzero(corners[:, 2:] < corners[:, :2])
+        is_inside_out = inside_out > len(corners) / 2  # a quarter of the widths and heights
+        scores = np.nan_to_num(self.first[SCORES])
+        return bool(is_in_a_corner or is_inside_out or not are_scores(scores))
+
     def is_unmistakable(self) -> bool:
         """Whether the outputs are clearly a detector's, with no labels or metadata to say so."""
         if not self.is_dense:
@@ -98,7 +116,12 @@ class Layout:
                 if array.ndim == 4 and array.shape[axis : axis + 2] == batch.input_size[::-1]:
                     fields |= {"image": name, "height_axis": axis}
             fill = batch.manifest.other_inputs.get(name, {}).get("fill")
-            is_size = fill in ("width_height", "height_width") or "size" in name.lower()
-            if self.takes_a_size and is_size and array[0].size == 2:
-                fields |= {"told_size": name, "is_told_height_first": fill == "height_width"}
+            if not self.takes_a_size or array[0].size != 2:
+                continue
+            # `im_shape` and `scale_factor` are PaddleDetection's, and have the height first.
+            is_height_first = fill == "height_width" or name == "im_shape"
+            if name == "scale_factor":
+                fields["told_scale"] = name
+            elif is_height_first or fill == "width_height" or "size" in name.lower():
+                fields |= {"told_size": name, "is_told_height_first": is_height_first}
         return fields
