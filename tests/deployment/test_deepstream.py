@@ -191,7 +191,8 @@ def test_masks_reach_their_parser_after_nms(is_channels_last):
     nvinfer, found = in_deepstream(InstanceSegmentation(), arrays, {"names": "['a', 'b']"})
     corners, confidences, classes, masks = (each[found[1][:, 0] > 0.25] for each in found)
     boxes[:, :2] -= boxes[:, 2:] / 2
-    kept = cv2.dnn.NMSBoxesBatched(boxes, scores, labels, 0, nvinfer.task.detection.nms_iou)
+    nms_iou = nvinfer.task.reading(nvinfer.outputs).nms_iou
+    kept = cv2.dnn.NMSBoxesBatched(boxes, scores, labels, 0, nms_iou)
     assert 10 < len(kept) < 60
     np.testing.assert_allclose(confidences[:, 0], scores[kept], rtol=1e-6)
     assert classes[:, 0].tolist() == labels[kept].tolist()

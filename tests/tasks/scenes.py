@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 from predicted import manifest_for
 
@@ -25,6 +26,7 @@ class Scene:
     scores: np.ndarray
     points: np.ndarray
     masks: np.ndarray  # 1 where an object's mask is alive, and 0 where it is dead
+    angles: np.ndarray  # in radians, for the models that give rotated boxes
 
     @classmethod
     def drawn(cls, seed, images=8, grid=4, count=12, classes=CLASSES):
@@ -36,12 +38,14 @@ class Scene:
         points = np.concatenate([centres[:, :, None] + POINTS, np.ones((*shape, 2, 1))], axis=3)
         sizes = draws.choice([10.0, 12.0], (*shape, 2))
         labels = np.broadcast_to(np.arange(grid * grid) % classes, shape)
-        return cls(grid * CELL, count, centres, sizes, labels, scores, points, np.ones(shape))
+        masks, angles = np.ones(shape), draws.uniform(0.5, 1, shape)
+        return cls(grid * CELL, count, centres, sizes, labels, scores, points, masks, angles)
 
     def blurred(self, amount):
         """As a sound model in a lower precision sees it."""
         draws = np.random.default_rng(0)
         parts = {"centres": 2, "sizes": 2, "scores": 0.2 * self.scores, "points": [2, 2, 0]}
+        parts["angles"] = 0.2
         for name, spread in parts.items():
             values = getattr(self, name)
             parts[name] = values + amount * np.asarray(spread) * draws.uniform(-1, 1, values.shape)
@@ -54,6 +58,22 @@ class Scene:
     @property
     def centred(self):
         return np.concatenate([self.centres, self.sizes], 2)
+
+    @property
+    def slim(self):
+        """A rotated box is slim, so that its angle matters."""
+        return self.sizes * [1.2, 0.6]
+
+    @property
+    def rotated(self):
+        """The corners, as OpenCV places them."""
+        parts = (
+            self.centres.reshape(-1, 2),
+            self.slim.reshape(-1, 2),
+            np.degrees(self.angles).flat,
+        )
+        corners = list(map(cv2.boxPoints, zip(*parts, strict=True)))
+        return np.reshape(corners, (*self.scores.shape, 8))
 
     @property
     def by_class(self):
@@ -76,9 +96,10 @@ class Scene:
         outlines = [
             [
                 {"mask": encoded_mask(mask).decode(), "keypoints": each.ravel().tolist()}
-                for mask, each in zip(masks[: self.count], own, strict=False)
+                | {"corners": (around / self.side).tolist()}
+                for mask, each, around in zip(masks[: self.count], own, corners, strict=False)
             ]
-            for masks, own in zip(self.planes, points, strict=True)
+            for masks, own, corners in zip(self.planes, points, self.rotated, strict=True)
         ]
         labels = {"boxes": rows.tolist(), "outlines": outlines}
         return manifest_for({"y": self.scores}, **sizes, **labels, **fields)
@@ -106,6 +127,8 @@ _MODELS = {
     "pose": lambda s: _yolov8(s, s.points.reshape(*s.scores.shape, -1)),
     "prototypes": _with_prototypes,
     "query masks": lambda s: _detr(s) | {"masks": (8 * s.planes - 4) * s.masks[..., None, None]},
+    "oriented": lambda s: _yolov8(replace(s, sizes=s.slim), s.angles),
+    "oriented rows": lambda s: {"y": np.dstack([s.centres, s.slim, s.scores, s.labels, s.angles])},
 }
 MODELS = list(_MODELS)
 
@@ -115,4 +138,6 @@ def outputs_of(model, scene):
 
 
 def facts_of(model):
+    if model.startswith("oriented"):
+        return {"metadata": {"task": "obb"}}
     return {"metadata": {"task": "pose", "kpt_shape": "[2, 3]"}} if model == "pose" else {}

@@ -31,6 +31,9 @@ BREAKS = {
     "half the objects lost": lambda s: replace(s, scores=s.scores * (np.arange(16) % 2)),
     "masks dead": lambda s: replace(s, masks=0 * s.masks),
     "keypoints dead": lambda s: replace(s, points=0 * s.points),
+    "angles dead": lambda s: replace(s, angles=0 * s.angles),
+    "angles the other way": lambda s: replace(s, angles=-s.angles),
+    "angles a quarter turn on": lambda s: replace(s, angles=s.angles + np.pi / 2),
 }
 
 

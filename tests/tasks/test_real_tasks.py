@@ -23,6 +23,11 @@ MODELS = {
         {"keypoint_map": 44.05},
     ),
     "deimv2_atto": (f"{COCO}/instances_val2017.json preprocess=yolo", {"map": 30.07}),
+    "fastestdet": (
+        f"{COCO}/instances_val2017.json preprocess=opencv detection.nms_iou=0.7 "
+        "detection.most_per_image=100",
+        {"map": 17.98, "map50": 33.24},
+    ),
     "mobilefacenet": (
         f"dataset=images {PHOTOS} dataset.evaluation={{}}/orl-faces task=embedding "
         "preprocess=inception preprocess.interpolation=opencv_linear",

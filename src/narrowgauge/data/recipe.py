@@ -30,7 +30,9 @@ class Recipe:
     A byte `x` becomes `(x / scale - mean) / std`, with `mean` and `std` in RGB order.
     """
 
-    resize: Literal["none", "stretch", "centre_crop", "letterbox", "top_left", "fit_height"] = "none"
+    resize: Literal["none", "stretch", "centre_crop", "letterbox", "top_left", "fit_height"] = (
+        "none"
+    )
     size: Count | tuple[Count, Count] | None = None
     interpolation: Interpolation = "pillow_bilinear"
     crop_fraction: Annotated[float, Interval(gt=0, le=1)] = 1.0

@@ -23,6 +23,7 @@ from narrowgauge.runner.readings.reading import Reading
 from narrowgauge.tasks.classification import Classification
 from narrowgauge.tasks.detection import BoxDetection
 from narrowgauge.tasks.instance_segmentation import InstanceSegmentation, mask_planes
+from narrowgauge.tasks.oriented_detection import OrientedDetection
 from narrowgauge.tasks.outputs import Outputs
 from narrowgauge.tasks.pose import Pose
 from narrowgauge.tasks.settings import DetectionSettings
@@ -61,7 +62,7 @@ class Nvinfer:
 
     @cached_property
     def parser(self) -> parsers.Parser | None:
-        if not isinstance(self.task, BoxDetection):
+        if not isinstance(self.task, BoxDetection) or isinstance(self.task, OrientedDetection):
             return None
         if self.task.extra_columns(self.outputs):
             if isinstance(self.task, InstanceSegmentation):
@@ -72,6 +73,11 @@ class Nvinfer:
 
     def losses(self) -> list[str]:
         """What the model gives, and a user of these settings would not see."""
+        if isinstance(self.task, OrientedDetection):
+            return [
+                "No parser reads rotated boxes, so nvinfer attaches the model's raw outputs to "
+                "each frame, for your own code to decode."
+            ]
         if self.parser == parsers.BOXES and isinstance(self.task, InstanceSegmentation | Pose):
             return [
                 "DeepStream gets only this model's boxes: no parser reads its masks or keypoints. "
@@ -103,12 +109,12 @@ class Nvinfer:
     def differences(self) -> list[str]:
         """How what nvinfer does differs from what was measured."""
         found = ["It scales with a filter of its own, so its pixels differ a little."]
-        if self._recipe.resize == "letterbox" and self._recipe.pad:
+        if self._recipe.resize in ("letterbox", "top_left") and self._recipe.pad:
             found.append(
                 f"It pads the letterbox with 0, and the recipe with {self._recipe.pad}. To "
                 "calibrate and measure as it does, set preprocess.pad=0."
             )
-        if self.is_detector:
+        if self.parser:
             found.append(
                 f"A box keeps only its best class, and needs a score of {CONFIDENT_SCORE}."
             )
@@ -136,14 +142,14 @@ class Nvinfer:
     def needs_own_graph(self) -> bool:
         arrays = self.outputs.by_name.values()
         is_fp32 = self._image.dtype == "float32" and all(a.dtype != np.float16 for a in arrays)
-        return self.is_detector or self._std is not None or bool(self.inputs.others) or not is_fp32
+        return bool(self.parser or self._std is not None or self.inputs.others or not is_fp32)
 
     def _give_objects(self, editor: Editor, task: BoxDetection) -> None:
         rows = OutlineRows(editor, task.layout(self.outputs))
         if isinstance(task, Pose):
             rows.as_keypoints(*task.keypoint_shape(self.outputs))
         elif self.parser == parsers.MASKS and (planes := mask_planes(self.outputs)):
-            rows.as_masks(planes, task.detection.nms_iou)
+            rows.as_masks(planes, task.reading(self.outputs).nms_iou)
         else:
             rows.as_boxes()
 
@@ -151,7 +157,7 @@ class Nvinfer:
         """The graph with nvinfer's one input, and for a detector its parser's outputs."""
         editor = Editor(model.clone())
         take_one_image(editor, self.inputs, self._std)
-        if isinstance(self.task, BoxDetection):
+        if self.parser and isinstance(self.task, BoxDetection):
             self._give_objects(editor, self.task)
         give_fp32(editor)
         editor.finish()
@@ -193,7 +199,7 @@ class Nvinfer:
             return {"property": keys | {"network-type": _CLASSIFIER}}
         if not isinstance(self.task, BoxDetection) or not self.parser:
             return {"property": keys | {"network-type": _RAW_TENSORS, "output-tensor-meta": 1}}
-        detection = self.task.detection
+        detection = self.task.reading(self.outputs)
         keys |= {"num-detected-classes": classes, "custom-lib-path": self.parser.library_path}
         if self.parser == parsers.BOXES:
             keys |= {

@@ -39,15 +39,14 @@ def preprocessing(recipe: Recipe, image: ModelInput, *, divides_by_std: bool) ->
     offsets = np.broadcast_to(recipe.mean, image.channels) * recipe.scale
     std = np.ravel(recipe.std)[0] if divides_by_std else 1
     is_bgr = recipe.channels == "bgr"
-    is_boxed = recipe.resize == "letterbox"
     return {
         "infer-dims": f"{image.channels};{image.height};{image.width}",
         "network-input-order": int(image.layout == "hwc"),
         "model-color-format": 2 if image.channels == 1 else int(is_bgr),
         "net-scale-factor": f"{1 / (recipe.scale * std):.10g}",
         "offsets": ";".join(f"{each:.10g}" for each in offsets[:: -1 if is_bgr else 1]),
-        "maintain-aspect-ratio": int(is_boxed),
-        "symmetric-padding": int(is_boxed),
+        "maintain-aspect-ratio": int(recipe.resize in ("letterbox", "top_left")),
+        "symmetric-padding": int(recipe.resize == "letterbox"),
         "scaling-filter": _FILTERS.get(recipe.interpolation, _BILINEAR),
         "scaling-compute-hw": _ON_THE_GPU,
     }

@@ -34,7 +34,8 @@ def _refuse_time_first(model: ir.Model, outputs: BatchOutputs) -> None:
         has_batch = outputs.by_name[name].ndim == len(dimensions(value))
         shape = outputs.by_name[name].shape[1:]
         is_read = outputs.main_name in (None, name) and name not in outputs.facts.rows
-        if is_read and not has_batch and shape[1:2] == (1,):
+        is_column = len(shape) == 2 and len(outputs.by_name) > 1  # as SCRFD's scores are
+        if is_read and not has_batch and shape[1:2] == (1,) and not is_column:
             raise NarrowgaugeError(
                 f"The output {name!r} is {shape_text(shape)} for one sample, so its batch is not "
                 "its first dimension, as when time comes first. Export the model with the batch "

@@ -20,7 +20,12 @@ def identify(manifest: Manifest, *, with_outlines: bool = False) -> tuple[str, n
     labels = manifest.labels or manifest.boxes or manifest.targets or manifest.texts
     truth: list[Any] = labels or [None] * len(manifest.sources)
     if with_outlines and manifest.outlines:
-        truth = list(zip(truth, manifest.outlines, strict=True))
+        # An object's corners are left out, since its mask stands for them.
+        outlines = (
+            [{key: value for key, value in each.items() if key != "corners"} for each in image]
+            for image in manifest.outlines
+        )
+        truth = list(zip(truth, outlines, strict=True))
     for head in map(manifest.of_head, sorted(manifest.heads)):
         truth = list(zip(truth, head.labels or head.targets or head.texts or (), strict=True))
     keys = [json.dumps(pair) for pair in zip(manifest.sources, truth, strict=True)]

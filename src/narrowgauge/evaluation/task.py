@@ -164,6 +164,7 @@ class ChangedSample:
     # In fractions of the image: left, top, width and height, and x and y.
     boxes: list[tuple[BoxRole, Sequence[float]]] = field(default_factory=list)
     points: list[tuple[BoxRole, Sequence[float]]] = field(default_factory=list)
+    corners: list[Sequence[float]] = field(default_factory=list)  # of each box, if they are rotated
     box_labels: dict[int, str] = field(default_factory=dict)  # by place among the boxes
     # Makes further pictures, with their titles. It is called only for the samples that are shown.
     details: Callable[[], Sequence[tuple[str, np.ndarray]]] | None = None

@@ -28,8 +28,13 @@ USUAL_SIDE = 224
 LEAST_SIDE = 8
 MOST_SIDE = 1024
 _IMAGE_TYPES = ("float32", "float16", "uint8")
-# What the exporters of DETR and its relatives call their further inputs.
-_USUAL_FILLS: dict[str, Fill] = {"orig_target_sizes": "width_height", "pixel_mask": "ones"}
+# What the exporters of DETR, of its relatives and of PaddleDetection call their further inputs.
+_USUAL_FILLS: dict[str, Fill] = {
+    "orig_target_sizes": "width_height",
+    "pixel_mask": "ones",
+    "im_shape": "height_width",
+    "scale_factor": "ones",
+}
 
 
 def _can_be_image(spec: TensorSpec) -> bool:
@@ -195,6 +200,10 @@ def settle_inputs(graph: ir.Graph, request: InputRequest) -> ModelInputs:
         raise NarrowgaugeError(
             "model.min_size or model.max_size is set, and the model takes no image. Unset them."
         )
+    is_usual = fills.get("im_shape") == "height_width" and "im_shape" not in request.fills
+    if is_usual and main and not main.size_range:
+        # Some of PaddleDetection's models cut their boxes to it, so it is the input's own size.
+        fills["im_shape"] = (float(main.height), float(main.width))
     batch = lead_input(list(specs.values())).shape[0]
     others = {
         name: _settle_other(spec, fills[name], batch, main, request)

@@ -87,10 +87,10 @@ def _has_colours(outputs: BatchOutputs) -> bool:
 def _has_objects(task: BoxDetection, outputs: BatchOutputs) -> bool:
     """Whether the outputs are clearly a detector's, when read as this task reads them."""
     try:
-        layout = likely_layout(Head(outputs, task.extra_columns(outputs)))
+        layout = task.layout(outputs)
     except NarrowgaugeError:
         return False
-    return layout is not None and layout.is_plausible() and layout.is_unmistakable()
+    return task.detection.layout != "auto" or (layout.is_plausible() and layout.is_unmistakable())
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class AutoTask(AnyTask):
             "pose": Pose(self.detection),
             "semantic": SemanticSegmentation(self.segmentation),
             "depth": Depth(self.depth),
-            "obb": Outputs(),  # rotated boxes, which no task scores
+            "obb": self.named("oriented_detection"),
         }
         return (tasks[named], f"the model's metadata says {named}") if named in tasks else None
 
@@ -173,6 +173,8 @@ class AutoTask(AnyTask):
         for task in candidates:
             if _has_objects(task, outputs):
                 return task, "the outputs have that form"
+        if self.detection.layout != "auto":
+            return boxes, "detection.layout is set"
         if outputs.labelling.kind != "boxes":
             return None
         planes = mask_planes(outputs)

@@ -14,6 +14,7 @@ from narrowgauge.tasks.detection import BoxDetection
 from narrowgauge.tasks.embedding import Embedding
 from narrowgauge.tasks.instance_segmentation import InstanceSegmentation
 from narrowgauge.tasks.optical_flow import OpticalFlow
+from narrowgauge.tasks.oriented_detection import OrientedDetection
 from narrowgauge.tasks.outputs import Outputs
 from narrowgauge.tasks.pose import Pose
 from narrowgauge.tasks.restoration import Restoration
@@ -35,6 +36,7 @@ TASKS: dict[str, Any] = {
     "embedding": Embedding,
     "instance_segmentation": InstanceSegmentation,
     "optical_flow": OpticalFlow,
+    "oriented_detection": OrientedDetection,
     "outputs": Outputs,
     "pose": Pose,
     "restoration": Restoration,

@@ -141,7 +141,9 @@ class BoxDetection(Task):
         return DetectionReading(
             unordered=sorted(facts.selected),
             outputs=unread,
-            least_score=layout.least_score if settings.least_score is None else settings.least_score,
+            least_score=layout.least_score
+            if settings.least_score is None
+            else settings.least_score,
             nms_iou=layout.nms_iou if settings.nms_iou is None else settings.nms_iou,
             most_per_class=settings.most_per_class,
             most_per_image=settings.most_per_image,
@@ -253,7 +255,7 @@ class BoxDetection(Task):
                 sample.answers[who] = labels[-1]
                 if "truth" in sample.answers:
                     overlap = self.overlaps_with(changed, predictions, answer).item()
-                    title = "box IoU" if self.scores_outlines else "IoU"
+                    title = "box IoU" if self.outline_metrics else "IoU"
                     sample.answers[who] += f", {title} {beside_threshold(overlap, FOUND_OVERLAP)}"
         sample.box_labels = dict(enumerate(labels, len(sample.boxes)))
         self.illustrate(changed, shown)

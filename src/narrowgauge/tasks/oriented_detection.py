@@ -31,6 +31,7 @@ def _require_corners(manifest: Manifest) -> None:
 
 @dataclass(frozen=True)
 class OrientedDetection(BoxDetection):
+    scores_outlines = True
     likeness_name = "a rotated IoU"
     name = "oriented_detection"
 

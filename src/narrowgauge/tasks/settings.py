@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from annotated_types import Gt, Interval
 
 from narrowgauge.common.bounded import Count, Index
-from narrowgauge.common.errors import NarrowgaugeError
 from narrowgauge.common.setting_types import Location
 from narrowgauge.tasks.layouts.choice import layout_class
 

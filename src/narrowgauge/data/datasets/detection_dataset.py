@@ -102,7 +102,9 @@ class Detection(Dataset):
         if has_dota_labels(samples):
             # Without a list of the classes, each split would number them in its own way.
             is_needless = split == "calibration" and not classes
-            return SampleSet(samples, classes) if is_needless else with_dota_labels(samples, classes)
+            return (
+                SampleSet(samples, classes) if is_needless else with_dota_labels(samples, classes)
+            )
         stated = self.keypoint_shape[0] if self.keypoint_shape else None
         labelled = with_yolo_labels(samples, stated, keypoints)
         if path.is_dir() and split == "evaluation":

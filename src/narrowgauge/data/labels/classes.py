@@ -93,13 +93,15 @@ def read_classes(path: Path) -> list[str]:
 
 
 def _loosely(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold().replace("_", " ").strip()
+    return (
+        unicodedata.normalize("NFKC", name).casefold().replace("_", " ").replace("-", " ").strip()
+    )
 
 
 class Labels:
     """Finds a class's label by its name. A line that starts with a synset answers to that too.
 
-    An exact name wins. Letter case and underscores are ignored only where one class is left. A
+    An exact name wins. Case, underscores and hyphens are ignored only where one class is left. A
     name that two classes have, as ImageNet's "crane", finds neither.
     """
 

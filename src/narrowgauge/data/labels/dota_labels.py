@@ -56,7 +56,9 @@ def _object(place: str, text: str, size: tuple[int, int]) -> tuple[tuple[float, 
     pixels, name = numbers_in(words[:_CORNERS]), words[_CORNERS:]
     difficulty = name.pop() if numbers_in(name[-1:]) else "0"
     is_named = name and not numbers_in(name[:1])
-    if not (pixels and all(map(math.isfinite, pixels)) and is_named and difficulty in _DIFFICULTIES):
+    if not (
+        pixels and all(map(math.isfinite, pixels)) and is_named and difficulty in _DIFFICULTIES
+    ):
         raise NarrowgaugeError(
             f"{place}: {text[:80]!r} is not one of DOTA's objects. Write `x1 y1 x2 y2 x3 y3 x4 y4 "
             "class difficult`: the corners in pixels, a name, and 0 or 1."
@@ -84,7 +86,9 @@ def with_dota_labels(samples: Sequence[Sample], classes: list[str]) -> SampleSet
         boxes, outlines = [], []
         for place, corners, name, is_difficult in rows:
             if (label := labels.find(name, place)) is None:
-                raise NarrowgaugeError(f"{place}: {name!r} is not in dataset.classes. Add it there.")
+                raise NarrowgaugeError(
+                    f"{place}: {name!r} is not in dataset.classes. Add it there."
+                )
             x, y = corners[::2], corners[1::2]
             # Like a crowd, a difficult object is neither missed nor found.
             boxes.append(Box(label, min(x), min(y), max(x) - min(x), max(y) - min(y), is_difficult))

@@ -62,7 +62,9 @@ def words_in(line: str) -> list[str]:
 def _starts_with_an_object(path: Path) -> bool:
     """Which tells a label file from a classes.txt or a README among them."""
     lines = path.read_text("utf-8-sig", errors="replace").splitlines() if path.is_file() else []
-    return bool((row := numbers_in(next(filter(None, map(words_in, lines)), []))) and len(row) > BOX)
+    return bool(
+        (row := numbers_in(next(filter(None, map(words_in, lines)), []))) and len(row) > BOX
+    )
 
 
 def numbers_in(words: list[str]) -> list[float]:
@@ -117,7 +119,9 @@ def _lines(path: Path) -> list[_Line]:
     """An absent or empty file means a background image."""
     texts = enumerate(read_text(path).split("\n") if path.is_file() else (), 1)
     return [
-        _Line(n, text.strip()[:60], numbers_in(words)) for n, text in texts if (words := words_in(text))
+        _Line(n, text.strip()[:60], numbers_in(words))
+        for n, text in texts
+        if (words := words_in(text))
     ]
 
 

@@ -32,6 +32,9 @@ def frame(size: tuple[int, int], recipe: Any, width: int, height: int) -> tuple[
         ratio = min(width / size[0], height / size[1])
         wide, high = (max(1, round(side * ratio)) for side in size)
         return (width - wide) // 2, (height - high) // 2, wide, high
+    if recipe["resize"] == "top_left":
+        ratio = min(width / size[0], height / size[1])
+        return 0, 0, max(1, int(size[0] * ratio)), max(1, int(size[1] * ratio))
     if recipe["resize"] == "fit_height":
         return 0, 0, min(width, math.ceil(height * size[0] / size[1])), height
     if recipe["resize"] == "stretch":

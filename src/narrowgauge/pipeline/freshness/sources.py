@@ -23,6 +23,8 @@ from narrowgauge.pipeline.freshness.fingerprints import files_fingerprint
 from narrowgauge.pipeline.freshness.memo import Memo
 from narrowgauge.pipeline.settings.settings_file import Target, targets_of
 from narrowgauge.pipeline.table import Stage, every_output
+from narrowgauge.tasks.layouts.choice import layout_class
+from narrowgauge.tasks.settings import DetectionSettings
 
 
 def _refuse_an_output(key: str, path: Path) -> None:
@@ -86,6 +88,9 @@ def source_fingerprints(
     for target in targets_of(settings).values():
         made = target.make()
         classes.append(type(made))
+        detection = getattr(made, "detection", None)
+        if isinstance(detection, DetectionSettings) and detection.layout != "auto":
+            classes.append(layout_class(detection.layout))  # which may be the user's own
         found = _user_files(target, made, item, getattr(settings, "draw", None))
         files[target.section] = files_fingerprint(found, memo)
     code = code_fingerprint(stage, classes, memo)

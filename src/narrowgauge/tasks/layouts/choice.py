@@ -68,7 +68,9 @@ def _require_own_to_decode(layout: Layout, name: str) -> None:
         for key, part in parts.items()
     )
     if not has_shapes or (layout.head.extras and EXTRAS not in parts):
-        shapes = (f"{key.removeprefix(DECODED)} ({shape_text(a.shape)})" for key, a in parts.items())
+        shapes = (
+            f"{key.removeprefix(DECODED)} ({shape_text(a.shape)})" for key, a in parts.items()
+        )
         raise NarrowgaugeError(
             f"{place}, of which its `decode` makes {', '.join(shapes)}. Give each part a row for "
             f"every box, with 4 corners and {layout.head.extras} extras."

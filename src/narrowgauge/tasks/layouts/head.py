@@ -74,7 +74,9 @@ def _parts(arrays: Mapping[str, np.ndarray]) -> BoxParts:
 class Head:
     """A batch of a detector's outputs. `extras` columns, such as keypoints, follow its scores."""
 
-    def __init__(self, outputs: "BatchOutputs", extras: int = 0, *, is_oriented: bool = False) -> None:
+    def __init__(
+        self, outputs: "BatchOutputs", extras: int = 0, *, is_oriented: bool = False
+    ) -> None:
         self.outputs = outputs
         self.extras = extras
         self.is_oriented = is_oriented  # whether its one extra is an angle

@@ -135,7 +135,10 @@ class Scrfd(Layout):
         return self.row_counts(10) == self.row_counts(1)
 
     def fits(self) -> bool:
-        if len(self.levels(1)) not in (3, 5) or self.head.extras not in (0, 10 * self.has_keypoints):
+        if len(self.levels(1)) not in (3, 5) or self.head.extras not in (
+            0,
+            10 * self.has_keypoints,
+        ):
             return False
         wanted = [self.anchors * count for count in self.cell_counts]
         return self.row_counts(1) == self.row_counts(4) == wanted
