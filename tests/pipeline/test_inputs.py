@@ -33,7 +33,7 @@ def test_sizes_masks_and_constants_are_fed(folder):
         mask = Cast<to=1>(pixel_mask)  shape = Mul(im_shape, gain) }"""
     model = onnx_proto(text, w=noise(4, 3, 1, 1))
     project = project_of(folder, model, *IMAGES, "preprocess=yolo", "task=outputs")
-    assert "input 'im_shape'" in failed_repro(project)
+    assert "input 'gain'" in failed_repro(project)
     change(project, model={"inputs": {"im_shape": "height_width", "gain": 0.5}})
     repro(project)
     found = raw_outputs(project)

@@ -67,7 +67,7 @@ class BoxRows:
     def _output(self, name: str) -> ir.Value:
         """With a batch axis, which the outputs of a model that takes one image may lack."""
         value, sample = self._outputs[name], self._layout.head.first[name]
-        if value.shape is not None and len(value.shape) > sample.ndim:
+        if value.shape is None or len(value.shape) > sample.ndim:
             return self._floats(value)
         return self._node("Reshape", self._floats(value), np.array([1, *sample.shape]))
 

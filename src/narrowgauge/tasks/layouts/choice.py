@@ -78,16 +78,16 @@ def _require_own_to_decode(layout: Layout, name: str) -> None:
 
 
 def _refusal(head: Head, fault: str) -> NarrowgaugeError:
-    fitting = [name for name, kind in LAYOUTS.items() if kind(head).fits()]
-    remedy = "YOLOv5 has (boxes, 5 + classes), and YOLOv8 (4 + classes, boxes). Set model.output"
-    if fitting:
-        remedy = f"The shapes might fit: {', '.join(fitting)}. If one is right, name it"
+    if fitting := [name for name, kind in LAYOUTS.items() if kind(head).fits()]:
+        advice = f"The shapes might fit: {', '.join(fitting)}."
     elif len(head.first) > 1 and not head.outputs.main_name:
-        remedy = f"model.output is not set. Set it to one of: {', '.join(head.first)}"
+        advice = f"model.output is not set. Set it to one of: {', '.join(head.first)}."
+    else:
+        advice = "YOLOv5 has (boxes, 5 + classes), and YOLOv8 (4 + classes, boxes)."
     return NarrowgaugeError(
-        f"The model gives {head.outputs.shapes_text()} for one image, which {fault}. {remedy}"
-        f"{' in detection.layout' if fitting else ''}. Or write a layout of your own (see "
-        "docs/detectors.md), or use task=outputs to compare raw outputs."
+        f"The model gives {head.outputs.shapes_text()} for one image, which {fault}. {advice} Set "
+        "detection.layout to the right one, or to a class of your own (see docs/detectors.md); or "
+        "use task=outputs to compare raw outputs."
     )
 
 
@@ -98,7 +98,7 @@ def layout_of(head: Head, name: str) -> Layout:
         if likely is None:
             raise _refusal(head, "is no layout of a detector that `auto` is sure of")
         if likely.looks_raw():
-            raise _refusal(head, "looks like a raw head, with no boxes in pixels or scores to 1")
+            raise _refusal(head, "looks like a raw head whose boxes or scores are not decoded")
         return likely
     layout = layout_class(name)(head)
     if not layout.fits():
