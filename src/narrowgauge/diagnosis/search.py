@@ -60,8 +60,9 @@ def diagnose(
     found = Diagnosis(dict(held))
 
     def mended(nodes: Sequence[str], feed: Feed) -> ir.Model | None:
-        for remedy in _remedies(nodes, precision, found.wider) if widened else ():
-            assert widened is not None
+        if widened is None:
+            return None
+        for remedy in _remedies(nodes, precision, found.wider):
             candidate = widened(found.wider | remedy)
             cutter = Cutter(candidate, float_nodes, feed)
             # Quantising may fold a node away.
