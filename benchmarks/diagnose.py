@@ -33,7 +33,7 @@ def print_row(title: str, counts: list[tuple[int, int]]) -> None:
 
 
 def main() -> None:
-    places = int(sys.argv[1]) if len(sys.argv) > 1 else 3
+    places = int(sys.argv[1]) if len(sys.argv) > 1 else 2
     print("| Fault | Places | Most builds to name it | Mean | Most builds in all | Mean |")
     print("|---|---|---|---|---|---|")
     every = []

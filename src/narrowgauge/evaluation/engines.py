@@ -10,6 +10,7 @@ from narrowgauge.evaluation.intervals import Estimate
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.tally import Tally
 
+OWN_GRAPH = "its graph"  # what the check of an engine that parts is against
 _COLUMNS = ["engine", "layer", "quantised", "precision", "multiply_accumulates", "evidence"]
 Receipts = Mapping[str, Mapping[str, Any]]
 
@@ -50,7 +51,7 @@ def judge_partings(tally: Tally, run: Results) -> None:
         if parting.error is None or precision == REFERENCE:
             tally.add_problem(f"The {precision.upper()} engine parts from its graph: {parting}.")
         else:
-            subject = (precision, "its graph", f"error ({parting.measure})")
+            subject = (precision, OWN_GRAPH, f"error ({parting.measure})")
             error = Estimate(parting.error, run.samples)
             runtime = run.engines[precision]["runtime"]
             tally.check(subject, error, "at most", parting.limit, runtime, ".2g", "")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from narrowgauge.common.precisions import REFERENCE
 from narrowgauge.evaluation.checks import Change, sign_of_loss, unit_of_change
+from narrowgauge.evaluation.engines import OWN_GRAPH
 from narrowgauge.evaluation.gate import LARGEST_UNREAD_ERROR, Judgement
 from narrowgauge.evaluation.results import Results
 from narrowgauge.evaluation.shipping import Choice
@@ -55,6 +56,8 @@ def limit_origin(judgement: Judgement) -> str:
         return ""
     check = judgement.deciding_check()
     limits = judgement.limits
+    if check.against == OWN_GRAPH:
+        return "That limit is the most that rounding explains."
     if check.change is None:
         if check.limit == LARGEST_UNREAD_ERROR and limits.largest_output_error is None:
             return "That limit holds until you set compare.largest_output_error."
