@@ -15,6 +15,7 @@ from projects import change, failed_repro, narrowgauge, project_of, repro, summa
 from ssh_server import bare_python, python_with_gpu
 
 from narrowgauge.commands import tune as command
+from narrowgauge.commands.sweep.experiment import Workspace
 from narrowgauge.pipeline.tune.device_runs import DeviceRuns
 
 LAYERS = ["first", "second", "third", "fragile", "last"]
@@ -124,6 +125,8 @@ def test_without_labels_the_tasks_own_measure_judges_and_fp8_is_a_choice(project
     assert set(table["measure"]) == {"agreement"}
     assert len(table) <= 6
     assert tuned(project)["layers"]["fragile"] == "fp8"
+    clone = Workspace.snapshot().clone(project.parent / "point", shares_cache=True)
+    assert tuned(clone) == tuned(project)  # so a sweep obeys it before it is committed
     repro(project, "quantize")
     assert graph_hash(project, "fp8") == tuned(project)["graph"]
     change(project, precisions=["fp32", "int8"])

@@ -93,6 +93,7 @@ def _rows(attempts: Attempts, chosen: Attempted) -> Iterator[FrontierRow]:
     device = attempts.device
     for each in listed:
         check = next((check for check in each.ruling.checks if check.measure == measure), None)
+        ranged = check if check and check.low != check.high else None
         layers = list(each.plan.layers.values())
         speedup, low, high = each.pace.speedups if each.pace else (None, None, None)
         yield FrontierRow(
@@ -112,8 +113,8 @@ def _rows(attempts: Attempts, chosen: Attempted) -> Iterator[FrontierRow]:
             device=device.name if device else _NO_DEVICE,
             measure=measure,
             value=check.value if check else None,
-            low=check.low if check else None,
-            high=check.high if check else None,
+            low=ranged.low if ranged else None,
+            high=ranged.high if ranged else None,
             limit=next(c.limit for c in checks if c.measure == measure),
             error=each.ruling.error,
             samples=len(attempts.judge.rows),

@@ -122,6 +122,7 @@ class Budget:
         """The plan's graph, or if that misses the budget, the cheapest mix that was found."""
         plain = self._quantizer.quantized(plan, self._format, self._rows)
         metrics = self._metrics(plain.model)
+        log.info("with 0 layers in FP16, %s", self._described(metrics))
         chosen = plain if self._excess(metrics) <= 0 else self._mixed(plan, plain, metrics)
         return self._judged(chosen, plain)
 

@@ -88,7 +88,9 @@ def frontier_plot(rows: Sequence[FrontierRow], graphs: Collection[str]) -> dict[
     """Its geometry in percent, with better accuracy higher up. `graphs` are the run's hashes."""
     first = rows[0]
     across = _Axis.over([1, *(row.relative_cost for row in rows)])
-    down = _Axis.over([first.limit, *(end for row in rows for end in (row.low, row.high))])
+    down = _Axis.over(
+        [first.limit, *(end for row in rows for end in (row.value, row.low, row.high))]
+    )
     is_a_gain = first.measure == "agreement"
 
     def height(value: float) -> float:
