@@ -17,7 +17,7 @@ from narrowgauge.pipeline.freshness.sources import source_fingerprints
 from narrowgauge.pipeline.freshness.stamps import Stamp, hashes_of
 from narrowgauge.pipeline.settings.hidden_settings import with_secrets_restored
 from narrowgauge.pipeline.settings.settings_file import read_settings
-from narrowgauge.pipeline.table import STAGES, Stage
+from narrowgauge.pipeline.table import Stage
 from narrowgauge.runner.sessions import use_operator_libraries
 
 # They end up in git and in a pull request's comment, and one may list thousands of files.
@@ -36,8 +36,9 @@ def _gathering_warnings() -> Iterator[list[logging.LogRecord]]:
         logger.removeHandler(handler)
 
 
-def _require_configured_sources(stage: Stage, item: str | None, settings: Any, memo: Memo) -> None:
-    configured = json.loads(stage.settings_path(item).read_bytes())
+def _require_configured_sources(
+    stage: Stage, item: str | None, settings: Any, configured: dict[str, Any], memo: Memo
+) -> None:
     present = source_fingerprints(
         stage, item if stage.has_settings_by_item else None, settings, memo
     )
@@ -66,12 +67,6 @@ def _require_untouched(name: str, *memos: Memo) -> None:
         )
 
 
-def _use_libraries_of_import() -> None:
-    """The graph holds their hashes, so a stage that runs it need not depend on their paths."""
-    settings = json.loads(STAGES["import_model"].settings_path().read_bytes())
-    use_operator_libraries(paths.user_root() / each for each in settings["operator_libraries"])
-
-
 def run_checked(stage: Stage, item: str | None, run: Callable[..., None]) -> None:
     stamp = stage.stamp_path(item)
     stamp.unlink(missing_ok=True)
@@ -82,8 +77,9 @@ def run_checked(stage: Stage, item: str | None, run: Callable[..., None]) -> Non
     settings = read_settings(stage.settings_path(item), get_type_hints(run)["settings"])
     settings = with_secrets_restored(settings)
     sources = Memo(paths.MEMO if paths.MEMO.is_file() else paths.user_root() / paths.MEMO)
-    _require_configured_sources(stage, item, settings, sources)
-    _use_libraries_of_import()
+    configured = json.loads(stage.settings_path(item).read_bytes())
+    _require_configured_sources(stage, item, settings, configured, sources)
+    use_operator_libraries(paths.user_root() / each for each in configured["library_paths"])
     with _gathering_warnings() as records:
         run(settings, *([item] if item else []))
     _require_untouched(stage.address(item), sources, artifacts)

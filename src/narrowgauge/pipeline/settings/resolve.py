@@ -243,13 +243,17 @@ def stage_files(
     configuration.require_plugins()
     memo.watch(map(Path, configuration.plugins))  # whichever stages use them
     resolver = Resolver(configuration, memo, on_this_host, paths.TUNED)
+    # Any stage that opens a graph needs them. Their hashes are in the graph itself.
+    libraries = {"library_paths": list(map(_from_project, configuration.operator_libraries()))}
     files = {}
     for stage, item in settings_files():
         resolve: Callable[..., Any] = getattr(resolver, stage.name)
         settings = resolve(item) if item else resolve()
         sources = source_fingerprints(stage, item, settings, memo)
         resolver.versions |= sources["code"]["versions"]
-        files[stage.settings_name(item)] = {**asdict(with_secrets_hidden(settings)), **sources}
+        files[stage.settings_name(item)] = (
+            asdict(with_secrets_hidden(settings)) | sources | libraries
+        )
     return files
 
 
