@@ -98,7 +98,7 @@ def giving(arrays, opset, inputs="", nodes=""):
     nodes += " shape = Shape<end=1>(x) "
     constants = {}
     for name, array in arrays.items():
-        constants |= {f"{name}_one": array, f"{name}_rest": list(array.shape[1:])}
+        constants |= {f"{name}_one": array, f"{name}_rest": np.int64(array.shape[1:])}
         nodes += f"{name}_shape = Concat<axis=0>(shape, {name}_rest) "
         nodes += f"{name} = Expand({name}_one, {name}_shape) "
     text = f"g (float[N,3,{SIZE[1]},{SIZE[0]}] x{inputs}) => ({outputs}) {{ {nodes} }}"
