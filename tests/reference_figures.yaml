@@ -11,17 +11,17 @@ tolerance: 0.15
 
 models:
   example:
-    {samples: 10000, fp32_top1: 93.25, error: 0.00028, largest_drop: 0.3, compared_with_mse_on: 1000}
+    {samples: 10000, fp32_top1: 93.25, error: 0.000263, largest_drop: 0.3, compared_with_mse_on: 1000}
   mnist-8:
-    {samples: 10000, fp32_top1: 98.9, error: 7.1e-6, largest_drop: 0.2, compared_with_mse_on: 2000}
+    {samples: 10000, fp32_top1: 98.9, error: 7.06e-6, largest_drop: 0.2, compared_with_mse_on: 2000}
   resnet20_cifar10:
     {samples: 1000, fp32_top1: 90.9, error: 0.00200, largest_drop: 1, compared_with_mse_on: 1000}
   resnet8_cifar10:
     {samples: 1000, fp32_top1: 88.1, error: 0.00261, largest_drop: 1, compared_with_mse_on: 1000}
   mobilenet_v1_0.25_128:
-    {samples: 1000, fp32_top1: 50.4, error: 0.0368, largest_drop: 1.5, compared_with_mse_on: 48}
+    {samples: 1000, fp32_top1: 50.4, error: 0.0360, largest_drop: 1.5, compared_with_mse_on: 48}
   resnet18:
-    {samples: 1000, fp32_top1: 79.6, error: 0.00424, largest_drop: 1, compared_with_mse_on: 48}
+    {samples: 1000, fp32_top1: 79.6, error: 0.00413, largest_drop: 1, compared_with_mse_on: 48}
   efficientnet_lite0:
     {samples: 1000, fp32_top1: 82.9, error: 0.00238, largest_drop: 1, compared_with_mse_on: 48}
   fastestdet: {error: 0.114}
