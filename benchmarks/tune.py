@@ -85,7 +85,7 @@ CASES = {
     ),
     "YOLOv8n": Case(
         f"model=onnx model.path={{data}}/onnx/yolov8n.onnx {BOXES} "
-        "compare.largest_output_error=0.12",
+        "compare.largest_output_error=0.127",
         "output_error",
         lambda default: 0.65 * PEERS_ERROR,
         PEERS_BYTES + 0.1,

@@ -1,10 +1,10 @@
 """Making one model's plans, and the scheme and the graph of each."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import onnx_ir as ir
 
@@ -133,7 +133,12 @@ class Quantizer:
         return {layer.name for layer in self._for_int8.plan(options, INT8).layers}
 
     def compared_on(self, rows: Sequence[int]) -> Comparison:
-        return Comparison(self.model, self.samples, rows, self.decoding, self.truth)
+        return Comparison(self.model, self.samples, list(rows), self.decoding, self.truth)
+
+    @cached_property
+    def _checked_on(self) -> Callable[[tuple[int, ...]], Comparison]:
+        """The fits of one search are checked on the same rows, so the float model runs once."""
+        return lru_cache(maxsize=1)(self.compared_on)
 
     def default_plan(self, number_format: NumberFormat) -> Plan:
         plan = self.planning(number_format).plan(self.options, number_format)
@@ -172,7 +177,7 @@ class Quantizer:
             scheme = fit(plan, statistics, plain, self.samples, fitted, method)
             checked = max(LEAST_CHECKED, CHECKED_VALUES // self.samples.values_per_sample())
             rows = usual_rows(statistics, plain.grids, checking)[-checked:]
-            comparison = self.compared_on(rows)
+            comparison = self._checked_on(tuple(rows))
             ours, theirs = (
                 comparison.error(Session(insert_qdq(plan, each)).run_all)
                 for each in (scheme, plain)
