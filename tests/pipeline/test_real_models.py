@@ -122,12 +122,13 @@ def test_a_detector_with_unusual_images_among_its_samples(tmp_path, real_data, c
     errors = {}
     for method in ("auto", "mse"):
         quantize_model(model, tmp_path / f"{method}.onnx", samples, method=method)
-        errors[method] = evaluate_model(model, tmp_path / f"{method}.onnx", unseen)["output_error"]
+        errors[method] = evaluate_model(model, tmp_path / f"{method}.onnx", unseen)
     print(f"fastestdet: {errors}")
     assert "samples[6] (" in caplog.text
     assert lint(load_graph(tmp_path / "auto.onnx"), "tensorrt").findings == ()
-    assert errors["auto"] <= errors["mse"]
-    hold_error("fastestdet", errors["auto"])
+    assert errors["auto"]["output_error"] <= errors["mse"]["output_error"]
+    (output,) = errors["auto"]["outputs"].values()
+    hold_error("fastestdet", output["relative_error"])
 
 
 def test_lint_finds_nothing_to_mend_in_yolov8(tmp_path, real_data):
