@@ -76,7 +76,7 @@ LAYOUTS = {
         {"y": among([0, *CORNERS, 1, 0.8], count=1)},
         {**SELECTED, "rows": frozenset(["y"])},
     ),
-    "paddle": ({"y": among([1, 0.8, *CORNERS]), "n": np.int32([1])}, {}),
+    "paddle": ({"y": among([1, 0.8, *CORNERS]), "n": np.int64([1])}, {}),
     "rtdetr": ({"y": among([*FRACTIONS, *SCORES], [0.5, 0.5, 0.1, 0.1, 0, 0, 0])}, SELECTED),
     "detr_softmax": (
         {"logits": among(np.log([1, 16, 1, 2]), [-9, -9, -9, 9]), "pred_boxes": among(FRACTIONS)},

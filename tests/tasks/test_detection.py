@@ -207,7 +207,9 @@ def follow_the_yolo_guide(real_data, folder, settings=""):
     commands = documented("docs/yolo.md", "narrowgauge inspect")
     output = shell(commands.replace("init yolo", f"init yolo {settings}"), cwd=folder)
     assert "346,062" in output  # the weights that the file holds
-    assert "warning" not in output
+    # 128 images are too few to prove a change of mAP either way, and the verdict says so.
+    warnings = [line for line in output.splitlines() if "warning" in line]
+    assert [line for line in warnings if "128 samples cannot decide" not in line] == []
     return json.loads((folder / "yolo/metrics/summary.json").read_text())
 
 
