@@ -72,10 +72,7 @@ CASES = {
         "dataset=images dataset.calibration={work}/pairs/train2017.csv "
         f"dataset.evaluation={{work}}/pairs/val2017.csv preprocess=detr {OPENCV}",
     ),
-    # With the NMS of the published figure; FastestDet's own is 0.45.
-    "FastestDet": Case(
-        "fastestdet.onnx", f"{BOXES} preprocess=opencv detection.nms_iou=0.7", "map", 17.98
-    ),
+    "FastestDet": Case("fastestdet.onnx", f"{BOXES} preprocess=opencv", "map", 17.98),
     "DETR ResNet-50": Case("facebook/detr-resnet-50", f"{BOXES} preprocess=detr", "map"),
     "DINOv2-S": Case(
         "facebook/dinov2-small",

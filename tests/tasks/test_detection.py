@@ -252,7 +252,10 @@ def test_the_yolo_guide(real_data, tmp_path):
     assert abs(summary["int8"]["drop"]) <= 1.6
     assert summary["int8"]["lint_findings"] == 0
     if find_spec("tensorrt_rtx"):
-        assert summary["int8"]["int8_share"] > 95  # four thin layers stay in FP16
+        # Four thin layers stay in FP16, and so do the two between them, where INT8 does not pay.
+        layers = pd.read_csv(tmp_path / "yolo/metrics/precisions.csv").query("engine == 'int8'")
+        in_float = layers.loc[layers["precision"] != "int8", "layer"]
+        assert list(in_float) == [f"convolutional_{number}/Conv" for number in range(1, 7)]
 
 
 @pytest.mark.slow

@@ -24,8 +24,7 @@ MODELS = {
     ),
     "deimv2_atto": (f"{COCO}/instances_val2017.json preprocess=yolo", {"map": 30.07}),
     "fastestdet": (
-        f"{COCO}/instances_val2017.json preprocess=opencv detection.nms_iou=0.7 "
-        "detection.most_per_image=100",
+        f"{COCO}/instances_val2017.json preprocess=opencv detection.most_per_image=100",
         {"map": 17.98, "map50": 33.24},
     ),
     "mobilefacenet": (

@@ -46,7 +46,7 @@ def layer_faults(
 ) -> Iterator[Finding]:
     """A layer without pairs is judged by the rules of the graph's `usual_precision`."""
     data = set(activations(graph))
-    enclosed = _between_int8_layers(kernels)
+    enclosed = _between_int8_layers(kernels, runtime)
     # After attention in FP16, a layer in 8 bits would need a kernel that transposes its input.
     in_float = {kernel.node for kernel in kernels if not kernel.is_int8}
     projections = {each.projection for each in attentions(graph) if each.nodes[0] in in_float}
@@ -113,7 +113,8 @@ def _would_gain(layer: ir.Node, placement: Placement) -> bool:
     return bool(weight_shape(layer)) and not placement.is_thin(layer) and not decodes_boxes(layer)
 
 
-def _between_int8_layers(kernels: list[Kernel]) -> set[Kernel]:
+def _around_int8_layers(kernels: list[Kernel]) -> tuple[set[Kernel], set[Kernel]]:
+    """Those that come after an INT8 layer and those that come before one, by way of `kernels`."""
     after: set[Kernel] = set()
     before: set[Kernel] = set()
     for kernel in kernels:
@@ -122,7 +123,19 @@ def _between_int8_layers(kernels: list[Kernel]) -> set[Kernel]:
     for kernel in reversed(kernels):
         if kernel.is_int8 or any(not before.isdisjoint(each.readers) for each in kernel.writes):
             before.add(kernel)
-    return after & before
+    return after, before
+
+
+def _between_int8_layers(kernels: list[Kernel], placement: Placement) -> set[Kernel]:
+    """Without those that thin layers cut off on both sides, where reformats would eat the gain."""
+
+    def is_thin(kernel: Kernel) -> bool:
+        is_float_layer = kernel.role is Role.LAYER and not kernel.is_int8
+        return is_float_layer and bool(weight_shape(kernel.node)) and placement.is_thin(kernel.node)
+
+    after, before = _around_int8_layers(kernels)
+    near_after, near_before = _around_int8_layers([each for each in kernels if not is_thin(each)])
+    return after & before & (near_after | near_before)
 
 
 def _dequantizes_for_nothing(result: Tensor) -> bool:

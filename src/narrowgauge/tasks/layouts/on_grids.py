@@ -62,6 +62,7 @@ class FastestDet(Layout):
     is_dense = True
     counted = "best of the row"
     least_score = 0.001
+    nms_iou = 0.7  # as COCO's mAP is usually measured; its maker's scripts have 0.45
 
     @property
     def planes_name(self) -> str:
