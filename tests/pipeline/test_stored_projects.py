@@ -12,13 +12,18 @@ from projects import change, commit, narrowgauge, repro, summary
 
 from narrowgauge import BatchStream
 from narrowgauge.common.array_files import save_arrays
+from narrowgauge.common.graphs import load_graph
 from narrowgauge.common.stored_format import StoredFormat
+from narrowgauge.configuration.tuned_file import read_tuned
 from narrowgauge.data.stored.manifest import Manifest
+from narrowgauge.devices.carried import CarriedFile
+from narrowgauge.devices.records import attached_records
 from narrowgauge.evaluation.predictions import Predictions
 from narrowgauge.pipeline.results.record import Record
 from narrowgauge.quantize.number_formats import INT8
 from narrowgauge.quantize.scheme import Scheme
 from narrowgauge.quantize.statistics import Statistics
+from narrowgauge.quantize.tuned import model_hash
 
 STORED = sorted((ROOT / "tests/stored").glob("*.zip"))
 
@@ -75,6 +80,19 @@ def test_a_stored_project(archive, tmp_path, monkeypatch):
     compared = json.loads(narrowgauge("compare", "HEAD~", "--format=json", status=None))
     assert compared["changed_settings"]["tuned_for"]["now"] == "tensorrt_rtx"
     assert compared["estimated_costs"][-1]["tuned_for"] == "tensorrt_rtx"
+
+
+@pytest.mark.parametrize("archive", STORED[2:], ids=lambda path: path.stem)
+def test_stored_measurements_and_tuning(archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    (attached,) = attached_records(tmp_path / "measured/measurements")
+    for record in (attached, CarriedFile.checked(tmp_path / "measured/m.zip").record):
+        assert record.device == "bench"
+        assert [each.precision for each in record.measurements] == ["fp32", "fp16", "int8"]
+        assert all(each.timing.layers and each.accuracy for each in record.measurements)
+    tuned = read_tuned(tmp_path / "measured/tuned.yaml")
+    assert tuned.model == model_hash(load_graph(tmp_path / "project/artifacts/onnx/fp32.onnx"))
+    assert set(tuned.plan.layers) == {"stem", "body", "head"}
 
 
 @pytest.mark.parametrize(
