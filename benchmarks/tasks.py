@@ -3,15 +3,14 @@
     python benchmarks/tasks.py DATA WORK [--models NAME ...]
 
 Each model goes through `narrowgauge init` and `dvc repro`. Model Optimizer then gets the project's
-FP32 graph and calibration tensors, and the project's task scores its graph. DATA and WORK are as
-for benchmarks/int8.py, and what --models leaves out comes from the last run in WORK.
+FP32 graph and calibration tensors, and the project's task scores the better of its two methods.
+DATA and WORK are as for benchmarks/int8.py. What --models leaves out comes from the last run.
 """
 
 import argparse
 import contextlib
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -19,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from int8 import last_line, peers_python
-from int8_tables import line
+from int8_tables import line, replace_block
 from task_models import CASES, Case, write_pairs
 
 from narrowgauge import NarrowgaugeError
@@ -59,7 +58,7 @@ def cost(graph: Path) -> dict:
     return {"bytes": verdict.relative_bytes, "kernels": verdict.relative_kernels}
 
 
-def model_optimizer(peers: Path) -> dict:
+def model_optimizer(peers: Path, method: str) -> dict:
     """Its figures in the project in the current folder."""
     folder = Path("peer")
     folder.mkdir(exist_ok=True)
@@ -69,7 +68,7 @@ def model_optimizer(peers: Path) -> dict:
     for index, spec in enumerate(specs):
         np.save(folder / f"{index}.npy", arrays[spec.name].astype(spec.dtype))
     out = folder / "int8.onnx"
-    command = [peers, HERE / "quantizers.py", "modelopt:entropy", paths.graph("fp32")]
+    command = [peers, HERE / "quantizers.py", f"modelopt:{method}", paths.graph("fp32")]
     if not last_line([*command, folder / "0.npy", out], folder / "modelopt.log"):
         return {"failed": "did not finish"}
 
@@ -97,33 +96,25 @@ def measure(case: Case, data: Path, work: Path, project: Path, peers: Path) -> d
     with contextlib.chdir(project):
         rows = json.loads(paths.SUMMARY.read_text())
         rows["int8"] |= cost(paths.graph("int8"))
-        return {**rows, "peer": model_optimizer(peers)}
+        tries = [model_optimizer(peers, method) for method in ("max", "entropy")]
+        return {**rows, "peer": min(tries, key=lambda row: row.get("output_error", np.inf))}
 
 
-def table(results: dict) -> str:
-    headings = ["Metric", "Images", "FP32", "FP16", "INT8", "Its drop, 95%", "Peer"]
-    headings += ["Error", "Peer's error", "Ratio", "Est. cost", "Peer's est. cost"]
-    lines = [line("", headings), line("---", ["---"] * len(headings))]
+def table(results: dict) -> list[str]:
+    headings = ["Metric", "Images", "FP32", "INT8", "Peer", "Error", "Peer's error"]
+    lines = [line("Model", headings), "|---" * (len(headings) + 1) + "|"]
     for name, case in CASES.items():
         rows = results[name]
-        ours, theirs = rows["int8"], rows["peer"]
         style = ".4f" if case.metric == "cosine" else ".2f"
 
-        def cell(row: dict, *keys: str | None, text: str) -> str:
-            return text.format(*map(row.get, keys)) if all(key in row for key in keys) else ""
+        def cell(row: dict, key: str | None, style: str) -> str:
+            return format(row[key], style) if key in row else row.get("failed", "")
 
-        fp32, fp16, int8, peer = (
-            cell(rows[each], case.metric, text=f"{{:{style}}}")
-            for each in ("fp32", "fp16", "int8", "peer")
-        )
-        interval = cell(ours, "drop_low", "drop_high", text=f"{{:{style}}} to {{:{style}}}")
-        errors = [cell(row, "output_error", text="{:.3g}") for row in (ours, theirs)]
-        ratio = f"{ours['output_error'] / theirs['output_error']:.2f}" if errors[1] else ""
-        costs = [cell(row, "bytes", "kernels", text="{:.2f}, {:.2f}") for row in (ours, theirs)]
-        cells = [f"`{case.metric}`" if case.metric else "none", str(ours["samples"])]
-        cells += [fp32, fp16, int8, interval, theirs.get("failed", peer), *errors, ratio, *costs]
+        cells = [f"`{case.metric}`" if case.metric else "none", str(rows["int8"]["samples"])]
+        cells += [cell(rows[each], case.metric, style) for each in ("fp32", "int8", "peer")]
+        cells += [cell(rows[each], "output_error", ".3g") for each in ("int8", "peer")]
         lines.append(line(name, cells))
-    return "\n".join([*lines, "", f"Scored by {ours['runtime']}."])
+    return [*lines, ""]
 
 
 def main() -> None:
@@ -143,9 +134,7 @@ def main() -> None:
         results[name] = measure(CASES[name], data, work, work / name.replace(" ", ""), peers)
         stored.write_text(json.dumps(results, indent=1) + "\n")
     if results.keys() >= CASES.keys():
-        page = DOCS / "measurements.md"
-        block = r"(?s)(?<=<!-- tasks -->\n).*?(?=<!-- end of tasks -->)"
-        page.write_text(re.sub(block, lambda _: table(results) + "\n\n", page.read_text()))
+        replace_block(DOCS / "measurements.md", "tasks", table(results))
 
 
 if __name__ == "__main__":

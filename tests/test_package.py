@@ -50,20 +50,11 @@ def test_the_public_signatures():
     assert parameters(narrowgauge.run_stage) == "(stage, *items)"
 
 
-PACKAGES = ["runner", "common", "data", "backends", "models", "cost", "placement", "lint"]
-PACKAGES += ["evaluation"]
-PACKAGES += [
-    "tasks",
-    "tuning",
-    "quantize",
-    "devices",
-    "diagnosis",
-    "deployment",
-    "report",
-    "configuration",
-    "pipeline",
+PACKAGES = [
+    *("runner", "common", "data", "backends", "models", "cost", "placement", "lint", "evaluation"),
+    *("tasks", "tuning", "quantize", "devices", "diagnosis", "deployment", "report"),
+    *("configuration", "pipeline", "commands"),
 ]
-PACKAGES += ["commands"]
 MODULES = {path.relative_to(SOURCE): path.read_text() for path in SOURCE.rglob("*.py")}
 
 
