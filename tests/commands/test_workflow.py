@@ -194,7 +194,10 @@ def test_the_wheel_in_a_clean_environment_and_then_in_ci(tmp_path, monkeypatch):
     # Sweeps lean on DVC's private layout, so they also meet the highest version that is allowed.
     run("python", "-m", "pip", "install", "--no-compile", "--upgrade", allowed_dvc())
     assert run("dvc", "--version").strip() != metadata.version("dvc")
-    run("narrowgauge", "sweep", "calibration=entropy", "--executor=local")
+    in_jobs = ("narrowgauge", "sweep", "calibration=entropy", "--executor=local")
+    assert "narrowgauge[slurm]" in run(*in_jobs, status=1)
+    run("python", "-m", "pip", "install", "--no-compile", f"{wheel}[slurm]")
+    run(*in_jobs)
     output = run("narrowgauge", "sweep", "calibration=percentile")
     shell(output.partition("To apply the first: ")[2].splitlines()[0])
     assert "percentile" in run("narrowgauge", "compare", "HEAD~")

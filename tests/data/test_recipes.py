@@ -126,6 +126,11 @@ def as_paddleocr_does(x):
     return np.pad(opencv(x, 48, 74)[..., ::-1] / 127.5 - 1, [(0, 0), (0, 320 - 74), (0, 0)])
 
 
+def at_top_left(x, pad):
+    """Both makers round the scaled size down: 50 * 32 / 77 is 20.8."""
+    return np.pad(opencv(x, 20, 32), [(0, 12), (0, 0), (0, 0)], constant_values=pad)
+
+
 # Name: the image's shape, the model's HWC shape, its layout, the HWC reference, and the tolerance.
 # A 50x77 image with its short side at 256 is 394 wide; at 16, 24 wide.
 RECIPES = {
@@ -196,6 +201,8 @@ RECIPES = {
         1e-6,
     ),
     "detr": ((50, 77, 3), (9, 12, 3), "chw", lambda x: (pillow(x, 9, 12) / 255 - MEAN) / STD, 1e-6),
+    "yolox": ((50, 77, 3), (32, 32, 3), "chw", lambda x: at_top_left(x, 114)[..., ::-1], 1),
+    "scrfd": ((50, 77, 3), (32, 32, 3), "chw", lambda x: (at_top_left(x, 0) - 127.5) / 128, 0.008),
     "paddleocr": ((50, 77, 3), (48, 320, 3), "chw", as_paddleocr_does, 0.008),
 }
 

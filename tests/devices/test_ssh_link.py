@@ -171,12 +171,12 @@ def test_after_a_dropped_link_the_next_run_sends_only_the_rest(device, sent, mod
     assert 0 < samples_in(sent()) <= 25
 
 
-def test_a_second_run_waits_for_the_first(device, tmp_path, caplog):
+def test_a_second_run_waits_for_the_first(device, tmp_path, caplog, monkeypatch):
     waits = threading.Event()
     caplog.set_level(logging.INFO)
-    caplog.handler.addFilter(
-        lambda record: "waiting for another" in record.getMessage() and waits.set()
-    )
+    # Every test shares this handler, so the filter must go again.
+    notices = [lambda record: "waiting for another" in record.getMessage() and waits.set()]
+    monkeypatch.setattr(caplog.handler, "filters", notices)
     second = threading.Thread(
         target=scores, args=(replace(device, folder=str(tmp_path / "other")), tmp_path / "m.onnx")
     )

@@ -65,7 +65,9 @@ def check_run(name, project):
     auto, mse = auto_and_mse(figures["compared_with_mse_on"])
     kl, drop = found["int8"]["kl"], found["int8"]["drop"]
     print(f"{name}: KL {kl:.3g}, drop {drop:.2f}; auto {auto:.3g}, mse {mse:.3g}")
-    assert "warning" not in Path("report/summary.txt").read_text()
+    # MobileNet's drop is within chance of the limit, and the verdict may say so.
+    lines = Path("report/summary.txt").read_text().splitlines()
+    assert [line for line in lines if "warning" in line and "cannot decide" not in line] == []
     assert [each["samples"] for each in found.values()] == [figures["samples"]] * 3
     assert found["fp32"]["top1"] == pytest.approx(figures["fp32_top1"], abs=0.1)
     assert found["int8"]["drop"] <= figures["largest_drop"]
