@@ -1,6 +1,7 @@
 """Making one model's plans, and the scheme and the graph of each."""
 
 import logging
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -165,7 +166,7 @@ class Quantizer:
     def _auto_scheme(
         self, plan: Plan, statistics: Statistics, method: Auto, checking: Sequence[int]
     ) -> Scheme:
-        """The fit, but only if it beats `mse` on samples that it has not seen."""
+        """The fit, unless `mse` clearly beats it on samples that it has not seen."""
         from narrowgauge.quantize.auto.fit import fit
 
         plain = plain_scheme(plan, statistics, Mse())
@@ -183,9 +184,11 @@ class Quantizer:
                 for each in (scheme, plain)
             )
             log.info("error on %d unseen samples: auto %.3g, mse %.3g", len(rows), ours, theirs)
-            if ours < theirs * (_CHANCE_IN_FP8 if is_fp8 else 1):
+            # The fit nearly always wins on many samples, so a loss by chance on a few is no proof.
+            chance = _CHANCE_IN_FP8 if is_fp8 else 1 + 1 / math.sqrt(len(rows))
+            if ours < theirs * chance:
                 return scheme
-            reason = f"that did as well or better on {len(rows)} samples that the fit had not seen"
+            reason = f"that did better on {len(rows)} samples that the fit had not seen"
         used = "plain rounding for FP8" if is_fp8 else "plain mse"
         return replace(plain, warnings=(f"calibration=auto used {used}, since {reason}.",))
 
