@@ -1,4 +1,5 @@
 import numpy as np
+import onnx_ir as ir
 import pandas as pd
 from helpers import noise, onnx_proto
 from projects import project_of, repro
@@ -24,3 +25,10 @@ def test_many_layers_take_few_measurements_and_the_worst_is_found(tmp_path, monk
     assert table["error"].notna().all()
     assert (table["layer"][0], table["error_is_estimate"][0]) == ("layer27", False)
     assert table["error_is_estimate"].sum() == 50
+
+
+def test_watched_tensors_come_in_the_order_of_the_names_and_not_of_the_graph():
+    text = "g (float[N,16] x) => (float[N,4] y) { [a] t = Gemm(x, v) [b] y = Gemm(t, w) }"
+    model = ir.from_proto(onnx_proto(text, v=noise(16, 8), w=noise(8, 4)))
+    _, watched = sensitivity._with_float_twins(model, ["b", "a"])
+    assert [names[:2] for names in watched] == [["t", "y"], ["x", "t"]]

@@ -5,7 +5,7 @@ of groups of layers, and then of the layers that those point to. The time is the
 """
 
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -36,12 +36,13 @@ class Sensitivity:
     error_is_estimate: bool = False  # whether it is the layer's share of its group's
 
 
-def _with_float_twins(model: ir.Model, names: Container[str]) -> tuple[ir.Model, list[list[str]]]:
+def _with_float_twins(model: ir.Model, names: Sequence[str]) -> tuple[ir.Model, list[list[str]]]:
     """A graph that also gives these layers' inputs, their outputs, and those of copies of them."""
     model = model.clone()
     editor = Editor(model)
     watched = []
-    for node in [each for each in model.graph if name_of(each) in names]:
+    nodes = {name_of(each): each for each in model.graph}
+    for node in (nodes[name] for name in names):
         inputs = [value for value in node.inputs if value is not None]
         twin = editor.node(
             node.op_type, f"{node.name}_float", inputs, inputs[0].dtype, node.attributes
@@ -65,7 +66,7 @@ def _measured(
     model: ir.Model, names: Sequence[str], scheme: Scheme, comparison: Comparison
 ) -> dict[str, Sensitivity]:
     """Quantise these layers together. They share the model's error by the noise that each adds."""
-    watching, watched = _with_float_twins(model, set(names))
+    watching, watched = _with_float_twins(model, names)
     session = Session(simulated(watching, scheme.only(set(names)), alone=True))
     grids = [scheme.grids[scheme.layers[name].tensor] for name in names]
     own_outputs = list(map(name_of, model.graph.outputs))
