@@ -80,7 +80,7 @@ def last_line(command: list, log: Path) -> str | None:
 
 def tools_for(model: Model) -> list[str]:
     if model.is_slow:
-        return LEADERS
+        return [*LEADERS, "modelopt:max,products"]
     return LEADERS + OTHERS + (ABLATED + TIMED_ONLY if model.is_ablated else [])
 
 

@@ -5,11 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 ONNX_RUNTIME = {"ort:MinMax": "ORT MinMax", "ort:Percentile": "ORT Percentile"}
-MODEL_OPTIMIZER = {"modelopt:max": "ModelOpt max", "modelopt:entropy": "ModelOpt entropy"}
+MODEL_OPTIMIZER = {
+    "modelopt:max": "ModelOpt max",
+    "modelopt:entropy": "ModelOpt entropy",
+    "modelopt:max,products": "ModelOpt max, products only",
+}
 AUTO = {"ours:auto": "**`auto`**"}
 FOR_RTX = {"ours:auto,rtx": "`auto` for RTX"}
 COMPARED = {**ONNX_RUNTIME, **MODEL_OPTIMIZER, "nncf": "NNCF", "ours:mse": "`mse`", **AUTO}
-COSTED = {"ort:Percentile": "ORT", "modelopt:max": "ModelOpt", **AUTO, **FOR_RTX}
 
 
 def line(label: str, cells: list[str]) -> str:
@@ -43,9 +46,11 @@ def accuracy(results: Mapping) -> list[str]:
 
 
 def cost(results: Mapping) -> list[str]:
+    labels = {tool: COMPARED[tool] for tool in ("modelopt:max", "modelopt:max,products")}
+    labels |= AUTO | FOR_RTX
     return [
-        *table("`lint`", results, COSTED, lambda row: f"{row['lint']['bytes']:.2f}"),
-        *table("RTX's plan, MB", results, {"fp16": "FP16", **COSTED}, planned_mb),
+        *table("`lint`", results, labels, lambda row: f"{row['lint']['bytes']:.2f}"),
+        *table("RTX's plan, MB", results, {"fp16": "FP16", **labels}, planned_mb),
     ]
 
 

@@ -98,11 +98,14 @@ def model_optimizer(method: str, model: Path, samples: Samples, out: Path) -> Wo
 
     # It rewrites the file that it is given.
     copy = shutil.copy(model, out.with_name("modelopt_input.onnx"))
-    method, _, precision = method.partition(",")
+    method, *flags = method.split(",")
+    # Its default placement ruins ViT, so there it is also run on the products alone.
+    products = ["Conv", "Gemm", "MatMul"] if "products" in flags else None
     return partial(
         quantize,
         str(copy),
-        precision or "int8",
+        "fp8" if "fp8" in flags else "int8",
+        op_types_to_quantize=products,
         calibration_data_reader=Reader(model, samples),
         calibration_method=method,
         calibration_eps=["cpu"],

@@ -69,7 +69,7 @@ CASES = {
     "PP-OCRv4": Case(
         "model=onnx model.path={data}/onnx/ppocrv4_rec.onnx preprocess=paddleocr dataset=images "
         "dataset.labels=text dataset.calibration={data}/iiit5k/train.txt "
-        "dataset.evaluation={data}/iiit5k/test.txt compare.largest_output_error=0.05",
+        "dataset.evaluation={data}/iiit5k/test.txt compare.largest_output_error=0.04",
         "drop",
         lambda default: 1.5,
         0.8,
