@@ -12,11 +12,11 @@ _PARTS = ("shape", "gaps", "values")
 def thinned(name: str, output: np.ndarray, is_needed: np.ndarray) -> Arrays:
     """The values that are needed, and all that are not finite. The rest become 0."""
     places = np.flatnonzero(is_needed | ~np.isfinite(output))
-    parts = (
+    parts: list[np.ndarray] = [
         np.array(output.shape, np.int64),
         np.diff(places, prepend=0).astype(np.uint32),
         output.ravel()[places],
-    )
+    ]
     return {f"{part} of {name}": array for part, array in zip(_PARTS, parts)}
 
 
